@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.18)
+project(pudica C ASM)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  message(FATAL_ERROR "Pudica runs on x86-64 Linux only")
+endif()
+
+# Off for users, so that a newer compiler's new warning does not stop an install.
+option(PUDICA_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g")
+set(CMAKE_ASM_FLAGS_RELEASE "-g")
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra $<$<BOOL:${PUDICA_WERROR}>:-Werror> -fvisibility=hidden
+                    -ffile-prefix-map=${CMAKE_SOURCE_DIR}=native)
+# Lazy binding would spill the vector registers to the stack.
+add_link_options(LINKER:-z,now LINKER:-z,relro)
+include_directories(core)
+
+find_library(LIBCRYPTO NAMES libcrypto.so.3 libcrypto.so.4 crypto REQUIRED)
+
+# The core calls nothing outside itself, and stays within the instructions that the model knows.
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.c core/montgomery_adx.S)
+add_library(core STATIC ${core_sources})
+target_compile_options(core PRIVATE -march=x86-64 -ffreestanding -fno-builtin -fno-stack-protector
+                       -ffunction-sections -fcf-protection=none -U_FORTIFY_SOURCE
+                       $<$<C_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>)
+
+file(GLOB request_sources CONFIGURE_DEPENDS requests/*.c)
+add_library(service OBJECT ${request_sources} service/listener.c service/machine.c
+            service/main.c service/options.c service/server.c service/workers.c)
+target_compile_options(service PRIVATE -fstack-protector-strong)
+
+function(add_service name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEFINES")
+  add_executable(${name} service/connection.c core/transaction.S ${arg_SOURCES})
+  target_compile_definitions(${name} PRIVATE ${arg_DEFINES})
+  target_link_libraries(${name} PRIVATE service core ${LIBCRYPTO} -pthread)
+  target_link_options(${name} PRIVATE -pie LINKER:--gc-sections)
+  install(TARGETS ${name} DESTINATION pudica/native)
+endfunction()
+
+set(protected service/backend_core.c service/vault.c)
+set(lab service/heartbeat.c)
+add_service(pudica-service SOURCES ${protected})
+add_service(lab-peapods SOURCES ${protected} ${lab} DEFINES PUDICA_LAB)
+add_service(lab-peapods-notsx SOURCES ${protected} ${lab} DEFINES PUDICA_LAB PUDICA_LAB_NO_TSX)
+add_service(lab-peapods-nowipe SOURCES ${protected} ${lab} DEFINES PUDICA_LAB PUDICA_LAB_NO_WIPE)
+add_service(lab-openssl SOURCES service/backend_openssl.c ${lab} DEFINES PUDICA_LAB)
+
+add_executable(pudica-launch launch/launch.c)
+file(GLOB scan_sources CONFIGURE_DEPENDS scan/*.c)
+add_library(scan SHARED ${scan_sources})
+add_library(model SHARED model/hooks.c)
+install(TARGETS pudica-launch scan model DESTINATION pudica/native)

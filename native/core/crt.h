@@ -1,0 +1,27 @@
+/*
+ * Blinded RSA-CRT in resumable units. A unit is one exponent bit: those of dp, then those of dq.
+ * Only w->state and w->table carry anything from one unit to the next.
+ */
+#ifndef PUDICA_CRT_H
+#define PUDICA_CRT_H
+
+#include "workspace.h"
+
+static inline size_t pudica_units_per_prime(const struct pudica_workspace *w)
+{
+    return 64 * w->n;
+}
+
+/* Bits of exponent for each multiplication: as many as keep the table within 4 KiB. */
+static inline size_t pudica_window(const struct pudica_workspace *w)
+{
+    return w->n <= 16 ? 5 : 4;
+}
+
+/* Runs the units from `first` up to, not including, `end`. */
+void pudica_crt_advance(struct pudica_workspace *w, size_t first, size_t end);
+
+/* After the last unit: the checked result as big-endian bytes inside the workspace, or NULL. */
+uint8_t *pudica_crt_finish(struct pudica_workspace *w);
+
+#endif

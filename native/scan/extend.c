@@ -1,0 +1,151 @@
+/*
+ * Scores a hit. An exact run is worth its secret bits. Past a wrong byte the score is a
+ * log-likelihood ratio, of "a copy with one bit in ten flipped" against "unrelated data".
+ * Either way, unrelated data reaches a score of s bits with a probability of at most 2^-s.
+ */
+#include "scan.h"
+
+#define UNIT 32         /* scores are in 1/32 bit */
+#define RIGHT_BIT 27    /* log2(2 * 0.9) */
+#define WRONG_BIT (-75) /* log2(2 * 0.1) */
+#define GIVE_UP (28 * UNIT)
+#define CONVINCING                                                                                 \
+    (20 * UNIT)           /* what a damaged tail must add to a match that stands without it        \
+                           */
+#define DAMAGE_MARGIN 2   /* bits: looking for damaged copies too is a second chance to err */
+#define MAX_LINE_BREAK 24 /* bytes, with indentation */
+
+/* A walk away from the window. Positions name the next byte to compare. */
+struct walk {
+    ptrdiff_t data, pattern;
+    int score;
+    uint32_t flipped_bits, line_breaks;
+};
+
+struct side {
+    struct walk exact; /* its score is plain bits */
+    struct walk best;  /* its score is the gain over `exact`, in units */
+    bool reached_edge;
+};
+
+/* Bytes of line break at `at`: white space, escaped newlines and UTF-16's zeros between them. */
+static ptrdiff_t line_break(const struct search *search, ptrdiff_t at, int step)
+{
+    ptrdiff_t length = 0;
+    bool spaced = false;
+    while (length < MAX_LINE_BREAK) {
+        ptrdiff_t here = at + length * step, next = here + step;
+        if (here < 0 || (size_t)here >= search->size)
+            break;
+        uint8_t byte = search->data[here];
+        if (byte == '\n' || byte == '\r' || byte == ' ' || byte == '\t') {
+            spaced = true;
+            length++;
+            /* In UTF-16 the zero that follows a character goes with it. */
+            length += step > 0 && (size_t)next < search->size && search->data[next] == 0;
+            length += step < 0 && next >= 0 && search->data[next] == 0;
+            continue;
+        }
+        if (next < 0 || (size_t)next >= search->size)
+            break;
+        uint8_t first = search->data[step > 0 ? here : next];
+        uint8_t second = search->data[step > 0 ? next : here];
+        if (first != '\\' || (second != 'n' && second != 'r'))
+            break;
+        spaced = true;
+        length += 2;
+    }
+    return spaced ? length : 0;
+}
+
+/* Moves over a line break if there is one. Returns the bits that differ, or -1 at an end. */
+static int compare(const struct pattern *pattern, const struct search *search, struct walk *walk,
+                   int step)
+{
+    if (walk->pattern < 0 || walk->pattern >= pattern->size || walk->data < 0 ||
+        (size_t)walk->data >= search->size)
+        return -1;
+    uint8_t wanted = pattern->bytes[walk->pattern], found = search->data[walk->data];
+    /* Walking backwards, the n of an escaped newline comes first and may look like a match. */
+    bool escaped = step < 0 && walk->data > 0 && search->data[walk->data - 1] == '\\';
+    if (pattern->flags & PATTERN_WRAPS && (wanted != found || escaped)) {
+        ptrdiff_t skipped = line_break(search, walk->data, step),
+                  next = walk->data + skipped * step;
+        if (skipped && next >= 0 && (size_t)next < search->size && search->data[next] == wanted) {
+            walk->data = next;
+            walk->line_breaks++;
+            return 0;
+        }
+    }
+    return __builtin_popcount(wanted ^ found);
+}
+
+static struct side walk_side(const struct pattern *pattern, const struct search *search,
+                             struct walk walk, int step)
+{
+    struct side side = {.exact = walk};
+    int wrong;
+    while ((wrong = compare(pattern, search, &walk, step)) == 0) {
+        int weight = pattern->weights[walk.pattern];
+        walk.score += weight, walk.data += step, walk.pattern += step;
+        /* A match never starts or ends on a public byte. */
+        if (weight)
+            side.exact = walk;
+    }
+    side.reached_edge = walk.pattern < 0;
+
+    side.best = side.exact;
+    side.best.score = walk.score = 0;
+    for (; wrong >= 0 && walk.score > side.best.score - GIVE_UP;
+         wrong = compare(pattern, search, &walk, step)) {
+        walk.score += RIGHT_BIT * (pattern->weights[walk.pattern] - wrong) + WRONG_BIT * wrong;
+        walk.flipped_bits += (uint32_t)wrong, walk.data += step, walk.pattern += step;
+        if (walk.score > side.best.score)
+            side.best = walk;
+    }
+    return side;
+}
+
+static void drop_damaged_tail(struct side *side)
+{
+    side->best = side->exact;
+    side->best.score = 0;
+}
+
+bool extend(const struct index *index, const struct window *window, const struct search *search,
+            size_t position, struct match *match)
+{
+    const struct pattern *pattern = &index->patterns[window->pattern];
+    /* Start on a secret byte, so that neither side is left standing on a public one. */
+    ptrdiff_t data = (ptrdiff_t)position, at = window->position;
+    while (!pattern->weights[at])
+        data++, at++;
+    if ((size_t)data >= search->size || search->data[data] != pattern->bytes[at])
+        return false;
+    struct side right = walk_side(pattern, search, (struct walk){data, at, 0, 0, 0}, 1);
+    struct side left = walk_side(pattern, search, (struct walk){data - 1, at - 1, 0, 0, 0}, -1);
+    if (pattern->flags & PATTERN_ANCHORED && !left.reached_edge)
+        return false;
+
+    int exact = left.exact.score + right.exact.score, required = search->required[window->pattern];
+    bool stands = exact >= required || (uint32_t)exact == index->total_bits[window->pattern];
+    if (stands && left.best.score < CONVINCING)
+        drop_damaged_tail(&left);
+    if (stands && right.best.score < CONVINCING)
+        drop_damaged_tail(&right);
+    int damaged = (exact * RIGHT_BIT + left.best.score + right.best.score) / UNIT - DAMAGE_MARGIN;
+    if (!stands && damaged < required)
+        return false;
+
+    *match = (struct match){
+        .start = (uint64_t)(left.best.data + 1),
+        .end = (uint64_t)right.best.data,
+        .pattern = window->pattern,
+        .pattern_start = (uint32_t)(left.best.pattern + 1),
+        .pattern_end = (uint32_t)right.best.pattern,
+        .bits = exact > damaged ? exact : damaged,
+        .flipped_bits = left.best.flipped_bits + right.best.flipped_bits,
+        .line_breaks = left.best.line_breaks + right.best.line_breaks,
+    };
+    return true;
+}

@@ -1,0 +1,68 @@
+#include "connection.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+enum progress { DONE, LATER, GONE };
+
+static enum progress failure(ssize_t result)
+{
+    return result < 0 && (errno == EAGAIN || errno == EINTR) ? LATER : GONE;
+}
+
+static enum progress receive_until(struct connection *c, size_t total)
+{
+    while (c->received < total) {
+        ssize_t got = recv(c->fd, (char *)&c->request + c->received, total - c->received, 0);
+        if (got <= 0)
+            return failure(got);
+        c->received += (size_t)got;
+    }
+    return DONE;
+}
+
+static enum progress receive_request(struct connection *c)
+{
+    enum progress progress = receive_until(c, sizeof c->request.header);
+    if (progress != DONE)
+        return progress;
+    /* After a bad header there is no telling where the next request starts. */
+    c->close_after_reply = !pudica_header_valid(&c->request.header);
+    return c->close_after_reply
+               ? DONE
+               : receive_until(c, sizeof c->request.header + c->request.header.size);
+}
+
+static enum progress send_reply(struct connection *c)
+{
+    while (c->sent < c->reply_size) {
+        ssize_t put =
+            send(c->fd, (char *)&c->reply + c->sent, c->reply_size - c->sent, MSG_NOSIGNAL);
+        if (put <= 0)
+            return failure(put);
+        c->sent += (size_t)put;
+    }
+    explicit_bzero(&c->reply, c->reply_size);
+    c->sent = c->reply_size = 0;
+    return c->close_after_reply ? GONE : DONE;
+}
+
+uint32_t connection_advance(struct connection *c, struct pudica_worker *worker)
+{
+    if (c->reply_size == 0) {
+        enum progress progress = receive_request(c);
+        if (progress != DONE)
+            return progress == LATER ? EPOLLIN : 0;
+        c->received = 0;
+#ifdef PUDICA_LAB
+        if (heartbeat_answer(c->fd, &c->request))
+            return EPOLLIN;
+#endif
+        pudica_answer(worker, &worker->job, &keyring, &c->request, &c->reply);
+        c->reply_size = sizeof c->reply.header + c->reply.header.size;
+    }
+    enum progress progress = send_reply(c);
+    return progress == DONE ? EPOLLIN : progress == LATER ? EPOLLOUT : 0;
+}

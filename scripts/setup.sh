@@ -1,0 +1,30 @@
+# Shared by scripts/run and scripts/test. Source it from the project's root.
+
+# Installs those of the Debian or Ubuntu packages that are missing.
+install_packages() {
+    local missing=() package sudo=()
+    if ! command -v apt-get >/dev/null; then
+        echo "No apt-get here; assuming that these are installed: $*" >&2
+        return
+    fi
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" = 0 ] || sudo=(sudo)
+    echo "Installing ${missing[*]}" >&2
+    "${sudo[@]}" apt-get update -qq >&2
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+make_venv() {
+    local python=/usr/bin/python3
+    install_packages gcc libc6-dev make openssl ca-certificates python3 python3-venv
+    if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        install_packages python3.11 python3.11-venv
+        python=python3.11
+    fi
+    [ -x .venv/bin/pip ] || "$python" -m venv .venv
+}

@@ -1,0 +1,1 @@
+"""Searches captures for secrets. It knows nothing of targets."""

@@ -1,0 +1,87 @@
+"""Bytes that an attacker got, with their origin."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+CHUNK_SIZE = 1 << 20
+
+
+class Chunk(NamedTuple):
+    offset: int
+    data: bytes
+
+
+class Seam(NamedTuple):
+    """Two pieces that adjoin in memory but not in the capture."""
+
+    left: Chunk
+    right: Chunk
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Memory that the capture leaves out."""
+
+    reason: str
+    address: int | None = None
+    size: int | None = None
+    harmless: bool = False  # it is known to hold nothing that the program wrote
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a byte of a capture was."""
+
+    text: str
+    address: int | None = None
+
+
+@dataclass
+class Capture:
+    """The base of every kind of capture. What it says of itself is final once it has been read."""
+
+    name: str
+    format: str = "raw"
+    size: int | None = None
+    damage: str = ""  # why it is not all there, if it is cut or corrupt
+    gaps: list[Gap] = field(default_factory=list)
+    skipped_zeros: int = 0  # in holes, which `chunks` leaves out
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The content, once, in rising order of offset."""
+        raise NotImplementedError
+
+    def seams(self) -> Iterable[Seam]:
+        return ()
+
+    def place(self, offset: int) -> Place:
+        return Place(f"offset {offset:#x}")
+
+
+class MemoryCapture(Capture):
+    """Pieces of memory, laid end to end."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, "memory", size=0)
+        self._data = bytearray()
+        self._offsets: list[int] = []
+        self._origins: list[Place] = []
+
+    def add(self, data: bytes, label: str, address: int | None = None) -> None:
+        self._offsets.append(len(self._data))
+        self._origins.append(Place(label, address))
+        self._data += data
+        self.size = len(self._data)
+
+    def chunks(self) -> Iterator[Chunk]:
+        for offset in range(0, len(self._data), CHUNK_SIZE):
+            yield Chunk(offset, bytes(self._data[offset : offset + CHUNK_SIZE]))
+
+    def place(self, offset: int) -> Place:
+        piece = bisect_right(self._offsets, offset) - 1
+        origin = self._origins[piece]
+        if origin.address is None:
+            return origin
+        return Place(origin.text, origin.address + offset - self._offsets[piece])

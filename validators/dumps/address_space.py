@@ -1,0 +1,159 @@
+"""Names the places in a process's core, and lists what the core left out."""
+
+import json
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pudica.validators.capture import Gap
+from pudica.validators.dumps import elf_format as elf
+from pudica.validators.dumps.registers import Thread
+from pudica.validators.symbols import Image, read_image
+
+AT_PHDR, AT_RANDOM, AT_SYSINFO_EHDR = 3, 25, 33
+RED_ZONE = 128
+ARENA_SIZE = 64 << 20  # glibc aligns each thread arena to its size
+BRK_RANGE = 1 << 30  # how far from the program the kernel may start the heap
+STATIC_PIE_BRK = range(0x5555_5555_4000, 0x5555_5555_4000 + 2 * BRK_RANGE)
+
+
+class MappedFile(NamedTuple):
+    start: int
+    end: int
+    page: int
+    path: str
+
+
+def _mapped_files(data: bytes) -> list[MappedFile]:
+    count = int.from_bytes(data[:8], "little")
+    table_end = 16 + 24 * count
+    if table_end > len(data):
+        return []
+    paths = data[table_end:].decode(errors="replace").split("\0")
+    rows = struct.iter_unpack("<QQQ", data[16:table_end])
+    return [MappedFile(a, b, page, path) for (a, b, page), path in zip(rows, paths, strict=False)]
+
+
+def _holds(segment: elf.Segment, address: int) -> bool:
+    return 0 <= address - segment.address < segment.memory_size
+
+
+class AddressSpace:
+    def __init__(
+        self,
+        loads: list[elf.Segment],
+        notes: list[elf.Note],
+        threads: list[Thread],
+        first_bytes: Callable[[elf.Segment], bytes],
+    ) -> None:
+        self._loads, self._threads, self._first_bytes = loads, threads, first_bytes
+        data = {(note.owner, note.type): note.data for note in notes}
+        self._files = _mapped_files(data.get((b"CORE", elf.NT_FILE), b""))
+        auxv = data.get((b"CORE", elf.NT_AUXV), b"")
+        self._auxv = dict(struct.iter_unpack("<QQ", auxv[: len(auxv) // 16 * 16]))
+        self._names: dict[int, str] = {}
+        self._images: dict[int, Image] = {}
+        self.recorded_gaps: list[Gap] | None = None
+        with suppress(KeyError, ValueError, TypeError, RecursionError):
+            own = json.loads(data[elf.PUDICA_NOTE])
+            self._names = {int(start): str(name) for start, name in own["names"]}
+            self.recorded_gaps = [
+                Gap(str(reason), int(address), int(size), bool(harmless))
+                for reason, address, size, harmless in own["gaps"]
+            ]
+
+    def _file_at(self, address: int) -> MappedFile | None:
+        return next((file for file in self._files if file.start <= address < file.end), None)
+
+    def describe(self, segment: elf.Segment, address: int) -> str:
+        if named := self._in_program(address) or self._on_stack(segment, address):
+            return named
+        if file := self._file_at(address):
+            return f"mapping of {file.path}"
+        name = self._names.get(segment.address, "")
+        if name == "[heap]" or (not self._names and self._is_brk_heap(segment)):
+            return "heap"
+        if segment.address % ARENA_SIZE == 0 and self._is_arena(segment):
+            return "heap (thread arena)"
+        return f"anonymous mapping {name or f'at {segment.address:#x}'}"
+
+    def _in_program(self, address: int) -> str | None:
+        below = [file for file in self._files if file.page == 0 and file.start <= address]
+        if not below:
+            return None
+        file = max(below)
+        if file.start not in self._images:
+            self._images[file.start] = self._image_of(file)
+        image, offset = self._images[file.start], address - file.start
+        if symbol := image.at(offset):
+            return f"symbol {symbol.name}+{offset - symbol.offset:#x} in {file.path}"
+        return f"static data of {file.path}" if offset < image.span else None
+
+    def _image_of(self, file: MappedFile) -> Image:
+        """Symbols, only if the file on this machine starts as the one in the core does."""
+        path = Path(file.path)
+        header = next((self._first_bytes(s) for s in self._loads if s.address == file.start), b"")
+        with suppress(OSError, ValueError):
+            if header.startswith(elf.MAGIC) and path.is_file():
+                with path.open("rb") as stream:
+                    if stream.read(len(header)) == header:
+                        return read_image(path)
+        return Image((), 0)
+
+    def _on_stack(self, segment: elf.Segment, address: int) -> str | None:
+        is_main_stack = _holds(segment, self._auxv.get(AT_RANDOM, -1))
+        for thread in self._threads:
+            # glibc puts a thread's control block at the top of its stack.
+            owns = is_main_stack if thread.number == 1 else _holds(segment, thread.tls)
+            running_here = _holds(segment, thread.stack_pointer)
+            if owns and running_here:
+                part = "live" if address >= thread.stack_pointer - RED_ZONE else "dead"
+                return f"stack of thread {thread.number} ({part} part)"
+            if owns:
+                return f"stack of thread {thread.number}"
+        if is_main_stack:
+            return "stack of the main thread"
+        for thread in self._threads:
+            distance = address - thread.stack_pointer
+            if _holds(segment, thread.stack_pointer) and abs(distance) < 8192:
+                return f"near the stack pointer of thread {thread.number}"
+        return None
+
+    def _is_brk_heap(self, segment: elf.Segment) -> bool:
+        program = self._file_at(self._auxv.get(AT_PHDR, -1))
+        if program is None:
+            return False
+        end = max(file.end for file in self._files if file.path == program.path)
+        # The mapping that starts right at the program's end is its .bss.
+        later = [load.address for load in self._loads if load.address > end]
+        follows = segment.address == min(later, default=0) and segment.address - end < 2 * BRK_RANGE
+        return follows or segment.address in STATIC_PIE_BRK
+
+    def _is_arena(self, segment: elf.Segment) -> bool:
+        """Its first word points at the arena's state, just inside some arena."""
+        state = int.from_bytes(self._first_bytes(segment)[:8], "little")
+        return state > ARENA_SIZE and state % ARENA_SIZE < 256
+
+    def gaps(self) -> list[Gap]:
+        if self.recorded_gaps is not None:
+            return self.recorded_gaps
+        files = {file.start: file for file in self._files}
+        return [
+            self._gap(load, files.get(load.address))
+            for load in self._loads
+            if load.file_size < load.memory_size
+        ]
+
+    def _gap(self, load: elf.Segment, file: MappedFile | None) -> Gap:
+        extent = (load.address + load.file_size, load.memory_size - load.file_size)
+        if file and not load.flags & elf.PF_W and not file.path.endswith(" (deleted)"):
+            return Gap(f"read-only pages of {file.path}", *extent, harmless=True)
+        if file:
+            return Gap(f"mapping of {file.path}", *extent)
+        before_vdso = self._auxv.get(AT_SYSINFO_EHDR, 0) - load.address
+        if load.flags == elf.PF_R and 0 < before_vdso <= 8 * 4096:
+            return Gap("the kernel's clock data", *extent, harmless=True)
+        kind = "DONTDUMP or never touched" if load.flags else "a guard, a reserve or DONTDUMP"
+        return Gap(f"anonymous memory: {kind}", *extent)

@@ -1,0 +1,142 @@
+"""ELF cores: of a process, of a kernel (kdump's vmcore), or of a QEMU guest."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+
+from pudica.validators.capture import Chunk, Gap, Place, Seam
+from pudica.validators.dumps import elf_format as elf
+from pudica.validators.dumps.address_space import AddressSpace
+from pudica.validators.dumps.raw import RawDump
+from pudica.validators.dumps.registers import RegisterNotes
+from pudica.validators.dumps.source import Keeper, Source
+
+# These bound the memory that a hostile header can claim.
+MAX_HEADER_BYTES = 8 << 20
+MAX_NOTE_BYTES = 24 << 20
+MAX_SEAMS = 4096
+MAX_FIRST_BYTES = 16384
+
+SEAM_SIZE = 2048
+FIRST_BYTES = 1024  # of each segment: enough for an ELF header and its build id
+
+
+def is_elf_core(start: bytes) -> bool:
+    return start.startswith(elf.MAGIC) and start[16:18] in (b"\4\0", b"\0\4")
+
+
+class ElfDump(RawDump):
+    """Every byte of the file is searched; its structure only says where each byte was."""
+
+    def __init__(self, name: str, source: Source) -> None:
+        super().__init__(name, source, "ELF core")
+        self._is_x86_64 = self._from_gdb = False
+        segments = self._read_segments()
+        self._loads = sorted((s for s in segments if s.type == elf.PT_LOAD), key=lambda s: s.offset)
+        self._stored = [load for load in self._loads if load.file_size]
+        self._end = max((s.offset + s.file_size for s in segments if s.file_size), default=0)
+        self._physical = any(load.physical for load in self._loads)
+        self._note_ranges = self._choose_notes(segments)
+        self._seams = self._find_seams()
+        firsts = [(load.offset, FIRST_BYTES) for load in self._stored[:MAX_FIRST_BYTES]]
+        self._keeper = Keeper([*self._note_ranges, *firsts, *(r for s in self._seams for r in s)])
+        self._registers = RegisterNotes([])
+        self._space: AddressSpace | None = None
+
+    def _read_segments(self) -> list[elf.Segment]:
+        start = self.source.peek(elf.HEADER.size)
+        if len(start) < elf.HEADER.size:
+            self.damage = "the core is cut inside its header"
+            return []
+        if start[4:6] != b"\2\1":
+            self.damage = "only 64-bit little-endian cores can be checked for completeness"
+            return []
+        _, _, machine, _, _, table, sections, _, _, entry_size, count, *_ = elf.HEADER.unpack(start)
+        self._is_x86_64 = machine == elf.EM_X86_64
+        self._from_gdb = sections != 0 and count != elf.PN_XNUM
+        if count == elf.PN_XNUM and table < MAX_HEADER_BYTES:
+            # The true count is at the end of the file, but the notes follow the table.
+            first = self.source.peek(table + elf.SEGMENT.size)[table:].ljust(elf.SEGMENT.size)
+            count = max((elf.SEGMENT.unpack(first)[2] - table) // elf.SEGMENT.size, 0)
+        end = table + count * elf.SEGMENT.size
+        if entry_size != elf.SEGMENT.size or end > MAX_HEADER_BYTES:
+            self.damage = "the core's table of segments is corrupt or larger than 8 MiB"
+            return []
+        rows = self.source.peek(end)[table:]
+        if len(rows) < end - table:
+            self.damage = "the core is cut inside its table of segments"
+            return []
+        return [elf.Segment(*row) for row in elf.SEGMENT.iter_unpack(rows)]
+
+    @staticmethod
+    def _choose_notes(segments: list[elf.Segment]) -> list[tuple[int, int]]:
+        ranges, room = [], MAX_NOTE_BYTES
+        for segment in segments:
+            if segment.type == elf.PT_NOTE and room:
+                ranges.append((segment.offset, min(segment.file_size, room)))
+                room -= ranges[-1][1]
+        return ranges
+
+    def _address(self, load: elf.Segment) -> int:
+        return load.physical if self._physical else load.address
+
+    def _find_seams(self) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+        seams = []
+        for low, high in pairwise(sorted(self._stored, key=self._address)):
+            end = low.offset + low.file_size
+            if self._address(low) + low.file_size == self._address(high) and end != high.offset:
+                left = min(low.file_size, SEAM_SIZE)
+                seams.append(((end - left, left), (high.offset, min(high.file_size, SEAM_SIZE))))
+        if len(seams) > MAX_SEAMS:
+            self.damage = f"more than {MAX_SEAMS} adjoining segments lie apart in the file"
+        return seams[:MAX_SEAMS]
+
+    def chunks(self) -> Iterator[Chunk]:
+        for chunk in super().chunks():
+            self._keeper.feed(chunk)
+            yield chunk
+        if (self.size or 0) < self._end:
+            self.damage = f"the core is cut: it has {self.size:,} of its {self._end:,} bytes"
+        elif not self._stored:
+            self.damage = self.damage or "the core holds no memory"
+        self._interpret()
+
+    def _interpret(self) -> None:
+        notes = [
+            note
+            for offset, size in self._note_ranges
+            for note in elf.parse_notes(self._keeper.get(offset, size), offset)
+        ]
+        owners = {note.owner for note in notes}
+        self._physical = self._physical or bool(owners & {b"QEMU", b"VMCOREINFO"})
+        if self._is_x86_64:
+            self._registers = RegisterNotes(notes, "CPU" if self._physical else "thread")
+        if self._physical:
+            self.format = "QEMU dump" if b"QEMU" in owners else "ELF vmcore"
+            self.gaps = [
+                Gap("filtered pages", s.physical + s.file_size, s.memory_size - s.file_size)
+                for s in self._loads
+                if s.file_size < s.memory_size
+            ]
+            return
+        self._space = AddressSpace(self._loads, notes, self._registers.threads, self._first_bytes)
+        self.gaps = self._space.gaps()
+        if self._from_gdb:
+            self.gaps.append(Gap("gcore does not record the DONTDUMP ranges that it leaves out"))
+
+    def _first_bytes(self, load: elf.Segment) -> bytes:
+        return self._keeper.get(load.offset, FIRST_BYTES)[: load.file_size]
+
+    def seams(self) -> Iterator[Seam]:
+        for left, right in self._seams:
+            if len(data := self._keeper.get(*left)) == left[1]:
+                yield Seam(Chunk(left[0], data), Chunk(right[0], self._keeper.get(*right)))
+
+    def place(self, offset: int) -> Place:
+        index = bisect_right(self._stored, offset, key=lambda load: load.offset) - 1
+        if index < 0 or offset >= (load := self._stored[index]).offset + load.file_size:
+            return Place(self._registers.describe(offset) or "the core's headers or notes")
+        address = self._address(load) + offset - load.offset
+        if self._space is None:
+            return Place(f"physical address {address:#x}", address)
+        return Place(self._space.describe(load, address), address)

@@ -1,0 +1,72 @@
+"""The few ELF structures that cores need.
+
+pyelftools wants to seek and stops at the first fault; a core may be a pipe, and may be cut.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+MAGIC = b"\x7fELF"
+ET_CORE, EM_X86_64 = 4, 62
+PT_LOAD, PT_NOTE = 1, 4
+PF_X, PF_W, PF_R = 1, 2, 4
+PN_XNUM = 0xFFFF
+NT_PRSTATUS, NT_FPREGSET, NT_PRPSINFO, NT_AUXV = 1, 2, 3, 6
+NT_X86_XSTATE, NT_FILE = 0x202, 0x46494C45
+# Pudica's own cores carry what the kernel's lack: JSON with each mapping's name, and the gaps.
+PUDICA_NOTE = (b"PUDICA", 1)
+
+# ident, type, machine, version, entry, phoff, shoff, flags, ehsize, phentsize, phnum, sh...
+HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
+SEGMENT = struct.Struct("<IIQQQQQQ")
+NOTE = struct.Struct("<III")
+
+PRSTATUS_SIZE, PRSTATUS_TID, PRSTATUS_REGISTERS = 336, 32, 112
+# The order of user_regs_struct.
+GENERAL_REGISTERS = (
+    *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10", "r9", "r8", "rax", "rcx", "rdx"),
+    *("rsi", "rdi", "orig_rax", "rip", "cs", "eflags", "rsp", "ss", "fs_base", "gs_base"),
+    *("ds", "es", "fs", "gs"),
+)
+FXSAVE_XMM = 160
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical: int
+    file_size: int
+    memory_size: int
+    align: int
+
+
+class Note(NamedTuple):
+    owner: bytes
+    type: int
+    offset: int  # of the data, in the file
+    data: bytes
+
+
+def _padded(size: int) -> int:
+    return size + -size % 4
+
+
+def parse_notes(data: bytes, offset: int) -> Iterator[Note]:
+    at = 0
+    while at + NOTE.size <= len(data):
+        owner_size, size, kind = NOTE.unpack_from(data, at)
+        if owner_size == 0:
+            return
+        owner, start = at + NOTE.size, at + NOTE.size + _padded(owner_size)
+        name = data[owner : owner + owner_size].rstrip(b"\0")
+        yield Note(name, kind, offset + start, data[start : start + size])
+        at = start + _padded(size)
+
+
+def pack_note(owner: bytes, kind: int, data: bytes) -> bytes:
+    owner += b"\0"
+    body = owner.ljust(_padded(len(owner)), b"\0") + data.ljust(_padded(len(data)), b"\0")
+    return NOTE.pack(len(owner), len(data), kind) + body

@@ -1,0 +1,18 @@
+"""A file with no structure that Pudica knows, and the base of those with some."""
+
+from collections.abc import Iterator
+
+from pudica.validators.capture import Capture, Chunk
+from pudica.validators.dumps.source import Source
+
+
+class RawDump(Capture):
+    def __init__(self, name: str, source: Source, format: str = "raw") -> None:
+        super().__init__(name, format, source.size)
+        self.source = source
+
+    def chunks(self) -> Iterator[Chunk]:
+        yield from self.source.chunks()
+        self.size = self.source.size
+        self.skipped_zeros = self.source.skipped_zeros
+        self.damage = self.source.damage or self.damage

@@ -1,0 +1,68 @@
+"""Threads and their registers, from a core's notes."""
+
+import struct
+from dataclasses import dataclass
+
+from pudica.validators.dumps import elf_format as elf
+
+# (offset, bytes each, count, name). Offsets past 512 are those of Intel's standard XSAVE format.
+_LEGACY = [
+    (32, 16, 8, "ST{}"),
+    (elf.FXSAVE_XMM, 16, 16, "XMM{}"),
+    (576, 16, 16, "upper half of YMM{}"),
+]
+_AVX512_INTEL = 1088
+_AVX512_AMD = 832  # AMD leaves no room for MPX
+_AVX512_END_AMD = 2440
+
+
+@dataclass(frozen=True)
+class Thread:
+    number: int  # from 1, in the order of their ids
+    tid: int
+    stack_pointer: int
+    tls: int
+
+
+def _vector_register(at: int, size: int) -> str:
+    masks = _AVX512_AMD if size == _AVX512_END_AMD else _AVX512_INTEL
+    avx512 = [(masks + 64, 32, 16, "upper half of ZMM{}"), (masks + 576, 64, 16, "ZMM{}")]
+    for start, width, count, name in _LEGACY + avx512:
+        if start <= at < start + width * count:
+            return name.format((at - start) // width + 16 * (width == 64))
+    return "state"
+
+
+class RegisterNotes:
+    def __init__(self, notes: list[elf.Note], noun: str = "thread") -> None:
+        self._noun = noun
+        self._owned: list[tuple[elf.Note, int]] = []  # with the index of their thread
+        found: list[tuple[int, int, int]] = []
+        for note in notes:
+            if (note.owner, note.type) == (b"CORE", elf.NT_PRSTATUS):
+                if len(note.data) < elf.PRSTATUS_SIZE:
+                    continue
+                values = struct.unpack_from("<27Q", note.data, elf.PRSTATUS_REGISTERS)
+                registers = dict(zip(elf.GENERAL_REGISTERS, values, strict=True))
+                (tid,) = struct.unpack_from("<i", note.data, elf.PRSTATUS_TID)
+                found.append((tid, registers["rsp"], registers["fs_base"]))
+            elif note.type not in (elf.NT_FPREGSET, elf.NT_X86_XSTATE) or not found:
+                continue
+            self._owned.append((note, len(found) - 1))
+        order = sorted(range(len(found)), key=lambda i: found[i][0] if noun == "thread" else i)
+        numbers = {index: number for number, index in enumerate(order, 1)}
+        self.threads = [Thread(numbers[index], *values) for index, values in enumerate(found)]
+
+    def describe(self, offset: int) -> str | None:
+        for note, index in self._owned:
+            at = offset - note.offset
+            if not 0 <= at < len(note.data):
+                continue
+            if note.type == elf.NT_PRSTATUS:
+                slot = (at - elf.PRSTATUS_REGISTERS) // 8
+                known = 0 <= slot < len(elf.GENERAL_REGISTERS)
+                name = elf.GENERAL_REGISTERS[slot].upper() if known else "state"
+            else:
+                name = _vector_register(at, len(note.data))
+            return f"register {name} of {self._noun} {self.threads[index].number}"
+        return None

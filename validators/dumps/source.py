@@ -1,0 +1,96 @@
+"""A dump's bytes as a stream, whether it is a file, a sparse file or a pipe."""
+
+import errno
+import os
+import stat
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from pudica.validators.capture import CHUNK_SIZE, Chunk
+
+
+class Source:
+    """Chunks that are read once, front to back. A range that no chunk covers is zeros."""
+
+    def __init__(self, chunks: Iterable[Chunk], size: int | None = None) -> None:
+        self.size = size
+        self.damage = ""
+        self.skipped_zeros = 0
+        self._rest = iter(chunks)
+        self._peeked: deque[Chunk] = deque()
+
+    def peek(self, size: int) -> bytes:
+        """The first `size` bytes, or all if there are fewer. Only before `chunks`."""
+        while not self._peeked or self._peeked[-1].offset + len(self._peeked[-1].data) < size:
+            if (chunk := next(self._rest, None)) is None:
+                break
+            self._peeked.append(chunk)
+        start = bytearray()
+        for offset, data in self._peeked:
+            start += bytes(min(offset, size) - len(start)) + data[: max(size - offset, 0)]
+        return bytes(start)
+
+    def chunks(self) -> Iterator[Chunk]:
+        end = 0
+        while chunk := self._peeked.popleft() if self._peeked else next(self._rest, None):
+            self.skipped_zeros += chunk.offset - end
+            end = chunk.offset + len(chunk.data)
+            yield chunk
+        self.size = end
+
+
+def source_of(fd: int) -> Source:
+    status = os.fstat(fd)
+    if stat.S_ISREG(status.st_mode) and status.st_size and os.lseek(fd, 0, os.SEEK_CUR) == 0:
+        return Source(_file_chunks(fd, status.st_size), status.st_size)
+    return Source(_stream_chunks(fd))
+
+
+def _next_data(fd: int, offset: int, size: int) -> int:
+    try:
+        return os.lseek(fd, offset, os.SEEK_DATA)
+    except OSError as error:
+        return size if error.errno == errno.ENXIO else offset
+
+
+def _file_chunks(fd: int, size: int) -> Iterator[Chunk]:
+    offset = 0
+    while offset < size:
+        # A little of each hole stays, for secrets that begin with zeros and to mark the end.
+        offset = max(offset, min(_next_data(fd, offset, size), size) - 4096)
+        if not (data := os.pread(fd, min(CHUNK_SIZE, size - offset), offset)):
+            return
+        yield Chunk(offset, data)
+        offset += len(data)
+
+
+def _stream_chunks(fd: int) -> Iterator[Chunk]:
+    offset = 0
+    with open(fd, "rb", closefd=False) as stream:
+        while data := stream.read(CHUNK_SIZE):
+            yield Chunk(offset, data)
+            offset += len(data)
+
+
+class Keeper:
+    """Copies chosen ranges out of a stream as it passes."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int]]) -> None:
+        self._waiting = sorted(set(ranges), reverse=True)
+        self._open: list[tuple[int, int]] = []
+        self._kept: dict[tuple[int, int], bytearray] = {}
+
+    def feed(self, chunk: Chunk) -> None:
+        end = chunk.offset + len(chunk.data)
+        while self._waiting and self._waiting[-1][0] < end:
+            self._open.append(self._waiting.pop())
+        for offset, size in self._open:
+            kept = self._kept.setdefault((offset, size), bytearray())
+            kept += bytes(max(min(chunk.offset - offset, size) - len(kept), 0))
+            start = offset + len(kept) - chunk.offset
+            kept += chunk.data[start : start + size - len(kept)]
+        self._open = [(offset, size) for offset, size in self._open if offset + size > end]
+
+    def get(self, offset: int, size: int) -> bytes:
+        """Shorter than asked for if the stream ended first."""
+        return bytes(self._kept.get((offset, size), b""))

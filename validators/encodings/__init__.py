@@ -1,0 +1,29 @@
+"""The forms in which programs hold a secret. An encoding is one function from secret to forms."""
+
+from pudica.validators.encodings import aes, integers, text
+from pudica.validators.encodings.form import Encoding, Form
+from pudica.validators.secret import Secret
+
+# Where two forms match equally well, the earlier one names the finding.
+ENCODINGS: list[Encoding] = [
+    integers.byte_orders,
+    integers.der_integer,
+    integers.word_orders,
+    integers.limb_radices,
+    integers.montgomery_constants,
+    aes.schedules,
+    aes.bitsliced_schedules,
+    aes.vector_permute_schedule,
+    text.base64_text,
+    text.hex_text,
+    text.decimal_text,
+    text.wide_characters,
+]
+
+
+def forms_of(secret: Secret) -> list[Form]:
+    distinct: dict[bytes, Form] = {}
+    for encoding in ENCODINGS:
+        for form in encoding(secret):
+            distinct.setdefault(form.data, form)
+    return list(distinct.values())

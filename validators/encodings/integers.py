@@ -1,0 +1,95 @@
+"""Binary forms: byte orders, word orders and the limbs of big-number libraries."""
+
+from collections.abc import Iterator
+
+from pudica.validators.encodings.form import Form, swap_within_words, weights_of
+from pudica.validators.secret import Kind, Secret
+
+NUMBERS = (Kind.NUMBER, Kind.PRIME)
+
+# (bits in a limb, bytes that it occupies)
+RADICES = [
+    (15, 2),  # BearSSL i15
+    (26, 4),  # bn.js, and 32-bit field code
+    (28, 4),  # jsbn, 32-bit LibTomMath
+    (29, 4),
+    (30, 4),  # CPython
+    (31, 4),  # BearSSL i31
+    (26, 8),  # the JDK's curves
+    (28, 8),
+    (29, 8),  # OpenSSL with AVX2
+    (32, 8),
+    (51, 8),  # Curve25519 fields
+    (52, 8),  # AVX-512 IFMA
+    (56, 8),
+    (60, 8),  # LibTomMath
+    (62, 8),  # BearSSL i62
+    (63, 8),  # Go 1.20
+]
+MONTGOMERY_RADICES = [(64, 8), (15, 2), (31, 4), (29, 8), (52, 8), (60, 8), (62, 8), (63, 8)]
+
+
+def _in_limbs(number: int, bits: int, width: int) -> bytes:
+    top = (1 << bits) - 1
+    shifts = range(0, number.bit_length(), bits)
+    return b"".join((number >> shift & top).to_bytes(width, "little") for shift in shifts)
+
+
+def _limb_form(name: str, number: int, bits: int, width: int, derived: bool = False) -> Form:
+    data = _in_limbs(number, bits, width)
+    mask = _in_limbs((1 << number.bit_length()) - 1, bits, width)
+    return Form(name, data, weights_of(data, mask), derived=derived)
+
+
+def byte_orders(secret: Secret) -> Iterator[Form]:
+    names = ("big-endian", "little-endian") if secret.kind in NUMBERS else ("raw", "reversed")
+    for name, data in zip(names, (secret.value, secret.value[::-1]), strict=True):
+        yield Form(name, data, weights_of(data), plain=True)
+
+
+def der_integer(secret: Secret) -> Iterator[Form]:
+    if secret.kind in NUMBERS:
+        sign = b"\0" if secret.value[0] & 0x80 else b""
+        size = len(sign + secret.value)
+        length = size.to_bytes((size.bit_length() + 7) // 8)
+        header = b"\x02" + (bytes([0x80 + len(length)]) if size > 127 else b"") + length + sign
+        weights = bytes(len(header)) + weights_of(secret.value)
+        yield Form("DER", header + secret.value, weights, plain=True, anchored=True)
+
+
+def word_orders(secret: Secret) -> Iterator[Form]:
+    """Words in one order and their bytes in the other, as in Java's BigInteger."""
+    is_number = secret.kind in NUMBERS
+    for width in (4, 8, 2):
+        padding = bytes(-len(secret.value) % width if is_number else 0)
+        data = swap_within_words(padding + secret.value, width)
+        weights = swap_within_words(padding + weights_of(secret.value), width)
+        if is_number:
+            yield Form(f"{8 * width}-bit words, most significant first", data, weights)
+            yield Form(f"{8 * width}-bit big-endian limbs", data[::-1], weights[::-1])
+        else:
+            yield Form(f"byte-swapped {8 * width}-bit words", data, weights)
+
+
+def limb_radices(secret: Secret) -> Iterator[Form]:
+    if secret.kind in NUMBERS:
+        for bits, width in RADICES:
+            name = f"{bits}-bit limbs in {8 * width}-bit words"
+            yield _limb_form(name, secret.number, bits, width)
+
+
+def montgomery_constants(secret: Secret) -> Iterator[Form]:
+    """R and R^2 modulo a prime. Either gives the prime away: gcd(R^k - constant, n)."""
+    if secret.kind is not Kind.PRIME:
+        return
+    prime = secret.number
+    for bits, width in MONTGOMERY_RADICES:
+        limbs = -(-prime.bit_length() // bits)
+        # Some libraries keep a spare limb.
+        for r_bits in (bits * limbs, bits * (limbs + 1))[: 2 if bits == 64 else 1]:
+            for power, symbol in ((1, "R"), (2, "R^2")):
+                name = f"{symbol} mod {secret.name}, {bits}-bit limbs"
+                form = _limb_form(name, pow(2, power * r_bits, prime), bits, width, derived=True)
+                # For a prime just below R the constants are tiny, and so not secret enough.
+                if sum(form.weights) >= 128:
+                    yield form

@@ -1,0 +1,66 @@
+"""Forms that are text: base64 and PEM, hex, decimal, UTF-16."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pudica.validators.encodings.form import Form, weights_of
+from pudica.validators.encodings.integers import NUMBERS
+from pudica.validators.secret import Kind, Secret
+
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+
+
+def _interleave(data: bytes, filler: bytes) -> bytes:
+    return b"".join(data[at : at + 1] + filler for at in range(len(data)))
+
+
+def _with_utf16(form: Form) -> Iterator[Form]:
+    """Big-endian UTF-16 is the same bytes, one place later."""
+    yield form
+    yield replace(
+        form,
+        name=f"UTF-16 {form.name}",
+        name_in_lines=f"UTF-16 {form.name_in_lines}",
+        data=_interleave(form.data, b"\0"),
+        weights=_interleave(form.weights, b"\0"),
+        sparse=True,
+    )
+
+
+def base64_text(secret: Secret) -> Iterator[Form]:
+    """A secret inside a longer encoded structure can start at any of three alignments."""
+    secret_bytes = weights_of(secret.value)
+    for lead in range(3):
+        # Leave out the characters that share bits with the neighbours.
+        first, end = -(-8 * lead // 6), 8 * (lead + len(secret.value)) // 6
+        data = base64.b64encode(bytes(lead) + secret.value)[first:end]
+        weights = bytes(6 if secret_bytes[6 * at // 8 - lead] else 0 for at in range(first, end))
+        yield from _with_utf16(Form("base64", data, weights, name_in_lines="PEM"))
+        if lead == 0:
+            yield Form("base64url", data.translate(_URL_SAFE), weights)
+
+
+def hex_text(secret: Secret) -> Iterator[Form]:
+    halves = [bytes([weight // 2] * 2) for weight in weights_of(secret.value)]
+    for name, case in (("hex", str.lower), ("upper-case hex", str.upper)):
+        data = case(secret.value.hex()).encode()
+        yield from _with_utf16(Form(name, data, b"".join(halves), sparse=True, name_in_lines=name))
+        name += " with colons"
+        data = case(secret.value.hex(":")).encode()
+        yield Form(name, data, b"\0".join(halves), sparse=True, name_in_lines=name)
+
+
+def decimal_text(secret: Secret) -> Iterator[Form]:
+    # Python refuses to print numbers of more than 4,300 digits.
+    if secret.kind in NUMBERS and len(secret.value) <= 1024:
+        data = str(secret.number).encode()
+        yield Form("decimal", data, b"\x03" * len(data), sparse=True)
+
+
+def wide_characters(secret: Secret) -> Iterator[Form]:
+    if secret.kind is Kind.TEXT:
+        for name, codec in (("UTF-16", "utf-16-le"), ("UTF-32", "utf-32-le")):
+            data = secret.value.decode().encode(codec)
+            weights = bytes(8 if byte else 0 for byte in data)
+            yield Form(name, data, weights, sparse=name == "UTF-32" and data.isascii())

@@ -1,0 +1,71 @@
+"""What a search yields. None of it holds key bytes."""
+
+from dataclasses import dataclass, field
+
+from pudica.validators.capture import Gap
+
+
+@dataclass(frozen=True)
+class Finding:
+    secret: str
+    encoding: str
+    offset: int
+    length: int
+    where: str = ""
+    address: int | None = None
+    part: str = ""
+    key: str = ""  # the key's id or file
+    capture: str = ""
+    flipped_bits: int = 0
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """How much of one secret was found, over all its copies."""
+
+    secret: str
+    part: str
+    key: str
+    copies: int
+    fraction: float  # of its most complete form
+    broken: bool
+
+    def __str__(self) -> str:
+        amount = "all" if self.fraction >= 1 else f"{min(max(self.fraction, 0.01), 0.99):.0%}"
+        return f"{amount} of {self.part or self.secret}"
+
+
+@dataclass(frozen=True)
+class ScanResult:
+    capture: str
+    format: str
+    bytes_scanned: int
+    marker_found: bool  # the control: whether the search caught a planted marker
+    damage: str = ""
+    gaps: list[Gap] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # capped
+    exposures: list[Exposure] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return sum(exposure.copies for exposure in self.exposures)
+
+
+def combine(exposures: list[Exposure]) -> list[Exposure]:
+    """One exposure for each secret, worst first."""
+    merged: dict[tuple[str, str, str], Exposure] = {}
+    for new in exposures:
+        identity = (new.secret, new.part, new.key)
+        if old := merged.get(identity):
+            fraction = max(old.fraction, new.fraction)
+            new = Exposure(*identity, old.copies + new.copies, fraction, old.broken or new.broken)
+        merged[identity] = new
+    return sorted(merged.values(), key=lambda exposure: (not exposure.broken, -exposure.fraction))
+
+
+def summarise(exposures: list[Exposure]) -> str:
+    """For instance "all of q, 12% of d: the key is broken"."""
+    worst = combine(exposures)
+    named = list(dict.fromkeys(map(str, worst)))
+    listed = ", ".join(named[:3]) + (f" and {len(named) - 3} more" if len(named) > 3 else "")
+    return f"{listed}: the key is {'broken' if worst[0].broken else 'partly exposed'}"

@@ -1,0 +1,15 @@
+"""Locates the programs and libraries that the wheel built from C."""
+
+import sys
+from pathlib import Path
+
+from pudica.validators.errors import PudicaError
+
+
+def native_file(name: str) -> Path:
+    # An editable install spreads the namespace over several folders.
+    for folder in sys.modules["pudica"].__path__:
+        path = Path(folder, "native", name)
+        if path.is_file():
+            return path
+    raise PudicaError(f"this installation lacks {name}: install Pudica again")

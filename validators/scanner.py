@@ -1,0 +1,131 @@
+"""Searches a capture on all cores, in bounded memory."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+from pudica.validators.blocks import (
+    LISTED_PER_SECRET,
+    Block,
+    Detector,
+    Hits,
+    Identity,
+    cut_into_blocks,
+    identity_of,
+)
+from pudica.validators.capture import Capture, Chunk, Seam
+from pudica.validators.findings import Finding, ScanResult, combine
+from pudica.validators.patterns import PatternDetector, PatternIndex
+from pudica.validators.secret import Kind, Secret
+
+MAX_THREADS = 16  # more than one reader can feed
+MARKER: Identity = ("marker", "", "")
+
+
+class Scanner:
+    """Prepared once for some secrets, and then used on any number of captures."""
+
+    def __init__(self, secrets: Sequence[Secret], detectors: Sequence[Detector] = ()) -> None:
+        self._marker = os.urandom(20)
+        self._index = PatternIndex([*secrets, Secret(MARKER[0], Kind.BYTES, self._marker)])
+        self._detectors = list(detectors)
+
+    def scan(self, capture: Capture, progress: Callable[[int], None] | None = None) -> ScanResult:
+        detectors: list[Detector] = [PatternDetector(self._index, capture.size), *self._detectors]
+        tally = _Tally()
+        scanned = 0
+
+        def chunks_then_marker() -> Iterator[Chunk]:
+            nonlocal scanned
+            end = 0
+            for chunk in capture.chunks():
+                scanned, end = scanned + len(chunk.data), chunk.offset + len(chunk.data)
+                if progress:
+                    progress(end)
+                yield chunk
+            # Apart from the content, so that no finding reaches into it, and in two pieces.
+            yield Chunk(end + 1, self._marker[:6])
+            yield Chunk(end + 7, self._marker[6:])
+
+        reach = max(detector.reach for detector in detectors)
+        for detector, hits in _search(detectors, cut_into_blocks(chunks_then_marker(), reach)):
+            tally.add(detector, hits)
+        for seam in capture.seams():
+            for detector in detectors:
+                tally.add_across(detector, seam)
+
+        marker_found = tally.counts.pop(MARKER, 0) > 0
+        listed = (finding for finding in tally.findings if identity_of(finding) != MARKER)
+        return ScanResult(
+            capture.name,
+            capture.format,
+            scanned + capture.skipped_zeros,
+            marker_found,
+            capture.damage,
+            capture.gaps,
+            [_locate(capture, finding) for finding in sorted(listed, key=lambda f: f.offset)],
+            combine([tally.finders[who].exposure(who, n) for who, n in tally.counts.items()]),
+        )
+
+
+def _locate(capture: Capture, finding: Finding) -> Finding:
+    place = capture.place(finding.offset)
+    return replace(finding, where=place.text, address=place.address, capture=capture.name)
+
+
+def _search(detectors: list[Detector], blocks: Iterable[Block]) -> Iterator[tuple[Detector, Hits]]:
+    """In the order of the blocks, with only a few of them in memory."""
+    threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
+    waiting: deque[Future[list[Hits]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for block in blocks:
+            waiting.append(pool.submit(_search_block, detectors, block))
+            if len(waiting) > 2 * threads:
+                yield from zip(detectors, waiting.popleft().result(), strict=True)
+        for future in waiting:
+            yield from zip(detectors, future.result(), strict=True)
+
+
+def _search_block(detectors: list[Detector], block: Block) -> list[Hits]:
+    return [detector.search(block) for detector in detectors]
+
+
+class _Tally:
+    """A true count of everything, and a list of the first few of each secret."""
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.counts: Counter[Identity] = Counter()
+        self.finders: dict[Identity, Detector] = {}
+
+    def add(self, detector: Detector, hits: Hits) -> None:
+        room = {who: LISTED_PER_SECRET - self.counts[who] for who in hits.counts}
+        if any(left > 0 for left in room.values()):
+            for finding in hits.findings:
+                room[identity_of(finding)] -= 1
+                if room[identity_of(finding)] >= 0:
+                    self.findings.append(finding)
+        self.counts.update(hits.counts)
+        self.finders.update(dict.fromkeys(hits.counts, detector))
+
+    def add_across(self, detector: Detector, seam: Seam) -> None:
+        """Adds what spans the seam, in place of its two halves."""
+        left, right = seam
+        edge = left.offset + len(left.data)
+        joined = Block(left.offset, left.data + right.data, 0, len(left.data))
+        for whole in detector.search(joined).findings:
+            beyond = whole.offset + whole.length - edge
+            if beyond <= 0:
+                continue
+            halves = [
+                half
+                for half in self.findings
+                if identity_of(half) == identity_of(whole)
+                and (whole.offset <= half.offset < edge or 0 <= half.offset - right.offset < beyond)
+            ]
+            for half in halves:
+                self.findings.remove(half)
+            self.counts[identity_of(whole)] -= len(halves)
+            self.add(detector, Hits([whole], Counter([identity_of(whole)])))

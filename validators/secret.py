@@ -1,0 +1,48 @@
+"""Key material to search for."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateNumbers
+
+
+class Kind(Enum):
+    """What a secret is, which decides the forms that it can take in memory."""
+
+    NUMBER = auto()  # big-endian
+    PRIME = auto()  # a number that is also used as a modulus
+    BYTES = auto()
+    TEXT = auto()  # chosen or typed, so far from random
+
+
+@dataclass(frozen=True)
+class Secret:
+    name: str  # as reports have it: p, q, d, dp, dq, qinv, master or key
+    kind: Kind
+    value: bytes = field(repr=False)
+    part: str = ""  # what it is, where the name is only "key"
+    owner: str = ""  # the key's id or file
+
+    @property
+    def number(self) -> int:
+        return int.from_bytes(self.value)
+
+    @property
+    def title(self) -> str:
+        return self.part or self.name
+
+
+def number_bytes(number: int) -> bytes:
+    return number.to_bytes((number.bit_length() + 7) // 8)
+
+
+def rsa_secrets(key: "RSAPrivateNumbers", owner: str = "") -> list[Secret]:
+    primes = {"p": key.p, "q": key.q}
+    others = {"d": key.d, "dp": key.dmp1, "dq": key.dmq1, "qinv": key.iqmp}
+    return [
+        Secret(name, kind, number_bytes(number), owner=owner)
+        for kind, numbers in ((Kind.PRIME, primes), (Kind.NUMBER, others))
+        for name, number in numbers.items()
+    ]

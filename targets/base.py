@@ -1,0 +1,65 @@
+"""What the runner and the attacks know of any target."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from pudica.targets.client import Client
+from pudica.targets.evidence import Evidence
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.limits import DEFAULT_SPLITS
+from pudica.targets.machine import Machine
+
+
+class Capability(Enum):
+    PROCESS = auto()  # it runs as a ProcessService
+    HEARTBEAT = auto()  # its lab build has the over-read
+
+
+@dataclass(frozen=True)
+class Setup:
+    keys: LabKeys
+    machine: Machine
+    folder: Path  # private, and removed afterwards
+    needs: frozenset[Capability] = frozenset()
+    threads: int = 2
+    splits: int = DEFAULT_SPLITS
+    seed: int = 0
+
+
+class Service(ABC):
+    """A target while it runs."""
+
+    @abstractmethod
+    def connect(self) -> Client: ...
+
+    @abstractmethod
+    def problem(self) -> str:
+        """Why it no longer serves, or nothing."""
+
+    def details(self) -> dict[str, object]:
+        """For the report."""
+        return {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target(ABC):
+    name: str
+    summary: str
+    capabilities: frozenset[Capability]
+    claims: frozenset[str] = frozenset()  # the attacks that it says it resists
+    twin: "Target | None" = None  # the same without the protection: the control
+    unwiped: "Target | None" = None  # the same without the wipe: the model's control
+    quick: bool = True  # whether plain `pudica run` includes it
+
+    @abstractmethod
+    def evidence(self, machine: Machine) -> Evidence: ...
+
+    @abstractmethod
+    def lacks(self, machine: Machine, attack: str) -> str:
+        """What the machine lacks for this case, with the fix; or nothing."""
+
+    @abstractmethod
+    def start(self, setup: Setup) -> AbstractContextManager[Service]: ...

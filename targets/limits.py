@@ -1,0 +1,4 @@
+"""Limits of the service, apart from it so that the command line loads quickly."""
+
+DEFAULT_SPLITS, MAX_SPLITS = 8, 1024
+MAX_THREADS = 64

@@ -1,0 +1,1 @@
+"""Runs RTM transactions on Unicorn, for CPUs that cannot."""

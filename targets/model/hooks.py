@@ -1,0 +1,56 @@
+"""The ctypes face of native/model."""
+
+import ctypes
+from ctypes import c_uint64, c_void_p
+from functools import cache
+
+from unicorn import Uc
+from unicorn.unicorn_py3.unicorn import uclib
+
+from pudica.validators.errors import PudicaError
+from pudica.validators.native import native_file
+
+
+class ModelError(PudicaError):
+    """The model met something that it cannot judge, so the run proves nothing."""
+
+
+@cache
+def library() -> ctypes.CDLL:
+    return ctypes.CDLL(str(native_file("libmodel.so")))
+
+
+class NumberSet(ctypes.Structure):
+    _fields_ = (("count", c_uint64), ("slots", c_uint64 * (1 << 16)))
+
+    def add(self, value: int) -> None:
+        if not library().pudica_set_add(ctypes.byref(self), c_uint64(value)):
+            raise ModelError("the transaction has more code than the model can follow")
+
+    def drain(self) -> set[int]:
+        values = set(memoryview(self.slots).cast("B").cast("Q")) - {0}
+        ctypes.memset(ctypes.byref(self), 0, ctypes.sizeof(self))
+        return values
+
+
+class Gate(ctypes.Structure):
+    _fields_ = (
+        ("stop", c_void_p),
+        ("blocks_left", c_uint64),
+        ("unknown_size", c_uint64),
+        ("vetted", NumberSet),
+    )
+
+    def __init__(self) -> None:
+        super().__init__(ctypes.cast(uclib.uc_emu_stop, c_void_p))
+
+
+def add_native_hook(engine: Uc, kind: int, name: str, state: ctypes.Structure) -> None:
+    """Unicorn's Python binding takes only Python callbacks. `state` must outlive the engine."""
+    function = ctypes.cast(getattr(library(), name), c_void_p)
+    handle = ctypes.c_size_t()
+    everywhere = c_uint64(1), c_uint64(0)
+    if uclib.uc_hook_add(
+        engine._uch, ctypes.byref(handle), kind, function, ctypes.byref(state), *everywhere
+    ):
+        raise ModelError(f"Unicorn refused the hook {name}")

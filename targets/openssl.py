@@ -1,0 +1,42 @@
+"""The unprotected baseline: the same service on stock libcrypto."""
+
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from pudica.targets.base import Capability, Setup, Target
+from pudica.targets.evidence import Evidence
+from pudica.targets.machine import Machine
+from pudica.targets.service import ProcessService, Span
+from pudica.validators.native import native_file
+
+
+class _OpensslService(ProcessService):
+    def workspaces(self) -> list[Span]:
+        heaps = (mapping for mapping in self.memory.mappings() if mapping.name == "[heap]")
+        return [Span("heap", heap.start, heap.size) for heap in heaps]
+
+    def master_key(self) -> None:
+        return None
+
+
+class Openssl(Target):
+    def evidence(self, machine: Machine) -> Evidence:
+        return Evidence.NATIVE
+
+    def lacks(self, machine: Machine, attack: str) -> str:
+        return machine.lacks("ptrace")
+
+    def start(self, setup: Setup) -> ProcessService:
+        der = b"".join(
+            key.private_bytes(Encoding.DER, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+            for key in setup.keys.private.values()
+        )
+        return _OpensslService(native_file("lab-openssl"), der, setup)
+
+
+TARGETS = [
+    Openssl(
+        name="openssl",
+        summary="the service on stock libcrypto, unprotected",
+        capabilities=frozenset({Capability.PROCESS, Capability.HEARTBEAT}),
+    )
+]

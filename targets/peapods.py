@@ -1,0 +1,68 @@
+"""Peapods: keys are unwrapped, used and wiped inside split RTM transactions, in user space."""
+
+from dataclasses import dataclass
+
+from pudica.targets.base import Capability, Setup, Target
+from pudica.targets.evidence import Evidence
+from pudica.targets.machine import Machine
+from pudica.targets.service import ProcessService
+from pudica.validators.native import native_file
+
+# What hides the master key from each attack. DONTDUMP alone keeps it out of cores.
+_STORAGE_NEEDS = {"live-read": ["memfd_secret"], "over-read": ["protection_keys"]}
+_CAPABILITIES = frozenset({Capability.PROCESS, Capability.HEARTBEAT})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peapods(Target):
+    program: str
+    lab_program: str  # with the heartbeat
+    transactional: bool = True
+
+    def evidence(self, machine: Machine) -> Evidence:
+        return Evidence.MODEL if self.transactional and not machine.rtm else Evidence.NATIVE
+
+    def lacks(self, machine: Machine, attack: str) -> str:
+        # A control must not count as caught because its master key lay in the open.
+        return machine.lacks("ptrace", "aesni", *_STORAGE_NEEDS.get(attack, ()))
+
+    def start(self, setup: Setup) -> ProcessService:
+        machine = setup.machine
+        program = self.lab_program if Capability.HEARTBEAT in setup.needs else self.program
+        strong = machine.memfd_secret and machine.protection_keys
+        return ProcessService(
+            native_file(program),
+            setup.keys.unlocked.master,
+            setup,
+            modelled=self.evidence(machine) is Evidence.MODEL,
+            flags=[] if strong else ["--accept-weak-storage"],
+        )
+
+
+NOTSX = Peapods(
+    name="peapods-notsx",
+    summary="peapods without its transactions: a control",
+    capabilities=_CAPABILITIES,
+    program="lab-peapods-notsx",
+    lab_program="lab-peapods-notsx",
+    transactional=False,
+)
+NOWIPE = Peapods(
+    name="peapods-nowipe",
+    summary="peapods without its wipe: shows that the model lets leaks through",
+    capabilities=_CAPABILITIES,
+    program="lab-peapods-nowipe",
+    lab_program="lab-peapods-nowipe",
+    quick=False,
+)
+PEAPODS = Peapods(
+    name="peapods",
+    summary="the protected service that `pudica serve` runs",
+    capabilities=_CAPABILITIES,
+    claims=frozenset({"live-read", "over-read", "core-dump"}),
+    twin=NOTSX,
+    unwiped=NOWIPE,
+    program="pudica-service",
+    lab_program="lab-peapods",
+)
+TARGETS = [PEAPODS, NOTSX, NOWIPE]

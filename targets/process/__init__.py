@@ -1,0 +1,1 @@
+"""Processes that the lab starts and watches through ptrace."""

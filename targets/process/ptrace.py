@@ -1,0 +1,81 @@
+"""ptrace(2) for x86-64. Every call must come from the thread that attached."""
+
+import ctypes
+import os
+import struct
+from dataclasses import dataclass
+
+from pudica.validators.dumps.elf_format import GENERAL_REGISTERS, NT_PRSTATUS
+
+CONT, SINGLESTEP, GETEVENTMSG, GETSIGINFO = 7, 9, 0x4201, 0x4202
+GETREGSET, SETREGSET, SEIZE, INTERRUPT, LISTEN = 0x4204, 0x4205, 0x4206, 0x4207, 0x4208
+
+EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_SECCOMP = 1, 2, 3, 4, 6, 7
+EVENT_STOP = 128
+_EXITKILL = 1 << 20
+_EVENTS = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_SECCOMP)
+OPTIONS = _EXITKILL | sum(1 << event for event in _EVENTS)
+
+# __WALL | __WNOTHREAD: all of this thread's tracees, and no other child of the lab.
+WAIT_FLAGS = 0x40000000 | 0x20000000
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+_libc.ptrace.restype = ctypes.c_long
+_REGISTERS = struct.Struct(f"<{len(GENERAL_REGISTERS)}Q")
+
+
+@dataclass(frozen=True)
+class SignalInfo:
+    number: int
+    code: int
+    address: int  # of the fault, for the signals that faults raise
+
+
+def request(what: int, tid: int, address: int = 0, data: int = 0) -> None:
+    """Raises ProcessLookupError if the thread has been killed meanwhile."""
+    if _libc.ptrace(what, tid, address, data) == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def _transfer(what: int, tid: int, kind: int, data: bytes) -> bytes:
+    buffer = ctypes.create_string_buffer(data, len(data))
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), len(data))
+    request(what, tid, kind, ctypes.addressof(vector))
+    return buffer.raw[: vector[1]]
+
+
+def get_register_set(tid: int, kind: int) -> bytes:
+    """`kind` is the type of the core note that would hold the set."""
+    return _transfer(GETREGSET, tid, kind, bytes(16384))
+
+
+def set_register_set(tid: int, kind: int, data: bytes) -> None:
+    _transfer(SETREGSET, tid, kind, data)
+
+
+def get_registers(tid: int) -> dict[str, int]:
+    # A 32-bit thread has fewer; its values are then meaningless but harmless.
+    data = get_register_set(tid, NT_PRSTATUS).ljust(_REGISTERS.size, b"\0")
+    return dict(zip(GENERAL_REGISTERS, _REGISTERS.unpack(data), strict=True))
+
+
+def set_registers(tid: int, registers: dict[str, int]) -> None:
+    values = (registers[name] % (1 << 64) for name in GENERAL_REGISTERS)
+    set_register_set(tid, NT_PRSTATUS, _REGISTERS.pack(*values))
+
+
+def signal_info(tid: int) -> SignalInfo:
+    buffer = ctypes.create_string_buffer(128)
+    request(GETSIGINFO, tid, 0, ctypes.addressof(buffer))
+    return SignalInfo(*struct.unpack_from("<i4xi4xQ", buffer))
+
+
+def event_message(tid: int) -> int:
+    message = ctypes.c_ulong()
+    request(GETEVENTMSG, tid, 0, ctypes.addressof(message))
+    return message.value
+
+
+def signal_thread(pid: int, tid: int, number: int) -> None:
+    _libc.tgkill(pid, tid, number)

@@ -1,0 +1,46 @@
+"""The service crashes at random moments, and its core files are searched (Peapods 5).
+
+A core holds the registers of every thread as well as memory.
+"""
+
+import time
+
+from pudica.attacks.base import Attack, Observations, Scene, Taken
+from pudica.targets.base import Capability
+from pudica.targets.service import ProcessService
+from pudica.validators.dumps import open_dump
+
+CORE = "a core written in mid-operation"
+WANTED_CORES, MAX_CRASHES = 5, 40
+
+
+class CoreDump(Attack):
+    name = "core-dump"
+    order = 30
+    needs = frozenset({Capability.PROCESS})
+    aims = (CORE,)
+    limits = "process cores only: a kernel crash dump or cold boot gets memfd_secret pages"
+
+    def run(self, scene: Scene) -> Observations:
+        service = scene.service_as(ProcessService)
+        between_crashes = -(-scene.operations // WANTED_CORES)
+        hits = 0
+        for number in range(1, MAX_CRASHES + 1):
+            started = time.monotonic()
+            scene.wait_for(scene.load.verified + between_crashes)
+            one_operation = (time.monotonic() - started) / between_crashes
+            time.sleep(scene.randomness.uniform(0, one_operation))
+
+            crash = service.crash()
+            try:
+                with open_dump(crash.core, f"core {number}") as capture:
+                    yield Taken(CORE, capture, crash.mid_operation)
+            finally:
+                crash.core.unlink()
+            service.restart()
+            hits += crash.mid_operation
+            if hits == WANTED_CORES:
+                return
+
+
+ATTACK = CoreDump()

@@ -1,0 +1,1 @@
+"""The command line, the runner that pairs targets with attacks, and the verdict rules."""

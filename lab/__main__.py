@@ -1,0 +1,3 @@
+from pudica.lab.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""The `pudica` command. Each subcommand loads what it needs only when it runs."""
+
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from pudica.lab.commands import doctor, keys, run, serve
+from pudica.lab.commands.common import tell
+from pudica.lab.overall import EXIT_BAD_INPUT, EXIT_CODES
+from pudica.reports.report import Verdict
+from pudica.validators.errors import InputError, PudicaError
+
+# Typer's own tracebacks would print local variables, and so keys.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(run.run)
+app.command()(serve.serve)
+app.add_typer(keys.app, name="keys")
+app.command()(doctor.doctor)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"pudica {version('pudica')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Can this service's private key be read out of memory?
+
+    Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive.
+    """
+
+
+def _interrupt(number: int, _: object) -> None:
+    """Unwinds, so that processes and captures are cleaned up; a second signal must not cut in."""
+    for other in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(other, signal.SIG_IGN)
+    raise SystemExit(128 + number)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    try:
+        app(prog_name="pudica")
+    except InputError as error:
+        tell(f"pudica: {error}")
+        sys.exit(EXIT_BAD_INPUT)
+    except (PudicaError, OSError) as error:
+        tell(f"pudica: {error}")
+        sys.exit(EXIT_CODES[Verdict.INCONCLUSIVE])
+    except Exception:
+        # A bug. Python's own exit status would read as the verdict "fail".
+        traceback.print_exc()
+        sys.exit(EXIT_CODES[Verdict.INCONCLUSIVE])

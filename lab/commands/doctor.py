@@ -1,0 +1,37 @@
+import json
+from dataclasses import asdict
+
+from pudica.lab.commands.common import Json
+
+FEATURES = {
+    "rtm": "a real RTM transaction commits",
+    "aesni": "AES-NI",
+    "adx": "MULX and ADX",
+    "memfd_secret": "memfd_secret",
+    "protection_keys": "protection keys",
+    "ptrace": "child processes can be traced",
+    "kernel_cores": "the kernel writes cores to the working directory",
+}
+
+
+def doctor(as_json: Json = False) -> None:
+    """Show what this machine can do, and the fix for what it cannot."""
+    from pudica.targets.machine import this_machine
+
+    machine = this_machine()
+    if as_json:
+        print(json.dumps(asdict(machine), indent=2))
+        return
+    print(f"{machine.cpu}, microcode {machine.microcode}, Linux {machine.kernel}\n")
+    for feature, title in FEATURES.items():
+        present = getattr(machine, feature)
+        print(f"{'yes' if present else 'NO':4}{title}")
+        if not present:
+            print(f"    fix: {machine.fix_for(feature)}")
+    print("\nLeaks that transactions do not cover:")
+    for name, state in machine.vulnerabilities.items():
+        print(f"    {name}: {state}")
+    if machine.rtm:
+        print("\nTransactions run on this CPU, so their evidence is native.")
+    else:
+        print("\n`pudica run` uses the RTM model here, and `pudica serve` refuses to start.")

@@ -1,0 +1,120 @@
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pudica.lab.commands.common import Json, PassphraseFile, PasswordFile, tell
+from pudica.lab.passphrases import key_file_passphrase, key_password
+from pudica.validators.errors import InputError
+from pudica.validators.files import write_atomically
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Manage wrapped key files.")
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The wrapped key file.")]
+NewId = Annotated[str, typer.Option("--id", help="The name by which clients ask for the key.")]
+
+
+def _add(
+    path: Path, key_id: str, passphrase_file: Path | None, make: Callable[[], "RSAPrivateKey"]
+) -> None:
+    from pudica.targets.keyfile import KeyFile, exclusive_edit
+    from pudica.targets.wrapping import check_key_id
+
+    check_key_id(key_id)
+    if path.exists():
+        KeyFile.load(path)  # say that it is damaged before asking for anything
+    key = make()
+    passphrase = key_file_passphrase(passphrase_file, is_new=not path.exists())
+    with exclusive_edit(path):
+        if path.exists():
+            file = KeyFile.load(path)
+            unlocked = file.unlock(passphrase)
+        else:
+            file, unlocked = KeyFile.create(passphrase)
+        file.with_key(key_id, key.private_numbers(), unlocked).save(path)
+    tell(f"added the {key.key_size}-bit key {key_id} to {path}")
+
+
+@app.command()
+def generate(
+    file: File,
+    key_id: NewId = "default",
+    bits: Annotated[int, typer.Option(help="1024, 2048, 3072 or 4096.")] = 2048,
+    passphrase_file: PassphraseFile = None,
+) -> None:
+    """Add a new RSA key to FILE, which is created if need be."""
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    from pudica.targets.wrapping import check_key_size
+
+    check_key_size(bits)
+    _add(file, key_id, passphrase_file, lambda: rsa.generate_private_key(65537, bits))
+
+
+@app.command("import")
+def import_key(
+    file: File,
+    key: Annotated[Path, typer.Argument(metavar="KEY", help="PEM, DER, PKCS#12 or OpenSSH.")],
+    key_id: NewId = "default",
+    passphrase_file: PassphraseFile = None,
+    password_file: PasswordFile = None,
+) -> None:
+    """Add the RSA private key in KEY to FILE, which is created if need be."""
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    from pudica.validators.keyfiles import read_keys
+
+    def read() -> rsa.RSAPrivateKey:
+        found = read_keys(key, lambda name: key_password(password_file, name)).private
+        if len(found) != 1 or not isinstance(found[0], rsa.RSAPrivateKey):
+            raise InputError(f"{key} must hold exactly one private key, and that one RSA")
+        try:
+            return found[0].private_numbers().private_key()  # the full check, with primality
+        except ValueError:
+            raise InputError(f"{key} is not a valid RSA key") from None
+
+    _add(file, key_id, passphrase_file, read)
+
+
+@app.command("list")
+def list_keys(file: File, as_json: Json = False) -> None:
+    """List the keys in FILE. Needs no passphrase."""
+    from pudica.targets.keyfile import KeyFile
+
+    keys = KeyFile.load(file).keys
+    if as_json:
+        rows = [{"id": k.id, "bits": k.bits, "e": k.e, "sha256": k.fingerprint()} for k in keys]
+        print(json.dumps(rows, indent=2))
+        return
+    width = max((len(key.id) for key in keys), default=0)
+    for key in keys:
+        print(f"{key.id:{width}}  RSA-{key.bits}  e={key.e}  sha256:{key.fingerprint()}")
+
+
+@app.command()
+def export(
+    file: File,
+    key_id: Annotated[str | None, typer.Option("--id", help="Needed with several keys.")] = None,
+    der: Annotated[bool, typer.Option("--der", help="DER rather than PEM.")] = False,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Instead of stdout.")] = None,
+) -> None:
+    """Print a public key. Needs no passphrase."""
+    from pudica.targets.keyfile import KeyFile
+
+    keys = KeyFile.load(file).keys
+    chosen = [key for key in keys if key_id in (None, key.id)]
+    if len(chosen) != 1:
+        raise InputError(f"give --id one of the ids in {file}: {', '.join(k.id for k in keys)}")
+    if out and out.exists() and out.samefile(file):
+        raise InputError(f"--out would overwrite the key file {file}")
+    data = chosen[0].public_bytes(der)
+    if out:
+        write_atomically(out, data)
+    else:
+        sys.stdout.buffer.write(data)

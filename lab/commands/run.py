@@ -1,0 +1,53 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from pudica.lab.commands.common import Json, Out, finish, prepare_folder, tell
+from pudica.targets.limits import DEFAULT_SPLITS, MAX_SPLITS
+
+
+class Requirement(StrEnum):
+    NATIVE = "native"
+
+
+def run(
+    target: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this target. Repeatable.")
+    ] = None,
+    attack: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this attack. Repeatable.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every case; none may be skipped.")
+    ] = False,
+    require: Annotated[
+        Requirement | None, typer.Option(help="Pass only on evidence from the real CPU.")
+    ] = None,
+    bits: Annotated[int, typer.Option(help="Key size: 1024, 2048, 3072 or 4096.")] = 2048,
+    splits: Annotated[
+        int, typer.Option(min=1, max=MAX_SPLITS, help="Transactions for each operation.")
+    ] = DEFAULT_SPLITS,
+    seed: Annotated[
+        int | None, typer.Option(min=0, help="For attack timing and injected aborts, not for keys.")
+    ] = None,
+    as_json: Json = False,
+    out: Out = None,
+) -> None:
+    """Attack the RSA services under load; report verdicts and throughput."""
+    from dataclasses import replace
+
+    from pudica.lab.catalogue import all_attacks, all_targets, pick
+    from pudica.lab.runner import Runner, Settings
+    from pudica.targets.wrapping import check_key_size
+
+    check_key_size(bits)
+    known_targets, known_attacks = all_targets(), all_attacks()
+    usual = [known for known in known_targets.values() if known.quick or everything]
+    targets = pick(known_targets, target or (), "target") or usual
+    attacks = pick(known_attacks, attack or (), "attack") or list(known_attacks.values())
+    prepare_folder(out)
+    named = bool(target or attack or everything)
+    settings = Settings(bits, splits, named=named, require_native=require is not None)
+    runner = Runner(settings if seed is None else replace(settings, seed=seed), progress=tell)
+    finish(runner.run(targets, attacks), as_json, out)

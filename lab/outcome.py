@@ -1,0 +1,49 @@
+"""The facts of one case, before anyone judges them."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from pudica.validators.findings import Exposure, Finding, ScanResult, combine
+
+LISTED_PER_CASE = 50
+
+
+@dataclass
+class Outcome:
+    operations: int = 0  # verified while the attack ran
+    wrong_results: int = 0
+    problems: list[str] = field(default_factory=list)  # whatever keeps it from proving anything
+    captured: Counter[str] = field(default_factory=Counter)  # by aim
+    denied: dict[str, str] = field(default_factory=dict)  # aim: how
+    leaked: set[str] = field(default_factory=set)  # aims
+    bytes_scanned: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    exposures: list[Exposure] = field(default_factory=list)
+    seconds: float = 0.0
+    details: dict[str, object] = field(default_factory=dict)
+
+    def add_scan(self, aim: str, result: ScanResult, on_target: bool) -> None:
+        self.bytes_scanned += result.bytes_scanned
+        self.exposures = combine(self.exposures + result.exposures)
+        # One of each kind says more than fifty of the first.
+        listed = {(f.secret, f.part, f.encoding, f.where) for f in self.findings}
+        for finding in result.findings:
+            kind = (finding.secret, finding.part, finding.encoding, finding.where)
+            if kind not in listed and len(self.findings) < LISTED_PER_CASE:
+                listed.add(kind)
+                self.findings.append(finding)
+        if result.count:
+            self.leaked.add(aim)
+        if flaw := flaw_of(result):
+            self.problems.append(f"{result.capture}: {flaw}")
+        elif on_target:
+            self.captured[aim] += 1
+
+
+def flaw_of(result: ScanResult) -> str:
+    """Why finding nothing in this capture would mean nothing."""
+    if result.damage:
+        return result.damage
+    if not result.bytes_scanned:
+        return "the capture is empty"
+    return "" if result.marker_found else "the search missed its planted marker"

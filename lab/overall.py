@@ -1,0 +1,29 @@
+"""From the verdicts of cases to the verdict of a run, and to its exit code."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pudica.reports.report import Case, Verdict
+from pudica.targets.evidence import Evidence
+
+EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 3}
+EXIT_BAD_INPUT = 2
+
+
+def judge_run(
+    cases: Sequence[Case], named: bool = True, require_native: bool = False
+) -> tuple[Verdict, str]:
+    """`named`: the user asked for these cases, so a skipped one is missed."""
+    counts = Counter(case.verdict for case in cases)
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    if counts[Verdict.FAIL]:
+        return Verdict.FAIL, tally
+    if counts[Verdict.INCONCLUSIVE] or (named and counts[Verdict.SKIPPED]):
+        return Verdict.INCONCLUSIVE, tally
+    if not counts[Verdict.PASS]:
+        return Verdict.INCONCLUSIVE, f"no case passed ({tally})"
+    indirect = {case.evidence for case in cases} - {Evidence.NATIVE}
+    if require_native and (indirect or counts[Verdict.SKIPPED]):
+        cause = f"some is {' or '.join(sorted(indirect))}" if indirect else "a case was skipped"
+        return Verdict.INCONCLUSIVE, f"native evidence was required, but {cause} ({tally})"
+    return Verdict.PASS, tally

@@ -1,0 +1,58 @@
+"""Private-key operations per second, through the socket."""
+
+import random
+import statistics
+import time
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
+
+from pudica.reports.report import Throughput
+from pudica.targets.base import Service
+from pudica.targets.client import Client, Request, pack_request
+from pudica.targets.labkeys import LabKeys
+from pudica.validators.errors import PudicaError
+
+ROUNDS, ROUND_SECONDS = 7, 0.15
+IN_FLIGHT = 8  # so that the service never waits for the client
+
+
+def measure_throughput(
+    services: Mapping[str, AbstractContextManager[Service]], keys: LabKeys
+) -> list[Throughput]:
+    """The services take turns in short rounds, so that a busy machine slows them all alike."""
+    key_id, key = next(iter(keys.private.items()))
+    public, size = key.public_key().public_numbers(), key.key_size // 8
+    answer = random.randrange(public.n)
+    request = pack_request(Request.RAW, key_id, pow(answer, public.e, public.n).to_bytes(size))
+    rates: dict[str, list[float]] = {name: [] for name in services}
+    try:
+        with ExitStack() as stack:
+            clients = {
+                name: stack.enter_context(stack.enter_context(service).connect())
+                for name, service in services.items()
+            }
+            for _ in range(ROUNDS):
+                for name, client in clients.items():
+                    rates[name].append(_one_round(client, request, answer.to_bytes(size)))
+    except OSError as error:
+        raise PudicaError(f"a service was lost: {error}") from None
+
+    rows = []
+    for name, measured in rates.items():
+        median = statistics.median(measured)
+        spread = (max(measured) - min(measured)) / median
+        rows.append(Throughput(name, key.key_size, 1, round(median, 1), round(spread, 3)))
+    return rows
+
+
+def _one_round(client: Client, request: bytes, answer: bytes) -> float:
+    started, sent, received = time.perf_counter(), IN_FLIGHT, 0
+    client.send(request * IN_FLIGHT)
+    while received < sent:
+        if client.receive() != answer:
+            raise PudicaError("a service gave a wrong result")
+        received += 1
+        if time.perf_counter() - started < ROUND_SECONDS:
+            client.send(request)
+            sent += 1
+    return received / (time.perf_counter() - started)

@@ -1,0 +1,48 @@
+"""The verdict rules. A pass has to be earned: every other path ends in something else."""
+
+from collections.abc import Mapping, Sequence
+
+from pudica.attacks.base import MIN_OPERATIONS
+from pudica.lab.outcome import Outcome
+from pudica.reports.report import Verdict
+from pudica.reports.text import byte_count
+from pudica.validators.findings import summarise
+
+
+def is_caught(control: Outcome | None, aims: Sequence[str]) -> bool:
+    """A leak elsewhere would not show that the attack is aimed right."""
+    return control is not None and aims[0] in control.leaked and not control.wrong_results
+
+
+def judge(
+    outcome: Outcome, aims: Sequence[str], claimed: bool, controls: Mapping[str, Outcome | None]
+) -> tuple[Verdict, str]:
+    if outcome.wrong_results:
+        return Verdict.FAIL, f"the target gave {outcome.wrong_results} wrong result(s)"
+    if outcome.exposures:
+        return Verdict.FAIL if claimed else Verdict.EXPOSED, summarise(outcome.exposures)
+    if doubt := _doubt(outcome, aims, claimed, controls):
+        return Verdict.INCONCLUSIVE, doubt
+    denials = "".join(f"; {aim}: {how}" for aim, how in outcome.denied.items())
+    scanned = byte_count(outcome.bytes_scanned)
+    return Verdict.PASS, f"nothing in {scanned} over {outcome.operations} operations{denials}"
+
+
+def _doubt(
+    outcome: Outcome, aims: Sequence[str], claimed: bool, controls: Mapping[str, Outcome | None]
+) -> str:
+    if outcome.problems:
+        return outcome.problems[0]
+    if outcome.operations < MIN_OPERATIONS:
+        return f"only {outcome.operations} of {MIN_OPERATIONS} operations were verified"
+    if not claimed:
+        return "this target claims no protection, yet the attack found nothing"
+    for aim in aims:
+        if not outcome.captured[aim] and aim not in outcome.denied:
+            return f"the attack never captured {aim}"
+    if not controls:
+        return "the target has no control"
+    for name, control in controls.items():
+        if not is_caught(control, aims):
+            return f"the control {name} did not leak through {aims[0]}"
+    return ""

@@ -1,0 +1,58 @@
+"""What `run`, `scan` and `check` report. The JSON has these names; see docs/reports.md."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from pudica.targets.evidence import Evidence
+from pudica.validators.capture import Gap
+from pudica.validators.findings import Exposure, Finding
+
+SCHEMA = 1
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    EXPOSED = "exposed"
+    INCONCLUSIVE = "inconclusive"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class Case:
+    target: str
+    attack: str
+    verdict: Verdict
+    evidence: Evidence
+    reason: str
+    operations: int = 0
+    bytes_scanned: int = 0
+    findings: list[Finding] = field(default_factory=list)  # capped
+    finding_count: int = 0
+    exposures: list[Exposure] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)  # capped
+    controls: list[str] = field(default_factory=list)  # those that were caught
+    limits: str = ""  # what a pass does not show
+    seconds: float = 0.0
+    details: dict[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Throughput:
+    target: str
+    bits: int
+    threads: int
+    ops_per_second: float
+    spread: float  # (highest - lowest) / median, over the rounds
+    evidence: Evidence = Evidence.NATIVE
+
+
+@dataclass(frozen=True)
+class Report:
+    command: str
+    verdict: Verdict
+    reason: str
+    machine: dict[str, object]
+    cases: list[Case]
+    throughput: list[Throughput] = field(default_factory=list)
+    seed: int | None = None

@@ -1,0 +1,51 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from pudica.targets.machine import this_machine
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+LACKING = "this machine lacks"
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        if reason := this_machine().lacks(*marker.args):
+            pytest.skip(reason)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, only a feature that the machine lacks excuses a test."""
+    report = yield
+    if report.skipped and os.environ.get("CI") and LACKING not in str(report.longrepr):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture
+def folder():
+    """Like tmp_path, but short enough for a socket, and removed with its keys and cores."""
+    path = Path(tempfile.mkdtemp(prefix="pudica-test-"))
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture(scope="session")
+def build_folder():
+    with tempfile.TemporaryDirectory(prefix="pudica-build-") as path:
+        os.chmod(path, 0o755)
+        yield Path(path)

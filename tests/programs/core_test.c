@@ -1,0 +1,256 @@
+/* core_test TEST FILE. The file holds a master key and then two wrapped keys of one size. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/crt.h"
+#include "core/split.h"
+#include "core/step.h"
+#include "requests/requests.h"
+
+#define CHECK(condition)                                                                           \
+    ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
+
+static struct {
+    block master;
+    struct pudica_named_key named[2];
+} given;
+static struct pudica_workspace workspace;
+static struct pudica_job job, saved;
+static unsigned aborts_left, tries, pauses, rewind_at_try;
+static unsigned long paused_microseconds;
+
+block pudica_host_master_key(void)
+{
+    return given.master;
+}
+
+/* The workspace starts dirty: nothing may depend on what an attacker left in it. */
+static enum pudica_status step(void)
+{
+    memset(&workspace, rand(), sizeof workspace);
+    return pudica_step(&workspace, &job);
+}
+
+uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *unused)
+{
+    (void)worker, (void)unused;
+    if (++tries == rewind_at_try)
+        job.step = 0;
+    return aborts_left ? (aborts_left--, PUDICA_TRANSACTION_ABORTED | RTM_CONFLICT) : step();
+}
+
+bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds)
+{
+    (void)worker;
+    pauses++;
+    paused_microseconds += microseconds;
+    return true;
+}
+
+static size_t key_bytes(void)
+{
+    return given.named[0].key.bits / 8;
+}
+
+static void begin(unsigned splits, uint8_t seed, uint8_t input, unsigned steps)
+{
+    job = (struct pudica_job){.key = &given.named[0].key, .adx = __builtin_cpu_supports("adx") > 0};
+    job.result_size = PUDICA_NO_RESULT;
+    job.order.splits = splits;
+    job.order.seed[0] = seed;
+    memset(job.order.input + 1, input, key_bytes() - 1);
+    for (; job.step < steps; job.step++)
+        CHECK(step() == PUDICA_OK);
+}
+
+static bool released_nothing(void)
+{
+    static const uint8_t zeros[PUDICA_MAX_BYTES];
+    return job.result_size == PUDICA_NO_RESULT && !memcmp(job.output, zeros, sizeof zeros);
+}
+
+/* Mostly zeros and ones, which is where carries go wrong. */
+static void awkward(limb *out, size_t n, int style)
+{
+    for (size_t i = 0; i < n; i++) {
+        limb random = (limb)rand() << 42 ^ (limb)rand() << 21 ^ (limb)rand();
+        limb choices[] = {random, ~(limb)0, ~(limb)0, 0, 1, ~(limb)1, (limb)1 << 63};
+        out[i] = choices[style < 4 ? style : rand() % 7];
+    }
+}
+
+static void test_back_ends_agree(void)
+{
+    for (size_t n = 8; n <= PUDICA_PRIME_LIMBS; n += 8) {
+        for (int round = 0; round < 5000; round++) {
+            limb a[n], b[n], prime[n], product[2][n], square[2][n];
+            awkward(a, n, round % 6);
+            awkward(b, n, round / 6 % 6);
+            awkward(prime, n, round / 36 % 6);
+            prime[0] |= 1;
+            prime[n - 1] |= (limb)1 << 63;
+            for (int adx = 0; adx < 2; adx++) {
+                pudica_field_init(&workspace.field, prime, NULL, n, adx);
+                pudica_field_mul(&workspace.field, product[adx], a, b);
+                pudica_field_sqr(&workspace.field, square[adx], a);
+            }
+            CHECK(!memcmp(product[0], product[1], sizeof product[0]));
+            CHECK(!memcmp(square[0], square[1], sizeof square[0]));
+        }
+    }
+}
+
+static void test_splits_agree(void)
+{
+    static const unsigned splits[] = {2, 3, 7, 128, 256, 1023, PUDICA_MAX_SPLITS};
+    begin(1, 0, 0x5a, 1);
+    saved = job;
+    CHECK(job.result_size == key_bytes());
+    for (size_t i = 0; i < sizeof splits / sizeof splits[0]; i++) {
+        begin(splits[i], (uint8_t)i, 0x5a, splits[i] - 1);
+        CHECK(released_nothing());
+        CHECK(step() == PUDICA_OK);
+        CHECK(!memcmp(job.output, saved.output, sizeof job.output));
+    }
+}
+
+static void flipping_fails(void *start, size_t size)
+{
+    for (uint8_t *byte = start; byte < (uint8_t *)start + size; byte++) {
+        uint8_t bit = (uint8_t)(1 << rand() % 8);
+        *byte ^= bit;
+        enum pudica_status status = step();
+        CHECK(status == PUDICA_TAMPERED || status == PUDICA_BAD_REQUEST);
+        CHECK(released_nothing());
+        *byte ^= bit;
+    }
+}
+
+static void test_altered_key(void)
+{
+    struct pudica_key *key = &given.named[0].key;
+    begin(1, 0, 7, 0);
+    flipping_fails(key, offsetof(struct pudica_key, modulus) + key_bytes());
+    flipping_fails(key->nonce, 12);
+    flipping_fails(key->tag, sizeof key->tag);
+    flipping_fails(key->sealed, PUDICA_SECRET_SIZE(key_bytes() / 16));
+    flipping_fails(&given.master, sizeof given.master);
+    CHECK(step() == PUDICA_OK);
+}
+
+static void test_altered_state(void)
+{
+    begin(8, 0, 7, 7);
+    size_t prime_size = key_bytes() / 2, table_size = prime_size << pudica_window(&workspace);
+    flipping_fails(&job.sealed, offsetof(struct pudica_sealed, state) + 3 * prime_size);
+    flipping_fails(job.sealed.table, table_size);
+    flipping_fails(&job.order, offsetof(struct pudica_order, input) + key_bytes());
+    flipping_fails(&job.step, sizeof job.step);
+    CHECK(step() == PUDICA_OK);
+}
+
+static void test_misplaced_state(void)
+{
+    begin(8, 1, 7, 2);
+    saved = job;
+
+    begin(8, 2, 7, 2); /* another operation */
+    job.sealed = saved.sealed;
+    CHECK(step() == PUDICA_TAMPERED);
+
+    begin(8, 1, 7, 3); /* another step */
+    job.sealed = saved.sealed;
+    CHECK(step() == PUDICA_TAMPERED);
+
+    job = saved; /* another key */
+    job.key = &given.named[1].key;
+    CHECK(step() == PUDICA_TAMPERED);
+
+    begin(8, 1, 7, 6); /* the other prime's table */
+    memcpy(job.sealed.table, saved.sealed.table, sizeof job.sealed.table);
+    memcpy(job.sealed.table_tag, saved.sealed.table_tag, sizeof job.sealed.table_tag);
+    CHECK(step() == PUDICA_TAMPERED);
+
+    job = saved;
+    CHECK(step() == PUDICA_OK);
+
+    struct pudica_statistics statistics = {0};
+    begin(4, 1, 7, 0);
+    rewind_at_try = 4;
+    CHECK(pudica_operate(NULL, &job, &statistics) == PUDICA_TAMPERED);
+}
+
+static void test_keys_are_never_reused(void)
+{
+    begin(8, 1, 7, 1);
+    saved = job;
+    begin(8, 1, 7, 1); /* a replayed seed seals the very same plaintext */
+    CHECK(!memcmp(&job.sealed, &saved.sealed, sizeof job.sealed));
+    begin(8, 1, 8, 1); /* and any other input or seed gets another key */
+    CHECK(memcmp(job.sealed.operation + 1, saved.sealed.operation + 1, 15));
+    begin(8, 2, 7, 1);
+    CHECK(memcmp(job.sealed.operation + 1, saved.sealed.operation + 1, 15));
+
+    /* The unblinder stays the same from step to step, but its ciphertext must not. */
+    size_t n = key_bytes() / 16;
+    begin(8, 1, 7, 2);
+    CHECK(memcmp(job.sealed.state + n, saved.sealed.state + n, 16));
+}
+
+static void test_blinding(void)
+{
+    limb first[PUDICA_PRIME_LIMBS];
+    size_t n = key_bytes() / 16;
+    begin(8, 1, 7, 1);
+    memcpy(first, workspace.table + n, 8 * n);
+    begin(8, 2, 7, 1);
+    CHECK(memcmp(first, workspace.table + n, 8 * n));
+}
+
+/* Seals a wrong half-result properly, as a glitch inside a transaction would. */
+static void test_fault_is_withheld(void)
+{
+    begin(2, 0, 7, 1);
+    size_t units = pudica_units_per_prime(&workspace);
+    workspace.state[2 * workspace.n] ^= 4;
+    pudica_split_save(&workspace, &job.sealed, 1, 0, units);
+    CHECK(step() == PUDICA_FAULT);
+    CHECK(released_nothing());
+}
+
+static void test_retries(void)
+{
+    struct pudica_statistics statistics = {0};
+    begin(4, 0, 7, 0);
+    aborts_left = 12;
+    CHECK(pudica_operate(NULL, &job, &statistics) == PUDICA_OK);
+    CHECK(statistics.commits == 4 && statistics.conflict_aborts == 12 && pauses == 2);
+
+    begin(4, 0, 7, 0);
+    aborts_left = ~0u, tries = 0;
+    CHECK(pudica_operate(NULL, &job, &statistics) == PUDICA_ABORTED);
+    CHECK(tries == PUDICA_ROUNDS * PUDICA_TRIES_PER_ROUND && paused_microseconds < 1000000);
+    CHECK(statistics.given_up == 1 && statistics.operations == 1 && released_nothing());
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc == 3);
+    FILE *file = fopen(argv[2], "rb");
+    CHECK(file && fread(&given, sizeof given, 1, file) == 1);
+    fclose(file);
+#define RUN(name)                                                                                  \
+    if (!strcmp(argv[1], #name))                                                                   \
+    return test_##name(), 0
+    RUN(back_ends_agree);
+    RUN(splits_agree);
+    RUN(altered_key);
+    RUN(altered_state);
+    RUN(misplaced_state);
+    RUN(keys_are_never_reused);
+    RUN(blinding);
+    RUN(fault_is_withheld);
+    RUN(retries);
+    return 2;
+}

@@ -1,0 +1,44 @@
+"""Seeded RSA keys, so that a failure can be repeated and no private key is committed."""
+
+import math
+import random
+from functools import cache
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+_SMALL_PRIMES = math.prod(n for n in range(3, 20000, 2) if pow(2, n - 1, n) == 1)
+
+
+def _prime(bits, e, randomness):
+    while True:
+        n = randomness.getrandbits(bits) | 3 << bits - 2 | 1
+        if math.gcd(n, _SMALL_PRIMES) == 1 and math.gcd(n - 1, e) == 1 and pow(3, n - 1, n) == 1:
+            return n
+
+
+def key_from_primes(p, q, e=65537):
+    d = pow(e, -1, math.lcm(p - 1, q - 1))
+    public = rsa.RSAPublicNumbers(e, p * q)
+    numbers = rsa.RSAPrivateNumbers(p, q, d, d % (p - 1), d % (q - 1), pow(q, -1, p), public)
+    return numbers.private_key(unsafe_skip_rsa_key_validation=True)
+
+
+@cache
+def seeded_key(bits=2048, seed=0, e=65537, p_smaller=False):
+    randomness = random.Random(f"{bits} {seed}")
+    primes = sorted((_prime(bits // 2, e, randomness) for _ in "pq"), reverse=not p_smaller)
+    return key_from_primes(*primes, e)
+
+
+def private_bytes(key, encoding="PEM", form="PKCS8", password=None):
+    protection = (
+        serialization.BestAvailableEncryption(password)
+        if password
+        else serialization.NoEncryption()
+    )
+    return key.private_bytes(
+        getattr(serialization.Encoding, encoding),
+        getattr(serialization.PrivateFormat, form),
+        protection,
+    )

@@ -1,0 +1,81 @@
+"""Running the command, and building the tests' C programs."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+TESTS = Path(__file__).parent.parent
+NATIVE = TESTS.parent / "native"
+PUDICA = [sys.executable, "-P", "-m", "pudica.lab"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+def pudica(*arguments, **options):
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    result = subprocess.run(
+        [*PUDICA, *map(str, arguments)], capture_output=True, timeout=300, **options
+    )
+    result.stdout, result.stderr = result.stdout.decode("latin-1"), result.stderr.decode()
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def report_of(command, *arguments, **options):
+    result = pudica(command, "--json", *arguments, **options)
+    assert result.stdout, result.stderr
+    report = json.loads(result.stdout)
+    assert result.returncode == {"pass": 0, "fail": 1, "inconclusive": 3}[report["verdict"]]
+    return report
+
+
+def assert_refused(result, cause):
+    assert result.returncode == 2, result.stderr
+    assert cause in result.stderr
+    assert result.stdout == ""
+
+
+def compile_c(output, *arguments):
+    if not output.exists():
+        flags = ["-O2", "-g", "-Wall", "-Wextra", "-Werror", "-D_GNU_SOURCE", "-pthread"]
+        subprocess.run(["gcc", *flags, "-o", output, *arguments], check=True)
+    return output
+
+
+def program(build_folder, name, *flags):
+    suffix = "".join(filter(str.isalnum, "".join(flags)))
+    return compile_c(build_folder / f"{name}{suffix}", TESTS / "programs" / f"{name}.c", *flags)
+
+
+def core_sources():
+    return [*sorted((NATIVE / "core").glob("*.c")), NATIVE / "core" / "montgomery_adx.S"]
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+    return result
+
+
+def children_of(pid):
+    """Direct children, of any of its threads."""
+    found = []
+    for entry in filter(str.isdecimal, os.listdir("/proc")):
+        try:
+            if f"\nPPid:\t{pid}\n" in Path("/proc", entry, "status").read_text():
+                found.append(int(entry))
+        except OSError:
+            continue
+    return found
+
+
+def is_running(pid):
+    try:
+        return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False

@@ -1,0 +1,143 @@
+"""`pudica run`, `serve` and `doctor`, as a user runs them."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from pudica.targets.client import Client
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.machine import this_machine
+from pudica.targets.model.process import ModelWatcher
+from pudica.targets.model.transaction import ModelSettings
+from pudica.targets.process.corefile import write_core
+from pudica.targets.process.supervisor import Command, Supervisor
+from pudica.validators.dumps import open_dump
+from pudica.validators.scanner import Scanner
+from support.keys import seeded_key
+from support.tools import (
+    PUDICA,
+    assert_refused,
+    children_of,
+    is_running,
+    pudica,
+    report_of,
+    wait_until,
+)
+
+protected = pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
+ATTACKS = ("live-read", "over-read", "core-dump")
+
+
+@protected
+def test_the_main_job(folder):
+    report = report_of("run", "--out", folder / "new folder")
+    assert report == json.loads((folder / "new folder" / "report.json").read_text())
+    assert (report["schema"], report["verdict"]) == (1, "pass")
+    assert report["machine"]["rtm"] == this_machine().rtm
+
+    cases = {(case["target"], case["attack"]): case for case in report["cases"]}
+    for attack in ATTACKS:
+        case = cases["peapods", attack]
+        assert (case["verdict"], case["findings"]) == ("pass", [])
+        assert case["evidence"] == ("native" if this_machine().rtm else "model")
+        assert case["operations"] >= 20
+        assert case["bytes_scanned"] > 0
+        assert ("peapods-nowipe" in case["controls"]) != this_machine().rtm
+        for target in ("openssl", "peapods-notsx"):
+            case = cases[target, attack]
+            assert (case["verdict"], case["evidence"]) == ("exposed", "native")
+            assert {"secret", "encoding", "offset", "length", "where"} <= case["findings"][0].keys()
+    assert cases["peapods", "live-read"]["details"]["program"] == "pudica-service"
+    assert cases["peapods", "core-dump"]["details"]["program"] == "pudica-service"
+
+    timed = {row["target"] for row in report["throughput"] if row["ops_per_second"] > 0}
+    assert timed == {"openssl", "peapods-notsx"} | ({"peapods"} if this_machine().rtm else set())
+
+
+@protected
+def test_require_native_and_the_table():
+    arguments = ["--target", "peapods", "--attack", "live-read", "--bits", "1024"]
+    result = pudica("run", *arguments, "--require", "native")
+    assert result.returncode == (0 if this_machine().rtm else 3)
+    assert "live-read on peapods" in result.stderr
+    assert "exposed native" in result.stdout
+    assert ("not on hardware" in result.stdout) != this_machine().rtm
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--target", "pea\x1b[31m"], "choose from"),
+        (["--attack", "nope"], "live-read"),
+        (["--bits", "512"], "not 512"),
+        (["--splits", "0"], "--splits"),
+        (["--require", "more"], "native"),
+        (["--out", "/dev/null/x"], "cannot make the folder"),
+    ],
+)
+def test_bad_usage(arguments, cause):
+    result = pudica("run", *arguments)
+    assert_refused(result, cause)
+    assert "\x1b" not in result.stderr
+
+
+@protected
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_nothing_behind(folder, number):
+    command = [*PUDICA, "run", "--target", "peapods", "--attack", "core-dump"]
+    environment = os.environ | {"TMPDIR": str(folder)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
+        wait_until(lambda: list(folder.glob("*/socket")))
+        services = wait_until(lambda: children_of(process.pid))
+        process.send_signal(number)
+        assert process.wait(30) == 128 + number
+        assert "Traceback" not in process.stderr.read()
+    assert not any(map(is_running, services))
+    assert list(folder.iterdir()) == []
+
+
+def test_doctor_names_a_fix_for_whatever_is_missing():
+    machine = json.loads(pudica("doctor", "--json").stdout)
+    text = pudica("doctor").stdout
+    assert text.count("\nNO ") == text.count("fix: ")
+    assert ("yes a real RTM" in text) == machine["rtm"]
+
+
+@pytest.fixture
+def served(folder):
+    keys = LabKeys.of({"web": seeded_key(1024)})
+    keys.file.save(folder / "keys")
+    (folder / "passphrase").write_bytes(keys.passphrase + b"\n")
+    arguments = ["serve", folder / "keys", "--passphrase-file", folder / "passphrase"]
+    return keys, [*map(str, arguments), "--socket", str(folder / "socket")]
+
+
+def test_serve_refuses_a_machine_without_rtm_and_else_a_wrong_passphrase(served, folder):
+    (folder / "passphrase").write_text("wrong")
+    cause = "wrong passphrase" if this_machine().rtm else "never runs unprotected"
+    assert_refused(pudica(*served[1]), cause)
+    assert not (folder / "socket").exists()
+
+
+@protected
+def test_serve_keeps_neither_passphrase_nor_key(served, folder):
+    keys, arguments = served
+    command = Command([*PUDICA, *arguments], {"PASSPHRASE": keys.passphrase.decode()})
+    watchers = [] if this_machine().rtm else [ModelWatcher(ModelSettings())]
+    with Supervisor(command, watchers) as supervisor:
+        wait_until((folder / "socket").exists)
+        with Client(folder / "socket") as client:
+            assert len(client.sign("web", b"message")) == 128
+        process = supervisor.processes[supervisor.pid]
+        assert process.refused_dumps
+        supervisor.call(lambda: write_core(folder / "core", supervisor.freeze(process), False))
+        supervisor.send_signal(signal.SIGTERM)
+        assert supervisor.finished.wait(10)
+        assert supervisor.exit_code == 0
+    with open_dump(folder / "core") as capture:
+        result = Scanner(keys.secrets()).scan(capture)
+    assert (result.findings, result.damage) == ([], "")
+    assert any("secretmem" in gap.reason for gap in result.gaps)

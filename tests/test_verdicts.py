@@ -1,0 +1,175 @@
+"""Verdicts go wrong the right way: on real targets first, and then rule by rule."""
+
+import signal
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from pudica.attacks import core_dump, live_read, over_read
+from pudica.attacks.base import Attack, Taken
+from pudica.lab.outcome import Outcome
+from pudica.lab.overall import judge_run
+from pudica.lab.runner import Runner, Settings
+from pudica.lab.verdicts import judge
+from pudica.reports.report import Case, Verdict
+from pudica.targets.base import Capability
+from pudica.targets.evidence import Evidence
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.machine import this_machine
+from pudica.targets.peapods import NOTSX, NOWIPE, PEAPODS, Peapods
+from pudica.validators.capture import MemoryCapture
+from pudica.validators.findings import Exposure
+from support.keys import seeded_key
+
+ATTACKS = [live_read.ATTACK, over_read.ATTACK, core_dump.ATTACK]
+protected = pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
+
+
+def run(target, attacks, machine=None, **settings):
+    settings = Settings(bits=1024, throughput=False, **settings)
+    report = Runner(settings, machine).run([target], attacks)
+    return report, [case for case in report.cases if case.target == target.name]
+
+
+def assert_inconclusive(result, cause):
+    report, cases = result
+    assert report.verdict is Verdict.INCONCLUSIVE
+    for case in cases:
+        assert case.verdict is Verdict.INCONCLUSIVE
+        assert cause in case.reason
+
+
+@protected
+@pytest.mark.parametrize("broken", [NOWIPE, NOTSX], ids=lambda target: target.name)
+def test_a_broken_protection_fails(broken):
+    target = replace(broken, name="broken", claims=PEAPODS.claims, twin=NOTSX, unwiped=NOWIPE)
+    report, cases = run(target, ATTACKS)
+    assert report.verdict is Verdict.FAIL
+    assert [case.verdict for case in cases] == [Verdict.FAIL] * 3
+    assert all({"p", "q"} <= {finding.secret for finding in case.findings} for case in cases)
+
+
+@protected
+def test_an_idle_target_is_inconclusive():
+    assert_inconclusive(run(PEAPODS, ATTACKS, clients=0, stall_seconds=0.3), "no operation")
+
+
+class Scripted(Attack):
+    name, order, limits = "live-read", 0, ""
+    needs = frozenset({Capability.PROCESS})
+    aims = live_read.ATTACK.aims
+
+    def __init__(self, script):
+        self.script = script
+
+    def run(self, scene):
+        yield from self.script(scene)
+
+
+@protected
+def test_a_target_that_dies_is_inconclusive():
+    def kill_at_the_end(scene):
+        yield from live_read.ATTACK.run(scene)
+        scene.service.supervisor.send_signal(signal.SIGKILL)
+        scene.service.supervisor.finished.wait(10)
+
+    assert_inconclusive(run(PEAPODS, [Scripted(kill_at_the_end)]), "SIGKILL")
+
+
+@protected
+def test_a_target_that_does_not_start_is_inconclusive():
+    target = replace(PEAPODS, program="pudica-launch")
+    assert_inconclusive(run(target, [live_read.ATTACK]), "the service ended")
+
+
+@protected
+def test_an_empty_capture_is_inconclusive():
+    def add_an_empty_one(scene):
+        yield from live_read.ATTACK.run(scene)
+        yield Taken(live_read.ALL_MEMORY, MemoryCapture("nothing"))
+
+    assert_inconclusive(run(PEAPODS, [Scripted(add_an_empty_one)]), "the capture is empty")
+
+
+@protected
+@pytest.mark.parametrize("control", ["twin", "unwiped"])
+def test_a_control_that_does_not_leak_is_inconclusive(control):
+    tight = replace(PEAPODS, name="tight", claims=frozenset())
+    machine = replace(this_machine(), rtm=False)
+    result = run(replace(PEAPODS, **{control: tight}), [live_read.ATTACK], machine)
+    assert_inconclusive(result, "the control tight did not leak")
+    assert next(c for c in result[0].cases if c.target == "tight").verdict is Verdict.INCONCLUSIVE
+
+
+@protected
+def test_wrong_results_fail():
+    class OtherKey(Peapods):
+        def start(self, setup):
+            return super().start(replace(setup, keys=LabKeys.of({"lab": seeded_key(1024)})))
+
+    report, cases = run(OtherKey(**vars(NOTSX)), [live_read.ATTACK])
+    assert report.verdict is Verdict.FAIL
+    assert "wrong result" in cases[0].reason
+
+
+@protected
+def test_cores_are_taken_where_the_kernel_would_pipe_them():
+    report, cases = run(PEAPODS, [core_dump.ATTACK], replace(this_machine(), kernel_cores=False))
+    assert report.verdict is Verdict.PASS
+    assert cases[0].bytes_scanned > 1_000_000
+    control = next(case for case in report.cases if case.target == NOTSX.name)
+    assert any("symbol workers" in finding.where for finding in control.findings)
+
+
+@pytest.mark.needs("aesni", "protection_keys")
+def test_a_case_that_the_machine_cannot_protect_is_skipped_with_the_fix():
+    machine = replace(this_machine(), memfd_secret=False)
+    report, cases = run(PEAPODS, [live_read.ATTACK, core_dump.ATTACK], machine, named=True)
+    assert [case.verdict for case in cases] == [Verdict.SKIPPED, Verdict.PASS]
+    assert "secretmem.enable=1" in cases[0].reason
+    assert report.verdict is Verdict.INCONCLUSIVE
+
+
+CLEAN = Outcome(operations=20, captured=Counter(a=1), denied={"b": "refused"}, bytes_scanned=1)
+CAUGHT = {"twin": Outcome(leaked={"a"})}
+LEAK = [Exposure("p", "", "", 1, 1.0, True)]
+
+
+@pytest.mark.parametrize(
+    ("change", "claimed", "controls", "expected"),
+    [
+        ({}, True, CAUGHT, "pass"),
+        ({"operations": 19}, True, CAUGHT, "inconclusive"),
+        ({"problems": ["cut"]}, True, CAUGHT, "inconclusive"),
+        ({"captured": Counter()}, True, CAUGHT, "inconclusive"),
+        ({"denied": {}}, True, CAUGHT, "inconclusive"),
+        ({}, True, {}, "inconclusive"),
+        ({}, True, {"twin": None}, "inconclusive"),
+        ({}, True, {"twin": Outcome(leaked={"b"})}, "inconclusive"),
+        ({}, False, {}, "inconclusive"),
+        ({"exposures": LEAK, "problems": ["cut"], "operations": 0}, True, {}, "fail"),
+        ({"exposures": LEAK}, False, {}, "exposed"),
+        ({"wrong_results": 1, "exposures": LEAK}, False, {}, "fail"),
+    ],
+)
+def test_case_rules(change, claimed, controls, expected):
+    assert judge(replace(CLEAN, **change), ("a", "b"), claimed, controls)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "named", "native", "expected"),
+    [
+        ("pass exposed", True, False, "pass"),
+        ("pass skipped", False, False, "pass"),
+        ("pass skipped", True, False, "inconclusive"),
+        ("pass", False, True, "inconclusive"),
+        ("exposed", False, False, "inconclusive"),
+        ("", False, False, "inconclusive"),
+        ("pass inconclusive", False, False, "inconclusive"),
+        ("pass inconclusive fail", False, True, "fail"),
+    ],
+)
+def test_run_rules(verdicts, named, native, expected):
+    cases = [Case("t", "a", Verdict(word), Evidence.MODEL, "") for word in verdicts.split()]
+    assert judge_run(cases, named, native)[0] == expected

@@ -27,6 +27,10 @@ class Hits:
     findings: Iterable[Finding] = ()  # may be lazy, as most are dropped once the list is full
     counts: Counter[Identity] = field(default_factory=Counter)
 
+    @classmethod
+    def of(cls, findings: list[Finding]) -> "Hits":
+        return cls(findings, Counter(map(identity_of, findings)))
+
 
 class Detector(Protocol):
     """One search of one capture. `search` is called from several threads at once."""

@@ -37,6 +37,10 @@ class Place:
     text: str
     address: int | None = None
 
+    @classmethod
+    def physical(cls, address: int) -> "Place":
+        return cls(f"physical address {address:#x}", address)
+
 
 @dataclass
 class Capture:

@@ -7,7 +7,8 @@ from functools import cache
 
 from pudica.validators.native import native_file
 
-SPARSE, WRAPS, ANCHORED = 1, 2, 4
+SPARSE, WRAPS, ANCHORED, THINNED = 1, 2, 4, 8
+MAX_PRIME_LIMBS = 128
 
 
 class Pattern(ctypes.Structure):
@@ -49,6 +50,18 @@ class Search(ctypes.Structure):
     )
 
 
+class Schedule(ctypes.Structure):
+    _fields_ = (("start", c_uint64), ("key_size", c_uint32), ("swapped", c_uint32))
+
+
+class Modulus(ctypes.Structure):
+    _fields_ = (("prime_size", c_uint64), ("top", c_uint64), ("low", c_uint64 * MAX_PRIME_LIMBS))
+
+
+class Divisor(ctypes.Structure):
+    _fields_ = (("start", c_uint64), ("layout", c_uint64))
+
+
 def portable_only() -> bool:
     return os.environ.get("PUDICA_PORTABLE") == "1"
 
@@ -62,4 +75,8 @@ def library() -> ctypes.CDLL:
     scan.pudica_index_free.restype = None
     scan.pudica_search.argtypes = (c_void_p, POINTER(Search))
     scan.pudica_search.restype = c_int64
+    block = (c_char_p, c_uint64, c_uint64, c_uint64)
+    scan.pudica_find_schedules.argtypes = (*block, c_char_p, c_int32, POINTER(Schedule), c_uint64)
+    scan.pudica_find_divisors.argtypes = (*block, POINTER(Modulus), POINTER(Divisor), c_uint64)
+    scan.pudica_find_schedules.restype = scan.pudica_find_divisors.restype = c_uint64
     return scan

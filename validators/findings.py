@@ -17,6 +17,7 @@ class Finding:
     key: str = ""  # the key's id or file
     capture: str = ""
     flipped_bits: int = 0
+    allowed: bool = False  # by the user's policy
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,15 @@ class ScanResult:
     @property
     def count(self) -> int:
         return sum(exposure.copies for exposure in self.exposures)
+
+    @property
+    def flaw(self) -> str:
+        """Why finding nothing in this capture would mean nothing."""
+        if self.damage:
+            return self.damage
+        if not self.bytes_scanned:
+            return "the capture is empty"
+        return "" if self.marker_found else "the search missed its planted marker"
 
 
 def combine(exposures: list[Exposure]) -> list[Exposure]:

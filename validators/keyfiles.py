@@ -24,7 +24,8 @@ _BEGIN = re.compile(r"-{4,5} ?BEGIN ([A-Z0-9 ]+?) ?-{4,5}")
 _PEM_HEADER = re.compile(r"(?:Proc-Type|DEK-Info): *\S+")
 # A DER SEQUENCE that starts with a small version number or another SEQUENCE, or BER's like.
 _ASN1 = re.compile(
-    rb"\x30(?:[\x20-\x80]|\x81.|\x82..|\x83...)(?:\x02\x01[\0\1\3]|\x30.[\0-\x10])", re.S
+    rb"\x30(?:[\x20-\x80]|\x81.|\x82..|\x83...)(?:\x02\x01[\0\1\3]|\x30(?:\x81.|\x82..|[\0-\x7f])[\2\6\x30\xa0])",
+    re.S,
 )
 _PKCS12 = re.compile(rb"\x30(?:\x80|\x81.|\x82..|\x83...)\x02\x01\x03", re.S)
 _SSH_PUBLIC = re.compile(r"^\s*(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-\S+) AAAA\S+", re.M)

@@ -27,8 +27,13 @@ def required_bits(windows: int, size: float) -> int:
 
 
 def _flags(form: Form) -> int:
-    wraps = bool(form.name_in_lines)
-    return engine.SPARSE * form.sparse | engine.WRAPS * wraps | engine.ANCHORED * form.anchored
+    flags = {
+        engine.SPARSE: form.sparse,
+        engine.WRAPS: bool(form.name_in_lines),
+        engine.ANCHORED: form.anchored,
+        engine.THINNED: form.thinned,
+    }
+    return sum(flag for flag, is_set in flags.items() if is_set)
 
 
 class PatternIndex:

@@ -28,11 +28,17 @@ class Scanner:
     """Prepared once for some secrets, and then used on any number of captures."""
 
     def __init__(self, secrets: Sequence[Secret], detectors: Sequence[Detector] = ()) -> None:
-        self._marker = os.urandom(20)
-        self._index = PatternIndex([*secrets, Secret(MARKER[0], Kind.BYTES, self._marker)])
+        self.marker = os.urandom(20)
+        self._index = PatternIndex([*secrets, Secret(MARKER[0], Kind.BYTES, self.marker)])
         self._detectors = list(detectors)
 
-    def scan(self, capture: Capture, progress: Callable[[int], None] | None = None) -> ScanResult:
+    def scan(
+        self,
+        capture: Capture,
+        planted: bool = False,
+        copy_to: Callable[[bytes], None] | None = None,
+    ) -> ScanResult:
+        """The marker is added to the stream, unless the caller has `planted` it in the memory."""
         detectors: list[Detector] = [PatternDetector(self._index, capture.size), *self._detectors]
         tally = _Tally()
         scanned = 0
@@ -42,12 +48,14 @@ class Scanner:
             end = 0
             for chunk in capture.chunks():
                 scanned, end = scanned + len(chunk.data), chunk.offset + len(chunk.data)
-                if progress:
-                    progress(end)
+                if copy_to:
+                    copy_to(chunk.data)
                 yield chunk
+            if planted:
+                return
             # Apart from the content, so that no finding reaches into it, and in two pieces.
-            yield Chunk(end + 1, self._marker[:6])
-            yield Chunk(end + 7, self._marker[6:])
+            yield Chunk(end + 1, self.marker[:6])
+            yield Chunk(end + 7, self.marker[6:])
 
         reach = max(detector.reach for detector in detectors)
         for detector, hits in _search(detectors, cut_into_blocks(chunks_then_marker(), reach)):
@@ -56,6 +64,7 @@ class Scanner:
             for detector in detectors:
                 tally.add_across(detector, seam)
 
+        tally.drop_repeats(detectors[0])
         marker_found = tally.counts.pop(MARKER, 0) > 0
         listed = (finding for finding in tally.findings if identity_of(finding) != MARKER)
         return ScanResult(
@@ -68,6 +77,10 @@ class Scanner:
             [_locate(capture, finding) for finding in sorted(listed, key=lambda f: f.offset)],
             combine([tally.finders[who].exposure(who, n) for who, n in tally.counts.items()]),
         )
+
+
+def _overlaps(finding: Finding, offset: int, length: int) -> bool:
+    return -finding.length < finding.offset - offset < length
 
 
 def _locate(capture: Capture, finding: Finding) -> Finding:
@@ -123,9 +136,27 @@ class _Tally:
                 half
                 for half in self.findings
                 if identity_of(half) == identity_of(whole)
-                and (whole.offset <= half.offset < edge or 0 <= half.offset - right.offset < beyond)
+                and (
+                    _overlaps(half, whole.offset, edge - whole.offset)
+                    or _overlaps(half, right.offset, beyond)
+                )
             ]
-            for half in halves:
-                self.findings.remove(half)
-            self.counts[identity_of(whole)] -= len(halves)
-            self.add(detector, Hits([whole], Counter([identity_of(whole)])))
+            self._remove(halves)
+            self.add(detector, Hits.of([whole]))
+
+    def drop_repeats(self, first: Detector) -> None:
+        """Another detector's finding adds nothing where the first has named the secret."""
+        named = [f for f in self.findings if self.finders[identity_of(f)] is first]
+        self._remove(
+            [
+                other
+                for other in self.findings
+                if self.finders[identity_of(other)] is not first
+                and any(_overlaps(finding, other.offset, other.length) for finding in named)
+            ]
+        )
+
+    def _remove(self, findings: list[Finding]) -> None:
+        for finding in findings:
+            self.findings.remove(finding)
+        self.counts -= Counter(map(identity_of, findings))

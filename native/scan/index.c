@@ -36,11 +36,15 @@ struct index *pudica_index_new(const struct pattern *patterns, uint32_t count)
             index->total_bits[i] += pattern->weights[position];
             if (position + width > pattern->size || !distinctive(pattern, position, width))
                 continue;
+            /* Fewer windows mean fewer false hits; a whole limb is still seen at any alignment. */
+            if (pattern->flags & PATTERN_THINNED && width == 4 && position % 8 >= 4 &&
+                distinctive(pattern, position - 4, width))
+                continue;
             const uint8_t *bytes = pattern->bytes + position;
             uint32_t key =
                 width == 8 ? sparse_key(load32(bytes), load32(bytes + 4)) : load32(bytes);
             uint32_t hash = key_hash(key), *bucket = &index->buckets[hash >> (32 - BUCKET_LOG)];
-            index->filter[hash >> (32 - FILTER_LOG)] |= filter_bits(hash);
+            index->filters[width == 8][hash >> (32 - FILTER_LOG)] |= filter_bits(hash);
             index->windows[++used] = (struct window){key, i, position, *bucket};
             *bucket = used;
         }

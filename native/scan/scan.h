@@ -18,6 +18,7 @@ enum pattern_flags {
     PATTERN_SPARSE = 1,   /* ASCII with few secret bits a byte: indexed by 8-byte windows */
     PATTERN_WRAPS = 2,    /* text that may be broken into lines */
     PATTERN_ANCHORED = 4, /* counts only if its first byte matches too */
+    PATTERN_THINNED = 8,  /* only windows that start in the first half of a limb are indexed */
 };
 
 struct pattern {
@@ -42,9 +43,9 @@ struct window {
 #define BUCKET_LOG 17
 
 struct index {
-    /* A Bloom filter whose three bits share a word, so one gather tests eight keys. */
-    uint32_t filter[1 << FILTER_LOG];
-    uint32_t buckets[1 << BUCKET_LOG]; /* chains through `windows`; 0 ends one */
+    /* Bloom filters whose three bits share a word, so one gather tests eight keys. */
+    uint32_t filters[2][1 << FILTER_LOG]; /* for 4-byte and for 8-byte windows */
+    uint32_t buckets[1 << BUCKET_LOG];    /* chains through `windows`; 0 ends one */
     const struct pattern *patterns;
     uint32_t *total_bits;
     struct window windows[];

@@ -57,11 +57,11 @@ static void record(struct pass *pass, struct match match)
     pass->found[pass->count++] = match;
 }
 
-static void try_key(struct pass *pass, size_t position, uint32_t key, bool sparse)
+static inline void try_key(struct pass *pass, size_t position, uint32_t key, bool sparse)
 {
     const struct index *index = pass->index;
     uint32_t hash = key_hash(key);
-    if (filter_bits(hash) & ~index->filter[hash >> (32 - FILTER_LOG)])
+    if (filter_bits(hash) & ~index->filters[sparse][hash >> (32 - FILTER_LOG)])
         return;
     if (pass->count && position + 4 <= pass->found[pass->count - 1].end)
         return;
@@ -111,7 +111,7 @@ AVX2 static inline unsigned filter_eight(const uint32_t *filter, __m256i keys)
 /* Returns how far it got. */
 AVX2 static size_t pass_avx2(struct pass *pass)
 {
-    const uint32_t *filter = pass->index->filter;
+    const uint32_t *filter = pass->index->filters[0], *sparse_filter = pass->index->filters[1];
     const uint8_t *data = pass->search->data;
     size_t position = 0, size = pass->search->size;
     for (; position + 64 <= size; position += 64) {
@@ -130,7 +130,7 @@ AVX2 static size_t pass_avx2(struct pass *pass)
             static const uint8_t lane_of[8] = {0, 2, 8, 10, 4, 6, 12, 14};
             __m256i keys =
                 _mm256_add_epi32(low, _mm256_mullo_epi32(high, _mm256_set1_epi32((int)MIX_HIGH)));
-            for (ascii &= filter_eight(filter, keys); ascii; ascii &= ascii - 1)
+            for (ascii &= filter_eight(sparse_filter, keys); ascii; ascii &= ascii - 1)
                 suspects |= 1u << lane_of[__builtin_ctz(ascii)];
         }
         for (; suspects; suspects &= suspects - 1)

@@ -60,7 +60,7 @@ class AddressSpace:
             own = json.loads(data[elf.PUDICA_NOTE])
             self._names = {int(start): str(name) for start, name in own["names"]}
             self.recorded_gaps = [
-                Gap(str(reason), int(address), int(size), bool(harmless))
+                Gap(str(reason), address and int(address), size and int(size), bool(harmless))
                 for reason, address, size, harmless in own["gaps"]
             ]
 

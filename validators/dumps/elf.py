@@ -9,7 +9,7 @@ from pudica.validators.dumps import elf_format as elf
 from pudica.validators.dumps.address_space import AddressSpace
 from pudica.validators.dumps.raw import RawDump
 from pudica.validators.dumps.registers import RegisterNotes
-from pudica.validators.dumps.source import Keeper, Source
+from pudica.validators.dumps.source import SEAM_SIZE, Keeper, Source
 
 # These bound the memory that a hostile header can claim.
 MAX_HEADER_BYTES = 8 << 20
@@ -17,7 +17,6 @@ MAX_NOTE_BYTES = 24 << 20
 MAX_SEAMS = 4096
 MAX_FIRST_BYTES = 16384
 
-SEAM_SIZE = 2048
 FIRST_BYTES = 1024  # of each segment: enough for an ELF header and its build id
 
 
@@ -128,9 +127,7 @@ class ElfDump(RawDump):
         return self._keeper.get(load.offset, FIRST_BYTES)[: load.file_size]
 
     def seams(self) -> Iterator[Seam]:
-        for left, right in self._seams:
-            if len(data := self._keeper.get(*left)) == left[1]:
-                yield Seam(Chunk(left[0], data), Chunk(right[0], self._keeper.get(*right)))
+        return self._keeper.seams(self._seams)
 
     def place(self, offset: int) -> Place:
         index = bisect_right(self._stored, offset, key=lambda load: load.offset) - 1
@@ -138,5 +135,5 @@ class ElfDump(RawDump):
             return Place(self._registers.describe(offset) or "the core's headers or notes")
         address = self._address(load) + offset - load.offset
         if self._space is None:
-            return Place(f"physical address {address:#x}", address)
+            return Place.physical(address)
         return Place(self._space.describe(load, address), address)

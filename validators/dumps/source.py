@@ -1,12 +1,15 @@
 """A dump's bytes as a stream, whether it is a file, a sparse file or a pipe."""
 
 import errno
+import heapq
 import os
 import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from pudica.validators.capture import CHUNK_SIZE, Chunk
+from pudica.validators.capture import CHUNK_SIZE, Chunk, Seam
+
+SEAM_SIZE = 2048  # kept on each side of a seam
 
 
 class Source:
@@ -14,6 +17,7 @@ class Source:
 
     def __init__(self, chunks: Iterable[Chunk], size: int | None = None) -> None:
         self.size = size
+        self.fd: int | None = None  # where the same bytes can be read in any order
         self.damage = ""
         self.skipped_zeros = 0
         self._rest = iter(chunks)
@@ -38,11 +42,22 @@ class Source:
             yield chunk
         self.size = end
 
+    def dense(self) -> Iterator[bytes]:
+        """The content with its holes filled in."""
+        end = 0
+        for offset, data in self.chunks():
+            for at in range(end, offset, CHUNK_SIZE):
+                yield bytes(min(CHUNK_SIZE, offset - at))
+            yield data
+            end = offset + len(data)
+
 
 def source_of(fd: int) -> Source:
     status = os.fstat(fd)
     if stat.S_ISREG(status.st_mode) and status.st_size and os.lseek(fd, 0, os.SEEK_CUR) == 0:
-        return Source(_file_chunks(fd, status.st_size), status.st_size)
+        source = Source(_file_chunks(fd, status.st_size), status.st_size)
+        source.fd = fd
+        return source
     return Source(_stream_chunks(fd))
 
 
@@ -76,14 +91,18 @@ class Keeper:
     """Copies chosen ranges out of a stream as it passes."""
 
     def __init__(self, ranges: Iterable[tuple[int, int]]) -> None:
-        self._waiting = sorted(set(ranges), reverse=True)
+        self._waiting = sorted(set(ranges))
         self._open: list[tuple[int, int]] = []
         self._kept: dict[tuple[int, int], bytearray] = {}
 
+    def want(self, offset: int, size: int) -> None:
+        """The range must start in or after the last chunk fed, which may then be fed again."""
+        heapq.heappush(self._waiting, (offset, size))
+
     def feed(self, chunk: Chunk) -> None:
         end = chunk.offset + len(chunk.data)
-        while self._waiting and self._waiting[-1][0] < end:
-            self._open.append(self._waiting.pop())
+        while self._waiting and self._waiting[0][0] < end:
+            self._open.append(heapq.heappop(self._waiting))
         for offset, size in self._open:
             kept = self._kept.setdefault((offset, size), bytearray())
             kept += bytes(max(min(chunk.offset - offset, size) - len(kept), 0))
@@ -94,3 +113,8 @@ class Keeper:
     def get(self, offset: int, size: int) -> bytes:
         """Shorter than asked for if the stream ended first."""
         return bytes(self._kept.get((offset, size), b""))
+
+    def seams(self, pairs: Iterable[tuple[tuple[int, int], tuple[int, int]]]) -> Iterator[Seam]:
+        for left, right in pairs:
+            if len(data := self.get(*left)) == left[1]:
+                yield Seam(Chunk(left[0], data), Chunk(right[0], self.get(*right)))

@@ -20,6 +20,7 @@ class Form:
     sparse: bool = False  # ASCII with about four secret bits a byte or fewer
     name_in_lines: str = ""  # set for text that is also found broken into lines
     anchored: bool = False  # starts with public bytes that must match too
+    thinned: bool = False  # indexed by half its windows: found from one whole limb or 11 bytes
     derived: bool = False  # computed from the secret, so a part of it is no part of the secret
 
 

@@ -38,7 +38,7 @@ def _in_limbs(number: int, bits: int, width: int) -> bytes:
 def _limb_form(name: str, number: int, bits: int, width: int, derived: bool = False) -> Form:
     data = _in_limbs(number, bits, width)
     mask = _in_limbs((1 << number.bit_length()) - 1, bits, width)
-    return Form(name, data, weights_of(data, mask), derived=derived)
+    return Form(name, data, weights_of(data, mask), thinned=len(data) > 64, derived=derived)
 
 
 def byte_orders(secret: Secret) -> Iterator[Form]:

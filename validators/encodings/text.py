@@ -36,9 +36,10 @@ def base64_text(secret: Secret) -> Iterator[Form]:
         first, end = -(-8 * lead // 6), 8 * (lead + len(secret.value)) // 6
         data = base64.b64encode(bytes(lead) + secret.value)[first:end]
         weights = bytes(6 if secret_bytes[6 * at // 8 - lead] else 0 for at in range(first, end))
-        yield from _with_utf16(Form("base64", data, weights, name_in_lines="PEM"))
+        form = Form("base64", data, weights, name_in_lines="PEM", thinned=len(data) > 64)
+        yield from _with_utf16(form)
         if lead == 0:
-            yield Form("base64url", data.translate(_URL_SAFE), weights)
+            yield replace(form, name="base64url", name_in_lines="", data=data.translate(_URL_SAFE))
 
 
 def hex_text(secret: Secret) -> Iterator[Form]:

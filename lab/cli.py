@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from pudica.lab.commands import doctor, keys, run, serve
+from pudica.lab.commands import check, doctor, keys, run, scan, serve
 from pudica.lab.commands.common import tell
 from pudica.lab.overall import EXIT_BAD_INPUT, EXIT_CODES
 from pudica.reports.report import Verdict
@@ -21,6 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(run.run)
+app.command()(scan.scan)
+app.command(context_settings={"allow_interspersed_args": False})(check.check)
 app.command()(serve.serve)
 app.add_typer(keys.app, name="keys")
 app.command()(doctor.doctor)

@@ -1,8 +1,9 @@
 """The facts of one case, before anyone judges them."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
+from pudica.validators.crosscheck import Opinion
 from pudica.validators.findings import Exposure, Finding, ScanResult, combine
 
 LISTED_PER_CASE = 50
@@ -34,16 +35,14 @@ class Outcome:
                 self.findings.append(finding)
         if result.count:
             self.leaked.add(aim)
-        if flaw := flaw_of(result):
-            self.problems.append(f"{result.capture}: {flaw}")
+        if result.flaw:
+            self.problems.append(f"{result.capture}: {result.flaw}")
         elif on_target:
             self.captured[aim] += 1
 
-
-def flaw_of(result: ScanResult) -> str:
-    """Why finding nothing in this capture would mean nothing."""
-    if result.damage:
-        return result.damage
-    if not result.bytes_scanned:
-        return "the capture is empty"
-    return "" if result.marker_found else "the search missed its planted marker"
+    def add_opinions(self, opinions: list[Opinion]) -> None:
+        """Of other scanners, on captures in which Pudica found nothing."""
+        self.details["cross_checks"] = [asdict(opinion) for opinion in opinions]
+        self.problems += [
+            f"{o.tool} has {o.hits} hit(s) that Pudica missed" for o in opinions if o.hits
+        ]

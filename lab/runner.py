@@ -20,8 +20,10 @@ from pudica.targets.labkeys import LabKeys
 from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.load import Load
 from pudica.targets.machine import Machine, this_machine
+from pudica.validators.crosscheck import CrossCheck
 from pudica.validators.errors import InputError, PudicaError
 from pudica.validators.scanner import Scanner
+from pudica.validators.unknown_aes import UnknownAesDetector
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Runner:
         self._settings, self._progress = settings, progress
         self._machine = machine or this_machine()
         self._keys = LabKeys.generate(settings.bits)
-        self._scanner = Scanner(self._keys.secrets())
+        # The lab does not know the keys that seal split state, but their schedules would show.
+        self._scanner = Scanner(self._keys.secrets(), [UnknownAesDetector()])
 
     def run(self, targets: Sequence[Target], attacks: Sequence[Attack]) -> Report:
         pairs = self._pair(targets, attacks)
@@ -113,15 +116,24 @@ class Runner:
         slow = target.evidence(self._machine) is not Evidence.NATIVE
         until_caught = slow and attack.name not in target.claims
         try:
-            with self._start(target, attack, threads=2) as service:
-                self._attack(service, attack, outcome, until_caught)
+            with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
+                second = CrossCheck(self._keys.secrets(), Path(folder))
+                with self._start(target, attack, threads=2) as service:
+                    self._attack(service, attack, outcome, second, until_caught)
+                if not outcome.exposures and not outcome.problems:
+                    outcome.add_opinions(second.opinions())
         except (PudicaError, OSError) as error:
             outcome.problems.append(str(error) or type(error).__name__)
         outcome.seconds = round(time.monotonic() - started, 2)
         return outcome
 
     def _attack(
-        self, service: Service, attack: Attack, outcome: Outcome, until_caught: bool
+        self,
+        service: Service,
+        attack: Attack,
+        outcome: Outcome,
+        second: CrossCheck,
+        until_caught: bool,
     ) -> None:
         settings = self._settings
         load = Load(service, self._keys, settings.clients)
@@ -135,7 +147,8 @@ class Runner:
                     if isinstance(seen, Denied):
                         outcome.denied[seen.aim] = seen.how
                     else:
-                        outcome.add_scan(seen.aim, self._scanner.scan(seen.capture), seen.on_target)
+                        result = self._scanner.scan(seen.capture, copy_to=second.add)
+                        outcome.add_scan(seen.aim, result, seen.on_target)
                     if load.wrong or (until_caught and attack.aims[0] in outcome.leaked):
                         break
                 outcome.operations = load.verified

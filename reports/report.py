@@ -31,6 +31,7 @@ class Case:
     finding_count: int = 0
     exposures: list[Exposure] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)  # capped
+    gap_count: int = 0
     controls: list[str] = field(default_factory=list)  # those that were caught
     limits: str = ""  # what a pass does not show
     seconds: float = 0.0

@@ -1,14 +1,14 @@
 """What this machine can do, found by trying."""
 
 import json
-import platform
-import re
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from pudica.targets.identity import machine_identity
 from pudica.targets.process.corefile import kernel_writes_core_files
 from pudica.targets.process.supervisor import Command, Supervisor
 from pudica.validators.errors import PudicaError
@@ -88,13 +88,10 @@ def probe_features() -> dict[str, bool]:
 
 @cache
 def this_machine() -> Machine:
-    cpu = dict(re.findall(r"^(.+?)\t*: (.*)$", Path("/proc/cpuinfo").read_text(), re.M))
+    found: dict[str, Any] = machine_identity() | probe_features()
     return Machine(
-        cpu=cpu.get("model name", "unknown"),
-        microcode=cpu.get("microcode", "unknown"),
-        kernel=platform.release(),
         ptrace=_can_trace(),
         kernel_cores=kernel_writes_core_files(),
         vulnerabilities={name: _vulnerability(name) for name in VULNERABILITIES},
-        **probe_features(),
+        **found,
     )

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -22,6 +23,19 @@ PassphraseFile = Annotated[
 ]
 PasswordFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Read the password of encrypted keys from FILE.")
+]
+Keys = Annotated[
+    list[Path] | None,
+    typer.Option("--key", metavar="FILE", help="A private key or other secret. Repeatable."),
+]
+
+
+class Completeness(StrEnum):
+    COMPLETE = "complete"
+
+
+RequireComplete = Annotated[
+    Completeness | None, typer.Option(help="Do not pass if a capture leaves memory out.")
 ]
 
 

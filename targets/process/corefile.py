@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import struct
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple
@@ -51,6 +52,20 @@ def _thread_notes(tid: int) -> bytes:
         extended = ptrace.get_register_set(tid, elf.NT_X86_XSTATE)
         notes += elf.pack_note(b"LINUX", elf.NT_X86_XSTATE, extended)
     return notes
+
+
+def _all_thread_notes(tids: list[int]) -> tuple[bytes, list[Gap]]:
+    notes, gaps = _thread_notes(tids[0]), []
+    for tid in tids[1:]:
+        # When a process ends, its other threads are briefly on the way to their last stop.
+        for _ in range(200):
+            with suppress(ProcessLookupError):
+                notes += _thread_notes(tid)
+                break
+            time.sleep(0.001)
+        else:
+            gaps.append(Gap(f"the registers of the thread with id {tid}"))
+    return notes, gaps
 
 
 def _process_notes(memory: ProcessMemory, mappings: list[Mapping], gaps: list[Gap]) -> bytes:
@@ -107,7 +122,7 @@ def write_core(path: Path, tids: list[int], as_crash: bool) -> None:
     """With `as_crash` it follows the kernel's rules; otherwise it takes all that can be read."""
     if not tids:
         raise ProcessLookupError
-    notes = b"".join(map(_thread_notes, tids))
+    notes, unread = _all_thread_notes(tids)
     with ProcessMemory(tids[0]) as memory:
         mappings = memory.mappings(details=True)
         if len(mappings) >= elf.PN_XNUM - 1:
@@ -120,7 +135,7 @@ def write_core(path: Path, tids: list[int], as_crash: bool) -> None:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             segments, gaps, end = _write_segments(fd, memory, mappings, size_of)
-            notes += _process_notes(memory, mappings, gaps)
+            notes += _process_notes(memory, mappings, unread + gaps)
             # Reads from a process that died meanwhile come back empty, like refusals.
             ptrace.get_registers(tids[0])
             _write_all(fd, notes, end)

@@ -43,6 +43,7 @@ class Process:
     pid: int
     threads: set[int] = field(default_factory=set)  # those that have not begun to exit
     is_launcher: bool = False  # until it has become the program
+    has_executed: bool = False  # otherwise it is a fork of its parent
     refused_dumps: bool = False  # it asked not to be dumpable, and was overruled
 
 
@@ -247,6 +248,8 @@ class Supervisor:
             return
         if event == ptrace.EVENT_EXEC:
             self._on_exec(process, tid)
+        elif event in (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE):
+            self._on_birth(process, ptrace.event_message(tid))
         elif event == ptrace.EVENT_SECCOMP:
             self._on_call(process, tid)
         elif event == ptrace.EVENT_EXIT:
@@ -268,6 +271,12 @@ class Supervisor:
         if self.processes.pop(tid, None):
             self.exit_codes[tid] = os.waitstatus_to_exitcode(status)
 
+    def _on_birth(self, parent: Process, tid: int) -> None:
+        """The newcomer's own first stop may come before or after this."""
+        with suppress(ProcessLookupError):
+            if tid not in self.exit_codes and not (child := self._owner_of(tid)).has_executed:
+                child.refused_dumps = child.refused_dumps or parent.refused_dumps
+
     def _on_exec(self, process: Process, tid: int) -> None:
         # Whichever thread called exec now has the leader's id.
         if (former := ptrace.event_message(tid)) != tid:
@@ -275,7 +284,7 @@ class Supervisor:
         process.threads = {tid}
         # Attaching can race with the launcher's own exec.
         process.is_launcher = os.path.samefile(f"/proc/{tid}/exe", native_file("pudica-launch"))
-        process.refused_dumps = False
+        process.has_executed, process.refused_dumps = True, False
         for watcher in () if process.is_launcher else self._watchers:
             watcher.on_exec(process, tid)
 

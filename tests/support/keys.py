@@ -1,10 +1,12 @@
 """Seeded RSA keys, so that a failure can be repeated and no private key is committed."""
 
+import datetime
 import math
 import random
 from functools import cache
 
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 _SMALL_PRIMES = math.prod(n for n in range(3, 20000, 2) if pow(2, n - 1, n) == 1)
@@ -41,4 +43,12 @@ def private_bytes(key, encoding="PEM", form="PKCS8", password=None):
         getattr(serialization.Encoding, encoding),
         getattr(serialization.PrivateFormat, form),
         protection,
+    )
+
+
+def certificate(key):
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test")])
+    day = datetime.datetime(2026, 1, 1)
+    return x509.CertificateBuilder(name, name, key.public_key(), 1, day, day).sign(
+        key, hashes.SHA256()
     )

@@ -1,0 +1,152 @@
+"""From a scenario to a report."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from pudica.lab.check.canaries import Placeholders
+from pudica.lab.check.capturing import Capturer, file_id
+from pudica.lab.check.scenario import MOMENTS, Scenario
+from pudica.lab.check.session import Failure, Session
+from pudica.lab.check.signatures import holds_signature
+from pudica.lab.overall import judge_run
+from pudica.lab.passphrases import key_password
+from pudica.lab.searches import SearchRules, judge_search
+from pudica.reports.report import Case, Report, Verdict
+from pudica.targets.evidence import Evidence
+from pudica.targets.machine import this_machine
+from pudica.validators.capture import MemoryCapture
+from pudica.validators.errors import InputError
+from pudica.validators.scanner import Scanner
+from pudica.validators.user_keys import UserKey, load_user_key
+
+LIMITS = "the moments captured, not the time between them, nor memory already given back"
+OUTPUT_READ, OUTPUT_SHOWN = 1 << 16, 200
+
+
+def check_program(
+    scenario: Scenario,
+    keep_in: Path | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+) -> Report:
+    if not scenario.command:
+        raise InputError("name a program after --, or give a --scenario that has a command")
+    with tempfile.TemporaryDirectory(prefix="pudica-") as name:
+        check = _Check(scenario, Path(name), keep_in, progress)
+        if lacking := this_machine().lacks("ptrace"):
+            cases = [Case(check.name, "exit", Verdict.SKIPPED, Evidence.NATIVE, lacking)]
+        else:
+            cases = check.run()
+    return Report("check", *judge_run(cases), asdict(this_machine()), cases)
+
+
+def _tail(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as stream:
+        stream.seek(max(path.stat().st_size - OUTPUT_READ, 0))
+        return stream.read(OUTPUT_READ)
+
+
+class _Check:
+    def __init__(
+        self,
+        scenario: Scenario,
+        folder: Path,
+        keep_in: Path | None,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.name = Path(scenario.command[0]).name
+        self._scenario = scenario
+        self._places = places = Placeholders(folder, scenario.texts())
+        own = {
+            path: load_user_key(path, lambda name: key_password(scenario.password_file, name))
+            for path in scenario.keys
+        }
+        self._keys = [*places.keys.values(), *own.values()]
+        if not self._keys:
+            raise InputError(
+                "there is no key to search for: put {rsa}, {p256}, {ed25519} or {aes} in the "
+                "program's arguments, or give --key"
+            )
+        self._scanner = Scanner([secret for key in self._keys for secret in key.secrets])
+        paths = places.key_files | {path: key.name for path, key in own.items()}
+        key_files = {file_id(path.stat()): name for path, name in paths.items()}
+        self._capturer = Capturer(self._scanner, key_files, keep_in or folder, keep_in is not None)
+        if given_as_stdin := key_files.get(file_id(os.fstat(0))):
+            self._capturer.opened_keys.add(given_as_stdin)
+        self._session = Session(scenario, places, self._capturer, progress)
+
+    def run(self) -> list[Case]:
+        scenario, capturer = self._scenario, self._capturer
+        for name, text in scenario.files.items():
+            Path(self._places.fill("{dir}"), name).write_text(self._places.fill(text), "utf-8")
+        problems = []
+        try:
+            self._session.run()
+        except Failure as failure:
+            last_words = self._last_words(failure.output)
+            if failure.output == self._places.output and not capturer.started:
+                raise InputError(
+                    f"cannot run {self._without_secrets(_tail(failure.output))}"
+                ) from None
+            problems.append(f"{failure}{last_words}")
+        uses = {key.name: self._signs_of_use(key) for key in self._keys}
+        problems += [
+            f"the program shows no sign of using {name}: it never opened the file, and no "
+            "signature or handshake verifies"
+            for name, signs in uses.items()
+            if not signs
+        ]
+        problems += [f"process {pid} ended uncaptured" for pid in sorted(self._session.uncaptured)]
+        cases = [self._case(moment, problems) for moment in MOMENTS if self._has_case(moment)]
+        operations = len(self._session.proven)
+        return [
+            replace(case, operations=operations, details=case.details | {"signs_of_use": uses})
+            for case in cases or [self._case("exit", problems)]
+        ]
+
+    def _has_case(self, moment: str) -> bool:
+        denied = moment == "crash" and self._session.undumpable
+        return bool(self._capturer.results[moment] or self._capturer.problems[moment] or denied)
+
+    def _case(self, moment: str, problems: Sequence[str]) -> Case:
+        scenario, results = self._scenario, self._capturer.results[moment]
+        problems = [*problems, *self._capturer.problems[moment]]
+        if moment == "crash" and self._session.undumpable and not results and not problems:
+            reason = "the program makes itself not dumpable, so a crash leaves no core"
+            return Case(self.name, moment, Verdict.PASS, Evidence.NATIVE, reason, limits=LIMITS)
+        # A crash is meant to leave things out.
+        complete = scenario.require_complete and moment != "crash"
+        rules = SearchRules(LIMITS, scenario.policy, complete)
+        return judge_search(self.name, moment, results, rules, problems)
+
+    def _signs_of_use(self, key: UserKey) -> list[str]:
+        places, session = self._places, self._session
+        outputs = [_tail(path) for path in (places.signature, places.output, session.load_output)]
+        public = [private.public_key() for private in key.private]
+        owners = {secret.owner for secret in key.secrets}
+        results = [result for each in self._capturer.results.values() for result in each]
+        signs = {
+            "opened the file": key.name in self._capturer.opened_keys,
+            "handshake": any(each in session.proven for each in public),
+            "signature": any(
+                holds_signature(o, k, places.message) for o in outputs for k in public
+            ),
+            "held it in memory": any(e.key in owners for r in results for e in r.exposures),
+        }
+        return [sign for sign, seen in signs.items() if seen]
+
+    def _without_secrets(self, output: bytes) -> str:
+        """The last line of some output, unless any of that output shows a key."""
+        capture = MemoryCapture("output")
+        capture.add(output, "output")
+        if self._scanner.scan(capture).count:
+            return "(output withheld: it holds key material)"
+        return output.decode(errors="replace").strip().rpartition("\n")[2][:OUTPUT_SHOWN]
+
+    def _last_words(self, output: Path | None) -> str:
+        words = self._without_secrets(_tail(output)) if output else ""
+        return f": {words}" if words else ""

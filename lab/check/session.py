@@ -1,0 +1,212 @@
+"""Takes one program through its life: start, load, captures, end."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
+
+from pudica.lab.check import sockets
+from pudica.lab.check.canaries import Placeholders
+from pudica.lab.check.capturing import Capturer
+from pudica.lab.check.scenario import Scenario
+from pudica.lab.check.shell import shell
+from pudica.targets.process.supervisor import Command, Supervisor
+
+# The program's memory is captured, so it gets no more of the environment than it needs.
+PASSED_NAMES = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "JAVA_HOME")
+PASSED_PREFIXES = ("LC_", "LD_", "GLIBC_", "MALLOC_", "OPENSSL_", "PYTHON")
+FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+HANDSHAKES, CAPTURES_DURING, STOP_SECONDS, QUIET_SECONDS = 20, 3, 5, 2
+
+
+class Failure(Exception):
+    """The program or one of the commands did not do its part. `output` may say why."""
+
+    def __init__(self, message: str, output: Path | None = None) -> None:
+        super().__init__(message)
+        self.output = output
+
+
+def _ending(code: int) -> str:
+    return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+
+
+def _is_asleep(pid: int) -> bool:
+    with suppress(OSError):
+        tasks = Path(f"/proc/{pid}/task").iterdir()
+        return all((t / "stat").read_bytes().rpartition(b") ")[2][:1] in b"SZ" for t in tasks)
+    return False
+
+
+class Session:
+    def __init__(
+        self,
+        scenario: Scenario,
+        places: Placeholders,
+        capturer: Capturer,
+        progress: Callable[[str], None],
+    ) -> None:
+        self.proven: list[PublicKeyTypes] = []  # by handshakes
+        self.uncaptured: set[int] = set()
+        self.undumpable = False
+        self.load_output = places.output.with_name("load-output")
+        self._scenario, self._places, self._capturer = scenario, places, capturer
+        self._progress = progress
+        self._variables = {name: places.fill(value) for name, value in scenario.env.items()}
+
+    def run(self) -> None:
+        scenario, output = self._scenario, self._places.output
+        if scenario.setup:
+            log = output.with_name("setup-output")
+            with self._shell(scenario.setup, log) as setup:
+                self._finish_command(setup, "the setup command", log)
+        passed = {
+            name: value
+            for name, value in os.environ.items()
+            if name in PASSED_NAMES or name.startswith(PASSED_PREFIXES)
+        }
+        with output.open("ab") as sink, open(os.devnull) as nothing:
+            stdin = nothing.fileno() if os.isatty(0) else 0
+            descriptors = {0: stdin, 1: sink.fileno(), 2: sink.fileno()}
+            argv = [*map(self._places.fill, scenario.command)]
+            command = Command(argv, passed | self._variables, scenario.folder, descriptors, True)
+            with Supervisor(command, [self._capturer]) as self._program:
+                try:
+                    self._serve() if scenario.is_server else self._run_to_end()
+                finally:
+                    self.uncaptured = (
+                        self._program.exit_codes.keys() - self._capturer.captured_at_exit
+                    )
+
+    def _shell(self, command: str, output: Path) -> AbstractContextManager[Supervisor]:
+        return shell(
+            self._places.fill_shell(command), self._scenario.folder, self._variables, output
+        )
+
+    def _wait(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
+        deadline = time.monotonic() + (seconds or self._scenario.timeout)
+        while not condition():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.005)
+        return True
+
+    def _finish_command(self, command: Supervisor, title: str, output: Path) -> None:
+        if not self._wait(lambda: command.exit_code is not None or command.finished.is_set()):
+            raise Failure(f"{title} did not end within {self._scenario.timeout:g} s", output)
+        if command.exit_code != 0:
+            raise Failure(f"{title} {_ending(command.exit_code or -signal.SIGKILL)}", output)
+
+    def _pids(self) -> list[int]:
+        return list(self._program.processes)
+
+    def _check_health(self, stopping: bool = False) -> None:
+        program, output = self._program, self._places.output
+        if program.error:
+            raise Failure(f"the program could not be followed: {program.error}")
+        # Servers answer SIGTERM with all manner of statuses.
+        if program.exit_code and not stopping:
+            raise Failure(f"the program {_ending(program.exit_code)}", output)
+        for pid, code in list(program.exit_codes.items()):
+            if -code in FAULTS:
+                raise Failure(f"the program's process {pid} {_ending(code)}", output)
+
+    def _run_to_end(self) -> None:
+        self._progress("running the program")
+        if not self._wait(self._program.finished.is_set):
+            self._capturer.capture_all(self._program, "during")
+            seconds = self._scenario.timeout
+            raise Failure(f"the program did not end within {seconds:g} s; for a server, use --load")
+        self._check_health()
+
+    def _serve(self) -> None:
+        self._progress("waiting until the program is ready")
+        try:
+            self._wait_until_ready()
+        finally:
+            self._check_health()
+        self._capturer.capture_all(self._program, "before")
+        self._progress("driving the load")
+        try:
+            self._drive_load()
+        finally:
+            self._check_health()
+        # Give it a moment to clean up after the last client.
+        self._wait(lambda: all(map(_is_asleep, self._pids())), 1)
+        self._capturer.capture_all(self._program, "after")
+        processes = list(self._program.processes.values())
+        self.undumpable = bool(processes) and all(each.refused_dumps for each in processes)
+        self._capturer.capture_all(self._program, "crash")
+        self._check_health()
+        self._progress("stopping the program")
+        self._stop()
+        self._check_health(stopping=True)
+
+    def _stop(self) -> None:
+        """The first process is asked first, as it may want to stop the others itself."""
+        program = self._program
+        for number, everyone in (
+            (signal.SIGTERM, False),
+            (signal.SIGTERM, True),
+            (signal.SIGKILL, True),
+        ):
+            if not everyone and program.exit_code is not None:
+                continue
+            for pid in self._pids() if everyone else [program.pid]:
+                program.send_signal(number, pid)
+            last_try = number == signal.SIGKILL
+            if self._wait(program.finished.is_set, None if last_try else STOP_SECONDS):
+                return
+        raise Failure("the program could not be stopped")
+
+    def _wait_until_ready(self) -> None:
+        awake_at = time.monotonic()
+
+        def is_ready() -> bool:
+            nonlocal awake_at
+            if self._program.finished.is_set():
+                raise Failure("the program ended before it was ready", self._places.output)
+            if self._scenario.ready:
+                with self._shell(self._scenario.ready, Path(os.devnull)) as probe:
+                    self._wait(lambda: probe.exit_code is not None)
+                    return probe.exit_code == 0
+            if not (asleep := all(map(_is_asleep, self._pids()))):
+                awake_at = time.monotonic()
+            if asleep and sockets.is_listening(self._pids()):
+                return True
+            return time.monotonic() - awake_at > QUIET_SECONDS
+
+        if not self._wait(is_ready):
+            self._capturer.capture_all(self._program, "before")
+            raise Failure(f"the program was not ready within {self._scenario.timeout:g} s")
+
+    def _make_handshakes(self) -> None:
+        for address in sockets.loopback_listeners(self._pids()):
+            for _ in range(HANDSHAKES):
+                if (key := sockets.handshake(address)) is None:
+                    break
+                self.proven.append(key)
+
+    def _drive_load(self) -> None:
+        scenario = self._scenario
+        with ExitStack() as stack:
+            pool = stack.enter_context(ThreadPoolExecutor(1))
+            handshakes = pool.submit(self._make_handshakes if scenario.handshake else lambda: None)
+            load = stack.enter_context(self._shell(scenario.load, self.load_output))
+
+            def is_over() -> bool:
+                return handshakes.done() and load.exit_code is not None
+
+            for number in range(CAPTURES_DURING):
+                if self._wait(is_over, 0.02 * 5**number) and number:
+                    break
+                self._capturer.capture_all(self._program, "during")
+            self._finish_command(load, "the load command", self.load_output)
+            handshakes.result()
+        if scenario.handshake and not self.proven:
+            raise Failure("no TLS handshake succeeded on a loopback port of the program")

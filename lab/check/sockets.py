@@ -1,0 +1,69 @@
+"""The sockets on which the checked program listens. The lab connects to no others."""
+
+import os
+import socket
+import ssl
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
+
+TCP_LISTEN, UNIX_ACCEPTS = "0A", "00010000"
+# As /proc/net spells them: the wildcard and loopback addresses.
+_LOCAL = {
+    "0" * 8: "127.0.0.1",
+    "0100007F": "127.0.0.1",
+    "0" * 32: "::1",
+    "0" * 24 + "01000000": "::1",
+    "0" * 16 + "FFFF00000100007F": "127.0.0.1",
+}
+
+
+def _inodes(pids: Iterable[int]) -> set[str]:
+    found = set()
+    for pid in pids:
+        with suppress(OSError):
+            for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                with suppress(OSError):
+                    if (target := os.readlink(descriptor)).startswith("socket:["):
+                        found.add(target[8:-1])
+    return found
+
+
+def _rows(*tables: str) -> list[list[str]]:
+    rows = []
+    for table in tables:
+        with suppress(OSError):
+            text = Path("/proc/net", table).read_text(errors="replace")
+            rows += [line.split() for line in text.splitlines()[1:]]
+    return rows
+
+
+def _tcp_listeners(inodes: set[str]) -> list[str]:
+    return [row[1] for row in _rows("tcp", "tcp6") if row[3] == TCP_LISTEN and row[9] in inodes]
+
+
+def is_listening(pids: Iterable[int]) -> bool:
+    inodes = _inodes(pids)
+    unix = (row for row in _rows("unix") if len(row) > 6 and row[3] == UNIX_ACCEPTS)
+    return bool(_tcp_listeners(inodes)) or any(row[6] in inodes for row in unix)
+
+
+def loopback_listeners(pids: Iterable[int]) -> list[tuple[str, int]]:
+    pairs = (listener.split(":") for listener in _tcp_listeners(_inodes(pids)))
+    return sorted({(_LOCAL[host], int(port, 16)) for host, port in pairs if host in _LOCAL})
+
+
+def handshake(address: tuple[str, int]) -> PublicKeyTypes | None:
+    """The key that the server proved to hold. Who vouches for it does not matter here."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with (
+        suppress(OSError, ValueError),
+        socket.create_connection(address, timeout=5) as connection,
+        context.wrap_socket(connection, server_hostname="localhost") as tls,
+    ):
+        return x509.load_der_x509_certificate(tls.getpeercert(True) or b"").public_key()
+    return None

@@ -1,0 +1,92 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pudica.lab.commands.common import (
+    Json,
+    Keys,
+    Out,
+    PasswordFile,
+    RequireComplete,
+    finish,
+    prepare_folder,
+    tell,
+)
+from pudica.validators.errors import InputError
+
+
+def check(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="-- PROGRAM ARG...",
+            help="{rsa}, {cert}, {p256}, {ed25519} and {aes} become paths of fresh keys.",
+        ),
+    ] = None,
+    scenario: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="These options and a policy, as TOML.")
+    ] = None,
+    keys: Keys = None,
+    password_file: PasswordFile = None,
+    setup: Annotated[str | None, typer.Option(metavar="CMD", help="Run this first.")] = None,
+    ready: Annotated[
+        str | None, typer.Option(metavar="CMD", help="Succeeds once the server is ready.")
+    ] = None,
+    load: Annotated[
+        str | None, typer.Option(metavar="CMD", help="Makes the server use its key.")
+    ] = None,
+    handshake: Annotated[
+        bool, typer.Option("--handshake", help="Make TLS handshakes with the server's ports.")
+    ] = False,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="For each stage.  [default: 60]")
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=VALUE]", help="Give the program this variable. Repeatable."),
+    ] = None,
+    require: RequireComplete = None,
+    keep_captures: Annotated[
+        bool, typer.Option("--keep-captures", help="Keep the cores, which may hold keys.")
+    ] = False,
+    as_json: Json = False,
+    out: Out = None,
+) -> None:
+    """Run your own program, capture its memory, and search that for its keys."""
+    import os
+    import tempfile
+    from dataclasses import replace
+
+    from pudica.lab.check.checker import check_program
+    from pudica.lab.check.scenario import Scenario, load_scenario
+
+    base = load_scenario(scenario) if scenario else Scenario()
+    variables = dict(base.env)
+    for name, equals, value in (entry.partition("=") for entry in env or ()):
+        if not equals and name not in os.environ:
+            raise InputError(f"--env {name}: there is no such variable to pass on")
+        variables[name] = value if equals else os.environ[name]
+    plan = replace(
+        base,
+        command=command or base.command,
+        keys=[*base.keys, *(keys or ())],
+        password_file=password_file or base.password_file,
+        setup=setup or base.setup,
+        ready=ready or base.ready,
+        load=load or base.load,
+        handshake=handshake or base.handshake,
+        timeout=base.timeout if timeout is None else timeout,
+        env=variables,
+        require_complete=require is not None or base.require_complete,
+    )
+    prepare_folder(out)
+    kept = Path(tempfile.mkdtemp(prefix="pudica-captures-", dir=out)) if keep_captures else None
+    try:
+        report = check_program(plan, kept, tell)
+    finally:
+        if kept and any(kept.iterdir()):
+            tell(f"the captures are in {kept}")
+        elif kept:
+            kept.rmdir()
+    finish(report, as_json, out)

@@ -1,5 +1,7 @@
 """The `pudica` command. Each subcommand loads what it needs only when it runs."""
 
+import errno
+import os
 import signal
 import sys
 import traceback
@@ -12,6 +14,8 @@ from pudica.lab.commands.common import tell
 from pudica.lab.overall import EXIT_BAD_INPUT, EXIT_CODES
 from pudica.reports.report import Verdict
 from pudica.validators.errors import InputError, PudicaError
+
+BAD_PATH_ERRORS = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EACCES)
 
 # Typer's own tracebacks would print local variables, and so keys.
 app = typer.Typer(
@@ -56,6 +60,9 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def main() -> None:
+    if sys.stdin is None:  # closed; the next file opened would take its place
+        os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
+        sys.stdin = os.fdopen(0)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
@@ -66,7 +73,8 @@ def main() -> None:
         sys.exit(EXIT_BAD_INPUT)
     except (PudicaError, OSError) as error:
         tell(f"pudica: {error}")
-        sys.exit(EXIT_CODES[Verdict.INCONCLUSIVE])
+        bad_path = getattr(error, "errno", None) in BAD_PATH_ERRORS
+        sys.exit(EXIT_BAD_INPUT if bad_path else EXIT_CODES[Verdict.INCONCLUSIVE])
     except Exception:
         # A bug. Python's own exit status would read as the verdict "fail".
         traceback.print_exc()

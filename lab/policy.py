@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
+from pudica.validators.blocks import identity_of
 from pudica.validators.findings import Finding, ScanResult
 
 
@@ -39,16 +40,22 @@ class Policy:
     def apply(self, result: ScanResult, moment: str) -> tuple[list[Finding], int]:
         """The findings, marked, and how many copies are too many."""
         used: Counter[int] = Counter()
-        marked = []
-        for finding in result.findings:
+
+        def cover(finding: Finding, copies: int) -> int:
+            """Charges copies to allowances, and returns how many are left over."""
             for number, allowance in enumerate(self.allowances):
-                has_room = allowance.max is None or used[number] < allowance.max
-                if has_room and allowance.covers(finding, moment):
-                    used[number] += 1
-                    finding = replace(finding, allowed=True)
-                    break
-            marked.append(finding)
-        # A copy beyond the cap of the list has no description, so no allowance can cover it.
+                if copies and allowance.covers(finding, moment):
+                    room = copies if allowance.max is None else allowance.max - used[number]
+                    used[number] += min(copies, room)
+                    copies -= min(copies, room)
+            return copies
+
+        marked = [replace(finding, allowed=not cover(finding, 1)) for finding in result.findings]
+        listed = Counter(map(identity_of, result.findings))
+        for each in result.exposures:
+            # Copies past the cap of the list have no encoding or place, so few patterns match.
+            unlisted = each.copies - listed[each.secret, each.part, each.key]
+            cover(Finding(each.secret, "", 0, 0), unlisted)
         excess = result.count - used.total() - self.baseline
         if excess <= 0:
             return [replace(finding, allowed=True) for finding in marked], 0

@@ -121,7 +121,9 @@ class Runner:
                 with self._start(target, attack, threads=2) as service:
                     self._attack(service, attack, outcome, second, until_caught)
                 if not outcome.exposures and not outcome.problems:
-                    outcome.add_opinions(second.opinions())
+                    outcome.add_opinions(opinions := second.opinions())
+                    for opinion in (opinion for opinion in opinions if not opinion.worked):
+                        self._progress(f"{opinion.tool} missed its own control: no cross-check")
         except (PudicaError, OSError) as error:
             outcome.problems.append(str(error) or type(error).__name__)
         outcome.seconds = round(time.monotonic() - started, 2)

@@ -58,6 +58,10 @@ def places(report):
         ("undumpable", "symbol global_key"),
         ("in_thread", "stack of thread 2"),
         ("in_orphan", "symbol global_key"),
+        ("unmapped_unwiped", "anonymous mapping, as it was given back"),
+        ("in_fork_before_exec", "anonymous mapping, as it was given back"),
+        ("in_ended_thread", "anonymous mapping"),
+        ("in_a_terabyte", "anonymous mapping"),
         ("before_exec", "symbol global_key"),
     ],
 )
@@ -68,7 +72,15 @@ def test_faults(faults, fault, where):
 
 
 @pytest.mark.parametrize(
-    "name", ["clean", "clean_with_threads", "wiped_after_spawning", "lazy_binding"]
+    "name",
+    [
+        "clean",
+        "clean_with_threads",
+        "wiped_after_spawning",
+        "wiped_after_forking",
+        "lazy_binding",
+        "checks_its_hardening",
+    ],
 )
 def test_clean_programs(faults, name):
     (case,) = check("--require", "complete", "--", faults, name, "{aes}")["cases"]
@@ -102,6 +114,9 @@ def test_what_a_crash_would_give(faults, fault, crash):
     ("options", "arguments", "cause"),
     [
         ([], ["never_opens"], "no sign of using {aes}"),
+        ([], ["open_fails"], "no sign of using {aes}"),
+        ([], ["daemon_fails"], "exited with status 4"),
+        (["--require", "complete"], ["in_memfd"], "/memfd:key"),
         ([], ["no_such_fault"], "exited with status 2"),
         ([], ["clean_but_crashes"], "killed by signal 11"),
         (["--timeout", "0.5"], ["clean", "wait"], "did not end"),
@@ -123,6 +138,20 @@ def test_runs_that_prove_nothing(faults, options, arguments, cause):
     report = check(*options, "--", faults, arguments[0], "{aes}", *arguments[1:])
     assert set(verdicts(report).values()) == {"inconclusive"}
     assert cause in report["cases"][0]["reason"]
+
+
+def test_a_server_that_ends_under_load_proves_nothing():
+    server = ["sh", "-c", ": < {aes}; until test -e {dir}/stop; do sleep 0.1; done"]
+    report = check("--ready", ":", "--load", "touch {dir}/stop; sleep 2", *server)
+    assert "ended before it could be captured" in report["cases"][0]["reason"]
+
+
+def test_a_key_on_stdin_counts_only_if_it_is_read(folder):
+    (key := folder / "key").write_bytes(noise(32))
+    for name, used in (("true", False), ("cksum", True)):
+        with key.open() as stdin:
+            (case,) = check("--key", key, name, stdin=stdin)["cases"]
+        assert ("opened the file" in case["details"]["signs_of_use"][str(key)]) == used
 
 
 def test_a_capture_without_the_marker_proves_nothing(faults, monkeypatch):

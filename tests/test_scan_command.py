@@ -60,6 +60,18 @@ def test_cert_and_unknown_aes_from_a_pipe(folder):
     ]
 
 
+def test_an_error_message_in_place_of_a_dump(key):
+    assert report_of("scan", *key, "-", input=b"No coredumps found.\n")["verdict"] == "inconclusive"
+
+
+def test_an_allowance_covers_unlisted_copies_only_if_it_asks_nothing_of_them(folder, key):
+    for rule, verdict in ((b'secret = "p"', "pass"), (b'encoding = "little-endian"', "fail")):
+        policy = dump(folder, b"[[allow]]\n" + rule, "policy")
+        assert (
+            report_of("scan", *key, "--policy", policy, dump(folder, P * 300))["verdict"] == verdict
+        )
+
+
 def test_require_complete(folder, key):
     with_gap, whole = (
         dump(folder, elf_core((0, b"x", 4096))),

@@ -67,6 +67,8 @@ FORMS = {
     "hex": BIG.hex().encode(),
     "upper-case hex": BIG.hex().upper().encode(),
     "hex with colons": "\n    ".join(textwrap.wrap(BIG.hex(":"), 45)).encode(),
+    "hex with spaces": BIG.hex(" ").encode(),
+    "hex with escapes": BIG.hex(":").replace(":", "\\x").encode(),
     "UTF-16 hex": BIG.hex().encode("utf-16-be"),
     "base64": base64.b64encode(b"x" + BIG),
     "base64url": base64.urlsafe_b64encode(BIG),
@@ -98,6 +100,13 @@ def test_pem_gives_one_finding_for_each_part(text):
     findings = scan_bytes(noise(77) + text).findings
     assert sorted(f.secret for f in findings) == sorted(EVERY_PART)
     assert all(f.encoding.endswith("PEM") for f in findings)
+
+
+def test_pem_that_was_encoded_again():
+    result = scan_bytes(base64.b64encode(PEM.encode()))
+    assert {(f.secret, f.encoding) for f in result.findings} == {
+        (s, "base64 of PEM") for s in EVERY_PART
+    }
 
 
 def test_every_single_limb_of_every_part_is_found():

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from pudica.validators.errors import InputError
 from pudica.validators.scanner import Scanner
-from pudica.validators.user_keys import load_modulus, load_user_key, secrets_of
+from pudica.validators.user_keys import load_moduli, load_user_key, secrets_of
 from support.keys import certificate, private_bytes, seeded_key
 from support.scans import KEY, NUMBERS, noise, scan_bytes
 
@@ -89,8 +89,10 @@ def test_files_from_the_real_tools(folder):
         base64.encodebytes(private_bytes(KEY, "DER")),
         private_bytes(KEY, "DER").hex(),
         private_bytes(KEY, "DER") + b"\r\n",
+        f"data:\n  tls.crt: {base64.b64encode(CERTIFICATE.encode()).decode()}\n"
+        f"  tls.key: {base64.b64encode(PEM.encode()).decode()}\n",
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_untidy_files_give_the_same_key(folder, data):
     assert load(folder, data) == values_of(KEY)
@@ -114,8 +116,12 @@ def test_every_key_in_a_file_counts(folder):
         base64.urlsafe_b64encode(AES).rstrip(b"="),
         f'# production\nexport KEY="{AES.hex()}"\n',
         f"My AES key\n{AES.hex()}\n",
+        json.dumps({"id": 7, "value": AES.hex()}),
+        f"db:\n  key: {base64.b64encode(AES).decode()}\n",
+        f"aes.key={AES.hex()} # production",
+        f"uint8_t k[] = {{{', '.join(map(hex, AES))}}};",
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_spellings_of_a_raw_secret(folder, data):
     assert AES in load(folder, data)
@@ -124,6 +130,15 @@ def test_spellings_of_a_raw_secret(folder, data):
 def test_a_file_that_can_be_read_several_ways_is_searched_in_all(folder):
     text = AES[:16].hex()
     assert set(load(folder, text + "\n")) == {AES[:16], text.encode(), base64.b64decode(text)}
+
+
+def test_what_stands_beside_a_secret_is_no_secret(folder):
+    values = load(folder, "DB_HOST=localhost\nDB_PASSWORD='#sunshine day'\n")
+    assert b"#sunshine day" in values
+    assert b"localhost" not in values
+    header, signature = "eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9", base64.urlsafe_b64encode(AES)[:-1]
+    values = load(folder, f"{header}.eyJzdWIiOiIxMjM0NTY3ODkwIn0.{signature.decode()}")
+    assert set(values) == {signature, AES}
 
 
 def test_a_raw_key_that_starts_like_der_is_still_a_raw_key(folder):
@@ -170,14 +185,14 @@ def test_what_would_give_a_false_pass_is_refused(folder, data, cause):
 
 def test_certificates(folder):
     other = certificate(seeded_key(1024)).public_bytes(serialization.Encoding.PEM).decode()
-    for text in (CERTIFICATE + other, private_bytes(KEY, password=b"x").decode() + CERTIFICATE):
+    for text in (other + CERTIFICATE, private_bytes(KEY, password=b"x").decode() + CERTIFICATE):
         (folder / "cert").write_text(text, newline="\r\n")
-        assert load_modulus(folder / "cert") == NUMBERS.public_numbers.n
+        assert NUMBERS.public_numbers.n in load_moduli(folder / "cert")
     (folder / "cert").write_bytes(
         certificate(KEYS["p256"]).public_bytes(serialization.Encoding.DER)
     )
     with pytest.raises(InputError, match="no RSA certificate"):
-        load_modulus(folder / "cert")
+        load_moduli(folder / "cert")
 
 
 @pytest.mark.parametrize(

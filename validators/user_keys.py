@@ -1,12 +1,8 @@
 """From a user's key or secret file to the secrets to search for."""
 
-import base64
-import binascii
 import hashlib
 import math
 import re
-import unicodedata
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,11 +11,13 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from pudica.validators.encodings.form import weights_of
 from pudica.validators.errors import InputError
-from pudica.validators.files import decode_text, read_small
+from pudica.validators.files import read_small
 from pudica.validators.keyfiles import MAX_FILE_SIZE, PasswordSource, parse_keys, read_keys
+from pudica.validators.readings import encoded_values, readings
 from pudica.validators.secret import Kind, Secret, number_bytes, rsa_secrets
 
 MIN_SECRET_SIZE, MAX_SECRET_SIZE, MAX_KEYS = 8, 4096, 64
+MAX_CERTIFICATES = 8
 ED25519_ORDER = 2**252 + 27742317777372353535851937790883648493
 
 # Searching for the text of these would miss the key inside, and pass.
@@ -97,38 +95,6 @@ def _is_searchable(value: bytes) -> bool:
     return b"\x08" * MIN_SECRET_SIZE in weights_of(value)
 
 
-def _decodings(text: str) -> list[bytes]:
-    """The bytes that the text may spell."""
-    found = []
-    digits = re.sub(r"0[xX]|\\x|[\s:,-]", "", text)
-    if re.fullmatch(r"(?:[0-9a-fA-F]{2})+", digits):
-        found.append(bytes.fromhex(digits))
-    letters = re.sub(r"\s", "", text).rstrip("=").replace("-", "+").replace("_", "/")
-    with suppress(binascii.Error, ValueError):
-        found.append(base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True))
-    return found
-
-
-def _readings(data: bytes) -> list[tuple[Kind, bytes]]:
-    """Every way to read a file that has no structure."""
-    text = (decode_text(data) or "\0").strip().replace("\r\n", "\n").replace("\r", "\n")
-    if not re.sub(r"\s", "", text).isprintable():
-        # An editor or `echo` may have added a line end, which would hide an AES key's length.
-        return [(Kind.BYTES, value) for value in (data, re.sub(rb"\r?\n\Z", b"", data))]
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
-    lines = [line for line in lines if not line.startswith("#")] or lines
-    # NAME=value and quotes, as in a .env file or the output of `openssl enc -P`.
-    values = [re.sub(r"^(?:export +)?\w+ *= *(?=[^=])", "", line).strip("\"'") for line in lines]
-    # The lines may be one wrapped secret, or a secret each.
-    texts = ["\n".join(lines), *values]
-    # Pasting can bring no-break spaces and other look-alikes.
-    texts += [unicodedata.normalize("NFKC", each) for each in texts]
-    readings = [(Kind.BYTES, value) for each in texts for value in _decodings(each)]
-    readings += [(Kind.TEXT, each.encode()) for each in texts]
-    # A raw key can happen to be text that starts or ends with white space.
-    return readings + [(Kind.TEXT, data)] * (len(data) in (16, 24, 32) and data.isascii())
-
-
 def _refuse_containers(data: bytes, name: str) -> None:
     for what, pattern in _CONTAINERS.items():
         if re.match(pattern, data):
@@ -136,18 +102,27 @@ def _refuse_containers(data: bytes, name: str) -> None:
 
 
 def _private_keys(data: bytes, name: str, password: PasswordSource) -> list[PrivateKeyTypes]:
-    """Also from DER or PEM that was itself encoded as hex or base64."""
-    wrapped = [value for value in _decodings(decode_text(data) or "") if len(value) > 40]
-    for candidate in (data, *wrapped):
-        # No structured key is this short, but one raw key in a million starts like DER.
-        if len(candidate) > 34 and (material := parse_keys(candidate, name, password)) is not None:
-            if not material.private:
-                raise InputError(f"{name} holds no private key; for an RSA certificate, use --cert")
-            if len(material.private) > MAX_KEYS:
-                raise InputError(f"{name} holds more than {MAX_KEYS} keys")
-            return material.private
-        _refuse_containers(candidate, name)
-    return []
+    """Also from DER or PEM that was encoded once more, as in a Kubernetes Secret."""
+    # No structured key is this short, but one raw key in a million starts like DER.
+    material = parse_keys(data, name, password) if len(data) > 34 else None
+    found = [material] if material else []
+    if not found:
+        _refuse_containers(data, name)
+        whole, *parts = encoded_values(data)
+        for values in (whole, [value for part in parts for value in part]):
+            for value in (value for value in values if len(value) > 40):
+                if material := parse_keys(value, name, password):
+                    found.append(material)
+                else:
+                    _refuse_containers(value, name)
+            if found:
+                break
+    private = [key for material in found for key in material.private]
+    if found and not private:
+        raise InputError(f"{name} holds no private key; for an RSA certificate, use --cert")
+    if len(private) > MAX_KEYS:
+        raise InputError(f"{name} holds more than {MAX_KEYS} keys")
+    return private
 
 
 def load_user_key(path: Path, password: PasswordSource) -> UserKey:
@@ -159,8 +134,8 @@ def load_user_key(path: Path, password: PasswordSource) -> UserKey:
     if len(data) > MAX_SECRET_SIZE:
         raise InputError(f"{name} is no known key format, and over {MAX_SECRET_SIZE:,} bytes long")
     secrets = [
-        Secret("key", kind, value, "the secret", name)
-        for kind, value in dict.fromkeys(_readings(data))
+        Secret("key", kind, value, title, name)
+        for (kind, value), title in readings(data).items()
         if _is_searchable(value)
     ]
     if not secrets:
@@ -171,10 +146,16 @@ def load_user_key(path: Path, password: PasswordSource) -> UserKey:
     return UserKey(name, secrets)
 
 
-def load_modulus(path: Path) -> int:
-    """Of the first certificate or public key in the file: in a chain, that is the holder's."""
+def load_moduli(path: Path) -> list[int]:
+    """Of every certificate and key in the file, as nothing says which is the holder's."""
     material = read_keys(path, password=None)
     keys = [*material.public, *(key.public_key() for key in material.private)]
-    if not keys or not isinstance(keys[0], rsa.RSAPublicKey):
+    moduli = [key.public_numbers().n for key in keys if isinstance(key, rsa.RSAPublicKey)]
+    if not moduli:
         raise InputError(f"{path} has no RSA certificate; for other kinds of key, use --key")
-    return keys[0].public_numbers().n
+    if len(moduli) < len(keys) or len(set(moduli)) > MAX_CERTIFICATES:
+        raise InputError(
+            f"{path} mixes RSA with other keys, or has more than {MAX_CERTIFICATES}: "
+            "give the server's own certificate alone"
+        )
+    return list(dict.fromkeys(moduli))

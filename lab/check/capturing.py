@@ -2,16 +2,21 @@
 
 import os
 import re
+import stat
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pudica.lab.check.released import EVERYTHING, RELEASING_CALLS, range_released, released_pieces
 from pudica.targets.process import ptrace
 from pudica.targets.process.corefile import write_core
-from pudica.targets.process.memory import PAGE, ProcessMemory
+from pudica.targets.process.memory import ProcessMemory
+from pudica.targets.process.pagemap import PAGE
 from pudica.targets.process.supervisor import Process, Supervisor, Watcher
+from pudica.validators.capture import MemoryCapture
 from pudica.validators.dumps import open_dump
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import ScanResult
@@ -19,6 +24,7 @@ from pudica.validators.scanner import Scanner
 
 SYS_OPEN, SYS_EXECVE, SYS_EXIT, SYS_EXECVEAT = 2, 59, 60, 322
 AT_FDCWD = -100
+RELEASED, RELEASED_BATCH = "released memory", 16 << 20
 
 FileId = tuple[int, int]
 
@@ -63,6 +69,17 @@ def _named_file(tid: int, registers: dict[str, int]) -> Path:
     return Path(f"/proc/{tid}", base, path)
 
 
+def _opens_for_reading(supervisor: Supervisor, tid: int, file: os.stat_result) -> bool:
+    """Lets the call finish. Not for a pipe, whose opening could wait for ever."""
+    if not stat.S_ISREG(file.st_mode):
+        return True
+    supervisor.step(tid)
+    with suppress(OSError):
+        info = Path(f"/proc/{tid}/fdinfo/{ptrace.get_registers(tid)['rax']}").read_text()
+        return not int(info.partition("flags:")[2].split()[0], 8) & (os.O_WRONLY | os.O_PATH)
+    return False
+
+
 class Capturer(Watcher):
     def __init__(
         self, scanner: Scanner, key_files: Mapping[FileId, str], folder: Path, keep: bool
@@ -70,10 +87,12 @@ class Capturer(Watcher):
         self.results: dict[str, list[ScanResult]] = defaultdict(list)
         self.problems: dict[str, list[str]] = defaultdict(list)
         self.opened_keys: set[str] = set()
+        self.key_readers: set[int] = set()
         self.captured_at_exit: set[int] = set()
         self.started = False  # whether the program could be executed at all
         self._scanner, self._key_files, self._folder, self._keep = scanner, key_files, folder, keep
-        self._read_a_key: set[Process] = set()
+        self._released = MemoryCapture(RELEASED)
+        self._spent = self._busy_since = 0.0
         self._executing: set[int] = set()  # threads inside execve
         self._ended: set[Process] = set()
         self._count = 0
@@ -94,26 +113,61 @@ class Capturer(Watcher):
 
     def on_exec(self, process: Process, tid: int) -> None:
         self.started = True
-        self._read_a_key.discard(process)
         self._executing.clear()
 
     def on_call(
         self, supervisor: Supervisor, process: Process, tid: int, registers: dict[str, int]
     ) -> None:
         self._executing.discard(tid)
+        if registers["orig_rax"] in RELEASING_CALLS:
+            self._keep_released(process, tid, registers)
+            return
         try:
-            identity = file_id(_named_file(tid, registers).stat())
+            status = _named_file(tid, registers).stat()
         except OSError:
             return
-        if registers["orig_rax"] not in (SYS_EXECVE, SYS_EXECVEAT):
-            if identity in self._key_files:
-                self.opened_keys.add(self._key_files[identity])
-                self._read_a_key.add(process)
-            return
-        # Exec frees the memory unwiped, as exit does. A mere fork still shows its parent's.
-        if process.has_executed or process in self._read_a_key:
-            self._capture(supervisor, process, tid, "exec")
-        self._executing.add(tid)
+        if registers["orig_rax"] in (SYS_EXECVE, SYS_EXECVEAT):
+            # Exec frees the memory unwiped, as exit does. Much of a fork's is still its parent's.
+            if process.has_executed:
+                self._capture(supervisor, process, tid, "exec")
+            elif not process.borrows_memory:
+                self._keep_released(process, tid, None)
+            self._executing.add(tid)
+        elif file_id(status) in self._key_files and _opens_for_reading(supervisor, tid, status):
+            self.opened_keys.add(self._key_files[file_id(status)])
+            self.key_readers.add(process.pid)
+
+    def _keep_released(self, process: Process, tid: int, call: dict[str, int] | None) -> None:
+        """Such pieces are many and small, so they are searched in batches."""
+        try:
+            with self._timed(), ProcessMemory(tid) as memory:
+                for piece in released_pieces(
+                    memory, *range_released(memory, call) if call else EVERYTHING
+                ):
+                    self._released.add(*piece)
+                    if (self._released.size or 0) >= RELEASED_BATCH:
+                        self.search_released()
+        except (ProcessLookupError, FileNotFoundError):
+            pass  # killed meanwhile, so the call never runs
+        except OSError as error:
+            self.problems["exit"].append(f"process {process.pid} was not captured: {error}")
+
+    def search_released(self) -> None:
+        batch, self._released = self._released, MemoryCapture(RELEASED)
+        if batch.size:
+            self.results["exit"].append(self._scanner.scan(batch))
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        self._busy_since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._spent, self._busy_since = self._spent + time.monotonic() - self._busy_since, 0.0
+
+    def clock(self) -> float:
+        """Seconds, standing still while the program waits for a capture."""
+        return (self._busy_since or time.monotonic()) - self._spent
 
     def on_exit(self, supervisor: Supervisor, process: Process, tid: int) -> None:
         others = process.threads - {tid}
@@ -126,8 +180,9 @@ class Capturer(Watcher):
             self.captured_at_exit.add(process.pid)
 
     def _capture(self, supervisor: Supervisor, process: Process, tid: int, event: str) -> bool:
-        if core := self._write(supervisor, process, tid, "exit", event):
-            self._search(core)
+        with self._timed():
+            if core := self._write(supervisor, process, tid, "exit", event):
+                self._search(core)
         return core is not None
 
     def _write(

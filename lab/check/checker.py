@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -17,12 +18,11 @@ from pudica.lab.searches import SearchRules, judge_search
 from pudica.reports.report import Case, Report, Verdict
 from pudica.targets.evidence import Evidence
 from pudica.targets.machine import this_machine
-from pudica.validators.capture import MemoryCapture
 from pudica.validators.errors import InputError
 from pudica.validators.scanner import Scanner
 from pudica.validators.user_keys import UserKey, load_user_key
 
-LIMITS = "the moments captured, not the time between them, nor memory already given back"
+LIMITS = "the moments captured, not the time between them"
 OUTPUT_READ, OUTPUT_SHOWN = 1 << 16, 200
 
 
@@ -50,6 +50,10 @@ def _tail(path: Path) -> bytes:
         return stream.read(OUTPUT_READ)
 
 
+def _last_line(path: Path) -> str:
+    return _tail(path).decode(errors="replace").strip().rpartition("\n")[2][:OUTPUT_SHOWN]
+
+
 class _Check:
     def __init__(
         self,
@@ -75,8 +79,7 @@ class _Check:
         paths = places.key_files | {path: key.name for path, key in own.items()}
         key_files = {file_id(path.stat()): name for path, name in paths.items()}
         self._capturer = Capturer(self._scanner, key_files, keep_in or folder, keep_in is not None)
-        if given_as_stdin := key_files.get(file_id(os.fstat(0))):
-            self._capturer.opened_keys.add(given_as_stdin)
+        self._key_on_stdin = key_files.get(file_id(os.fstat(0)))
         self._session = Session(scenario, places, self._capturer, progress)
 
     def run(self) -> list[Case]:
@@ -89,10 +92,12 @@ class _Check:
         except Failure as failure:
             last_words = self._last_words(failure.output)
             if failure.output == self._places.output and not capturer.started:
-                raise InputError(
-                    f"cannot run {self._without_secrets(_tail(failure.output))}"
-                ) from None
+                raise InputError(f"cannot run {_last_line(failure.output)}") from None
             problems.append(f"{failure}{last_words}")
+        capturer.search_released()
+        with suppress(OSError):
+            if self._key_on_stdin and os.lseek(0, 0, os.SEEK_CUR):
+                capturer.opened_keys.add(self._key_on_stdin)
         uses = {key.name: self._signs_of_use(key) for key in self._keys}
         problems += [
             f"the program shows no sign of using {name}: it never opened the file, and no "
@@ -139,14 +144,8 @@ class _Check:
         }
         return [sign for sign, seen in signs.items() if seen]
 
-    def _without_secrets(self, output: bytes) -> str:
-        """The last line of some output, unless any of that output shows a key."""
-        capture = MemoryCapture("output")
-        capture.add(output, "output")
-        if self._scanner.scan(capture).count:
-            return "(output withheld: it holds key material)"
-        return output.decode(errors="replace").strip().rpartition("\n")[2][:OUTPUT_SHOWN]
-
     def _last_words(self, output: Path | None) -> str:
-        words = self._without_secrets(_tail(output)) if output else ""
-        return f": {words}" if words else ""
+        """A program can print a key in more ways than any search knows, so only with canaries."""
+        if self._scenario.keys:
+            return " (its output is withheld, as it might show your key)" if output else ""
+        return f": {words}" if output and (words := _last_line(output)) else ""

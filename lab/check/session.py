@@ -89,9 +89,9 @@ class Session:
         )
 
     def _wait(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
-        deadline = time.monotonic() + (seconds or self._scenario.timeout)
+        deadline = self._capturer.clock() + (seconds or self._scenario.timeout)
         while not condition():
-            if time.monotonic() > deadline:
+            if self._capturer.clock() > deadline:
                 return False
             time.sleep(0.005)
         return True
@@ -112,8 +112,12 @@ class Session:
         # Servers answer SIGTERM with all manner of statuses.
         if program.exit_code and not stopping:
             raise Failure(f"the program {_ending(program.exit_code)}", output)
-        for pid, code in list(program.exit_codes.items()):
-            if -code in FAULTS:
+        # Helpers may fail in the normal course of things; a daemon or a reader of the key may not.
+        ended = list(program.exit_codes.items())
+        last = {pid for pid, _ in ended[-1:] if program.finished.is_set()}
+        essential = set() if stopping else self._capturer.key_readers | last
+        for pid, code in ended:
+            if -code in FAULTS or (code and pid in essential):
                 raise Failure(f"the program's process {pid} {_ending(code)}", output)
 
     def _run_to_end(self) -> None:
@@ -139,6 +143,10 @@ class Session:
         # Give it a moment to clean up after the last client.
         self._wait(lambda: all(map(_is_asleep, self._pids())), 1)
         self._capturer.capture_all(self._program, "after")
+        if not self._capturer.results["after"]:
+            self._wait(self._program.finished.is_set, 1)
+            self._check_health()
+            raise Failure("the program ended before it could be captured after the load")
         processes = list(self._program.processes.values())
         self.undumpable = bool(processes) and all(each.refused_dumps for each in processes)
         self._capturer.capture_all(self._program, "crash")

@@ -42,7 +42,7 @@ def scan(
     from pudica.validators.divisors import DivisorDetector
     from pudica.validators.scanner import Scanner
     from pudica.validators.unknown_aes import UnknownAesDetector
-    from pudica.validators.user_keys import load_modulus, load_user_key
+    from pudica.validators.user_keys import load_moduli, load_user_key
 
     if not (keys or certificates or find_aes):
         raise InputError("say what to search for, with --key, --cert or --find-aes")
@@ -50,7 +50,7 @@ def scan(
         raise InputError("stdin can serve only one purpose")
     loaded = [load_user_key(p, lambda name: key_password(password_file, name)) for p in keys or ()]
     detectors: list[Detector] = [
-        DivisorDetector(load_modulus(p), str(p)) for p in certificates or ()
+        DivisorDetector(n, str(p)) for p in certificates or () for n in load_moduli(p)
     ]
     detectors += [UnknownAesDetector()] * find_aes
     rules = (load_scenario(policy) if policy else Scenario()).policy

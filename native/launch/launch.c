@@ -1,5 +1,5 @@
 /*
- * pudica-launch GATE_FD FOLDER WATCH_FILES PROGRAM ARG...
+ * pudica-launch GATE_FD FOLDER WATCH_CALLS PROGRAM ARG...
  *
  * Waits until the supervisor has attached, arranges for it to see the system calls that it cares
  * about, and becomes PROGRAM.
@@ -25,21 +25,26 @@
 #define IF_EQUAL(value, action) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1), RETURN(action)
 #define UNLESS_EQUAL(value, action) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 1, 0), RETURN(action)
 
-static int install_filter(int watch_files)
+static int install_filter(int watch_calls)
 {
-    unsigned on_file = watch_files ? SECCOMP_RET_TRACE : SECCOMP_RET_ALLOW;
+    unsigned watched = watch_calls ? SECCOMP_RET_TRACE : SECCOMP_RET_ALLOW;
     struct sock_filter code[] = {
         LOAD(arch),
         UNLESS_EQUAL(AUDIT_ARCH_X86_64, SECCOMP_RET_ALLOW),
         LOAD(nr),
-        IF_EQUAL(SYS_open, on_file),
-        IF_EQUAL(SYS_openat, on_file),
-        IF_EQUAL(SYS_openat2, on_file),
-        IF_EQUAL(SYS_execve, on_file),
-        IF_EQUAL(SYS_execveat, on_file),
+        IF_EQUAL(SYS_open, watched),
+        IF_EQUAL(SYS_openat, watched),
+        IF_EQUAL(SYS_openat2, watched),
+        IF_EQUAL(SYS_execve, watched),
+        IF_EQUAL(SYS_execveat, watched),
+        IF_EQUAL(SYS_munmap, watched),
+        IF_EQUAL(SYS_mremap, watched),
+        IF_EQUAL(SYS_madvise, watched),
+        IF_EQUAL(SYS_brk, watched),
         UNLESS_EQUAL(SYS_prctl, SECCOMP_RET_ALLOW),
         LOAD(args[0]),
         IF_EQUAL(PR_SET_DUMPABLE, SECCOMP_RET_TRACE),
+        IF_EQUAL(PR_GET_DUMPABLE, SECCOMP_RET_TRACE),
         RETURN(SECCOMP_RET_ALLOW),
     };
     struct sock_fprog program = {sizeof code / sizeof code[0], code};

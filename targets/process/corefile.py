@@ -11,7 +11,8 @@ from dataclasses import astuple
 from pathlib import Path
 
 from pudica.targets.process import ptrace
-from pudica.targets.process.memory import KERNEL_MAPPINGS, PAGE, Mapping, ProcessMemory
+from pudica.targets.process.memory import KERNEL_MAPPINGS, Mapping, ProcessMemory
+from pudica.targets.process.pagemap import PAGE
 from pudica.validators.capture import Gap
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.errors import PudicaError
@@ -135,6 +136,7 @@ def write_core(path: Path, tids: list[int], as_crash: bool) -> None:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             segments, gaps, end = _write_segments(fd, memory, mappings, size_of)
+            gaps += [Gap(f"the open file {name}") for name in memory.unmapped_memory_files()]
             notes += _process_notes(memory, mappings, unread + gaps)
             # Reads from a process that died meanwhile come back empty, like refusals.
             ptrace.get_registers(tids[0])

@@ -3,22 +3,21 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from pudica.targets.process.pagemap import pages_in_use
 from pudica.validators.capture import CHUNK_SIZE, Gap
 from pudica.validators.errors import PudicaError
 from pudica.validators.symbols import read_image
 
-PAGE = 4096
 # Of a larger file only the pages in memory are read.
 MAX_WHOLE_FILE_MAPPING = 256 << 20
 KERNEL_MAPPINGS = ("[vvar]", "[vvar_vclock]", "[vsyscall]")
 
 _MAPPING = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) (\S{4}) ([0-9a-f]+) \S+ (\d+) *(.*)$", re.M)
-# In pagemap's top byte: the page is present or swapped.
-_IN_USE = bytes(byte >= 0x40 for byte in range(256))
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class ProcessMemory:
         if mapping.flags & {"io", "pf"}:
             gaps.append(mapping.gap("device memory"))
             return
-        for start, end in self._ranges_in_use(mapping):
+        for start, end in self._ranges_in_use(mapping, gaps):
             while start < end:
                 if not (data := self.read(start, min(end - start, CHUNK_SIZE))):
                     if not self._ends_file(mapping, start):
@@ -124,22 +123,24 @@ class ProcessMemory:
         except OSError:
             return False
 
-    def _ranges_in_use(self, mapping: Mapping) -> Iterator[tuple[int, int]]:
-        # Shared pages can hold data without being mapped here yet, as after a fork.
-        shared = mapping.permissions[3] == "s"
-        readable_file = mapping.is_file and (shared or mapping.permissions[0] == "r")
-        in_memory_only = shared and mapping.name.endswith(" (deleted)")
-        if in_memory_only or (readable_file and mapping.size <= MAX_WHOLE_FILE_MAPPING):
-            yield mapping.start, mapping.end
-            return
+    def _ranges_in_use(self, mapping: Mapping, gaps: list[Gap]) -> Iterator[tuple[int, int]]:
+        # Pages of a file can hold data without being mapped here yet, as after a fork.
+        shared, nameless = mapping.permissions[3] == "s", mapping.name.endswith(" (deleted)")
+        if mapping.is_file and (shared or nameless or mapping.permissions[0] == "r"):
+            if mapping.size <= MAX_WHOLE_FILE_MAPPING:
+                yield mapping.start, mapping.end
+                return
+            gaps.append(mapping.gap("pages not in memory", harmless=not (shared or nameless)))
         in_use = ("Rss", "Swap", "Private_Hugetlb", "Shared_Hugetlb")
-        if mapping.sizes and not any(mapping.sizes.get(key) for key in in_use):
-            return
-        with (self.folder / "pagemap").open("rb", buffering=0) as pagemap:
-            for base in range(mapping.start, mapping.end, PAGE << 17):
-                pages = min((mapping.end - base) // PAGE, 1 << 17)
-                entries = os.pread(pagemap.fileno(), 8 * pages, base // PAGE * 8)
-                if len(entries) < 8 * pages:
-                    raise ProcessLookupError
-                for run in re.finditer(b"\1+", entries[7::8].translate(_IN_USE)):
-                    yield base + run.start() * PAGE, base + run.end() * PAGE
+        if not mapping.sizes or any(mapping.sizes.get(key) for key in in_use):
+            yield from pages_in_use(self.folder, mapping.start, mapping.end)
+
+    def unmapped_memory_files(self) -> list[str]:
+        """Open memfds, which are memory that no mapping need show."""
+        names = []
+        for descriptor in (self.folder / "fd").iterdir():
+            with suppress(OSError):
+                name = os.readlink(descriptor)
+                if name.startswith(("/memfd:", "/secretmem")) and descriptor.stat().st_size:
+                    names.append(name)
+        return sorted(set(names) - {mapping.name for mapping in self.mappings()})

@@ -24,7 +24,7 @@ from pudica.validators.native import native_file
 T = TypeVar("T")
 
 GATE_FD = 99
-SYS_PRCTL = 157
+SYS_PRCTL, PR_GET_DUMPABLE = 157, 3
 GROUP_STOPS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 FREEZE_SECONDS = 3
 
@@ -35,7 +35,7 @@ class Command:
     environment: Mapping[str, str] = field(default_factory=dict)
     folder: Path = Path()
     descriptors: Mapping[int, int] = field(default_factory=dict)  # the child's number: ours
-    watch_files: bool = False  # whether watchers hear of open and exec calls
+    watch_calls: bool = False  # whether watchers hear of opens, execs and unmappings
 
 
 @dataclass(eq=False)
@@ -44,6 +44,7 @@ class Process:
     threads: set[int] = field(default_factory=set)  # those that have not begun to exit
     is_launcher: bool = False  # until it has become the program
     has_executed: bool = False  # otherwise it is a fork of its parent
+    borrows_memory: bool = False  # its parent's, between vfork and exec
     refused_dumps: bool = False  # it asked not to be dumpable, and was overruled
 
 
@@ -186,7 +187,7 @@ class Supervisor:
                 (os.POSIX_SPAWN_CLOSE, spare + at),
             ]
         launcher = str(native_file("pudica-launch"))
-        argv = [launcher, str(GATE_FD), str(command.folder), str(int(command.watch_files))]
+        argv = [launcher, str(GATE_FD), str(command.folder), str(int(command.watch_calls))]
         try:
             self.pid = os.posix_spawn(
                 launcher,
@@ -249,7 +250,7 @@ class Supervisor:
         if event == ptrace.EVENT_EXEC:
             self._on_exec(process, tid)
         elif event in (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE):
-            self._on_birth(process, ptrace.event_message(tid))
+            self._on_birth(process, ptrace.event_message(tid), event == ptrace.EVENT_VFORK)
         elif event == ptrace.EVENT_SECCOMP:
             self._on_call(process, tid)
         elif event == ptrace.EVENT_EXIT:
@@ -271,11 +272,12 @@ class Supervisor:
         if self.processes.pop(tid, None):
             self.exit_codes[tid] = os.waitstatus_to_exitcode(status)
 
-    def _on_birth(self, parent: Process, tid: int) -> None:
+    def _on_birth(self, parent: Process, tid: int, by_vfork: bool) -> None:
         """The newcomer's own first stop may come before or after this."""
         with suppress(ProcessLookupError):
             if tid not in self.exit_codes and not (child := self._owner_of(tid)).has_executed:
                 child.refused_dumps = child.refused_dumps or parent.refused_dumps
+                child.borrows_memory = child.borrows_memory or by_vfork
 
     def _on_exec(self, process: Process, tid: int) -> None:
         # Whichever thread called exec now has the leader's id.
@@ -284,7 +286,7 @@ class Supervisor:
         process.threads = {tid}
         # Attaching can race with the launcher's own exec.
         process.is_launcher = os.path.samefile(f"/proc/{tid}/exe", native_file("pudica-launch"))
-        process.has_executed, process.refused_dumps = True, False
+        process.has_executed, process.refused_dumps, process.borrows_memory = True, False, False
         for watcher in () if process.is_launcher else self._watchers:
             watcher.on_exec(process, tid)
 
@@ -292,8 +294,11 @@ class Supervisor:
         registers = ptrace.get_registers(tid)
         if registers["orig_rax"] == SYS_PRCTL:
             # The lab plays a privileged attacker, also when an ordinary user runs it.
-            process.refused_dumps = registers["rsi"] == 0
-            ptrace.set_registers(tid, registers | {"orig_rax": -1, "rax": 0})
+            is_query = registers["rdi"] & 0xFFFFFFFF == PR_GET_DUMPABLE
+            if not is_query:
+                process.refused_dumps = registers["rsi"] == 0
+            result = int(is_query and not process.refused_dumps)
+            ptrace.set_registers(tid, registers | {"orig_rax": -1, "rax": result})
         elif not process.is_launcher:
             for watcher in self._watchers:
                 watcher.on_call(self, process, tid, registers)

@@ -171,6 +171,76 @@ static void clean_but_crashes(void)
     raise(SIGSEGV);
 }
 
+static void unmapped_unwiped(void)
+{
+    munmap(load(page()), 4096);
+}
+
+static void *use_and_return(void *unused)
+{
+    stack_copy();
+    return unused;
+}
+
+static void in_ended_thread(void)
+{
+    pthread_t thread;
+    pthread_create(&thread, NULL, use_and_return, NULL);
+    pthread_join(thread, NULL);
+}
+
+static void fork_and_exec(int child_keeps_a_copy)
+{
+    int gate[2];
+    char byte;
+    unsigned char *key = load(page());
+    if (pipe(gate) == 0 && fork() == 0 && read(gate[0], &byte, 1) == 1)
+        execl("/bin/true", "true", NULL);
+    if (child_keeps_a_copy)
+        explicit_bzero(key, SIZE);
+    if (write(gate[1], "", 1) == 1 && wait(NULL) > 0)
+        explicit_bzero(key, SIZE);
+}
+
+static void in_fork_before_exec(void)
+{
+    fork_and_exec(1);
+}
+
+static void wiped_after_forking(void)
+{
+    fork_and_exec(0);
+}
+
+static void in_a_terabyte(void)
+{
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    load((char *)mmap(NULL, 1L << 40, PROT_READ | PROT_WRITE, flags, -1, 0) + (1L << 39));
+}
+
+static void in_memfd(void)
+{
+    if (write(memfd_create("key", 0), load(global_key), SIZE) == SIZE)
+        explicit_bzero(global_key, SIZE);
+}
+
+static void checks_its_hardening(void)
+{
+    if (prctl(PR_GET_DUMPABLE) == 1 && !prctl(PR_SET_DUMPABLE, 0) && prctl(PR_GET_DUMPABLE) == 0)
+        clean();
+}
+
+static void open_fails(void)
+{
+    close(open(path, O_RDONLY | O_DIRECTORY));
+}
+
+static void daemon_fails(void)
+{
+    if (fork() == 0)
+        clean(), _exit(4);
+}
+
 static void never_opens(void)
 {
 }
@@ -198,6 +268,15 @@ static const struct {
     FAULT(clean_with_threads),
     FAULT(clean_but_crashes),
     FAULT(never_opens),
+    FAULT(unmapped_unwiped),
+    FAULT(in_ended_thread),
+    FAULT(in_fork_before_exec),
+    FAULT(wiped_after_forking),
+    FAULT(in_a_terabyte),
+    FAULT(in_memfd),
+    FAULT(checks_its_hardening),
+    FAULT(open_fails),
+    FAULT(daemon_fails),
 };
 
 int main(int argc, char **argv)

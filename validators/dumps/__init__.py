@@ -1,6 +1,7 @@
 """Opens a dump file as a capture, whatever its format."""
 
 import os
+import re
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -74,6 +75,8 @@ def _by_format(source: Source, name: str, stack: ExitStack) -> Capture:
     # No memory image is this short, but the start of a header is.
     if 0 < len(start) < 18 and any(magic.startswith(start[:4]) for magic in _MAGICS):
         dump.damage = "the dump is cut inside its header"
+    elif re.fullmatch(rb"[ -~]{0,200}\r?\n", source.peek(256)):
+        dump.damage = "this is one line of text, such as an error message, and not a dump"
     return dump
 
 

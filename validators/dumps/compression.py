@@ -32,6 +32,7 @@ _REFUSED = {
     "an apport report (use apport-unpack)": rb"ProblemType: ",
     "a QEMU snapshot (use dump-guest-memory)": rb"QEVM\0\0\0|QFI\xfb\0\0\0|LibvirtQemud",
     "a Windows hibernation file": rb"(?:hibr|HIBR|wake|WAKE|RSTR).\0\0\0",
+    "compressed and then encoded as base64": rb"H4sI[A-Za-z0-9+/]{12}|/Td6WFoA|KLUv/[Q-Za-f]",
     "encrypted": rb"Salted__|age-encryption\.org|LUKS\xba\xbe|-----BEGIN (?:PGP MESSAGE|AGE)",
 }
 

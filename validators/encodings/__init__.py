@@ -16,6 +16,7 @@ ENCODINGS: list[Encoding] = [
     aes.vector_permute_schedule,
     text.base64_text,
     text.hex_text,
+    text.register_text,
     text.decimal_text,
     text.wide_characters,
 ]

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pudica.validators.encodings.form import Form, weights_of
+from pudica.validators.encodings.form import Form, swap_within_words, weights_of
 from pudica.validators.encodings.integers import NUMBERS
 from pudica.validators.secret import Kind, Secret
 
@@ -28,18 +28,26 @@ def _with_utf16(form: Form) -> Iterator[Form]:
     )
 
 
-def base64_text(secret: Secret) -> Iterator[Form]:
-    """A secret inside a longer encoded structure can start at any of three alignments."""
-    secret_bytes = weights_of(secret.value)
+def _base64_alignments(data: bytes, weights: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Data inside a longer encoded structure can start at any of three alignments."""
     for lead in range(3):
         # Leave out the characters that share bits with the neighbours.
-        first, end = -(-8 * lead // 6), 8 * (lead + len(secret.value)) // 6
-        data = base64.b64encode(bytes(lead) + secret.value)[first:end]
-        weights = bytes(6 if secret_bytes[6 * at // 8 - lead] else 0 for at in range(first, end))
+        first, end = -(-8 * lead // 6), 8 * (lead + len(data)) // 6
+        shares = bytes(weights[6 * at // 8 - lead] * 6 // 8 for at in range(first, end))
+        yield base64.b64encode(bytes(lead) + data)[first:end], shares
+
+
+def base64_text(secret: Secret) -> Iterator[Form]:
+    for lead, (data, weights) in enumerate(
+        _base64_alignments(secret.value, weights_of(secret.value))
+    ):
         form = Form("base64", data, weights, name_in_lines="PEM", thinned=len(data) > 64)
         yield from _with_utf16(form)
         if lead == 0:
             yield replace(form, name="base64url", name_in_lines="", data=data.translate(_URL_SAFE))
+        # As Kubernetes and environment variables carry a PEM file; each line is found apart.
+        for twice in _base64_alignments(data, weights):
+            yield Form("base64 of PEM", *twice, sparse=True)
 
 
 def hex_text(secret: Secret) -> Iterator[Form]:
@@ -47,9 +55,19 @@ def hex_text(secret: Secret) -> Iterator[Form]:
     for name, case in (("hex", str.lower), ("upper-case hex", str.upper)):
         data = case(secret.value.hex()).encode()
         yield from _with_utf16(Form(name, data, b"".join(halves), sparse=True, name_in_lines=name))
-        name += " with colons"
-        data = case(secret.value.hex(":")).encode()
-        yield Form(name, data, b"\0".join(halves), sparse=True, name_in_lines=name)
+        for what, separator in (("colons", b":"), ("spaces", b" "), ("escapes", b"\\x")):
+            data = case(secret.value.hex(":")).encode().replace(b":", separator)
+            weights, title = bytes(len(separator)).join(halves), f"{name} with {what}"
+            yield Form(title, data, weights, sparse=True, name_in_lines=title)
+
+
+def register_text(secret: Secret) -> Iterator[Form]:
+    """As Linux and debuggers print registers: each 64-bit word as one hex number."""
+    if len(secret.value) <= 64 and secret.kind is Kind.BYTES:
+        data = swap_within_words(secret.value, 8).hex().encode()
+        weights = swap_within_words(weights_of(secret.value), 8)
+        halves = bytes(weight // 2 for weight in weights for _ in "hl")
+        yield Form("hex of 64-bit words", data, halves, sparse=True)
 
 
 def decimal_text(secret: Secret) -> Iterator[Form]:

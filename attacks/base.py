@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pudica.targets.base import Capability, Service
+from pudica.targets.limits import DEFAULT_READS
 from pudica.targets.load import Load
 from pudica.validators.capture import Capture
 from pudica.validators.errors import PudicaError
@@ -25,6 +26,7 @@ class Taken:
     aim: str
     capture: Capture
     on_target: bool = True
+    derived: bool = False  # from another capture, so a second opinion on it adds nothing
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Scene:
     randomness: random.Random
     operations: int = MIN_OPERATIONS  # that the attack should last
     stall_seconds: float = STALL_SECONDS
+    reads: int = DEFAULT_READS
+    figures: dict[str, object] = field(default_factory=dict)  # for the report
     _last_progress: tuple[int, float] = field(default=(-1, 0.0), init=False)
 
     def service_as(self, kind: type[S]) -> S:
@@ -73,8 +77,9 @@ class Attack(ABC):
     name: str
     order: int  # of its column in the table
     needs: frozenset[Capability]
-    # For a pass, each aim must be captured or denied. The control must leak through the first.
-    aims: tuple[str, ...]
+    aims: tuple[str, ...]  # for a pass, each must be captured or denied
+    # The twin must leak through all of these, and the model's control through the first aim.
+    proofs: tuple[str, ...]
     limits: str  # what a pass does not show
 
     @abstractmethod

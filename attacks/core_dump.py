@@ -19,6 +19,7 @@ class CoreDump(Attack):
     order = 30
     needs = frozenset({Capability.PROCESS})
     aims = (CORE,)
+    proofs = (CORE,)
     limits = "process cores only: a kernel crash dump or cold boot gets memfd_secret pages"
 
     def run(self, scene: Scene) -> Observations:

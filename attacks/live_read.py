@@ -22,6 +22,7 @@ class LiveRead(Attack):
     order = 10
     needs = frozenset({Capability.PROCESS})
     aims = (WORKSPACE, MASTER_KEY, ALL_MEMORY)
+    proofs = (WORKSPACE,)
     limits = "memory only: registers are left to core-dump"
 
     def run(self, scene: Scene) -> Observations:

@@ -25,6 +25,7 @@ class OverRead(Attack):
     order = 20
     needs = frozenset({Capability.PROCESS, Capability.HEARTBEAT})
     aims = (WORKSPACE, MASTER_KEY, HEAP)
+    proofs = (WORKSPACE,)
     limits = "reads only: an attacker who can run code in the service gets the master key"
 
     def run(self, scene: Scene) -> Observations:

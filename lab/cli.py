@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from pudica.lab.commands import check, doctor, keys, run, scan, serve
+from pudica.lab.commands import check, doctor, guest, keys, run, scan, serve
 from pudica.lab.commands.common import tell
 from pudica.lab.overall import EXIT_BAD_INPUT, EXIT_CODES
 from pudica.reports.report import Verdict
@@ -29,6 +29,7 @@ app.command()(scan.scan)
 app.command(context_settings={"allow_interspersed_args": False})(check.check)
 app.command()(serve.serve)
 app.add_typer(keys.app, name="keys")
+app.add_typer(guest.app, name="guest")
 app.command()(doctor.doctor)
 
 

@@ -12,12 +12,12 @@ from pudica.attacks.base import STALL_SECONDS, Attack, Denied, Scene
 from pudica.lab.outcome import Outcome
 from pudica.lab.overall import judge_run
 from pudica.lab.throughput import measure_throughput
-from pudica.lab.verdicts import is_caught, judge
+from pudica.lab.verdicts import Control, judge
 from pudica.reports.report import Case, Report, Throughput, Verdict
-from pudica.targets.base import Service, Setup, Target
+from pudica.targets.base import Capability, Service, Setup, Target
 from pudica.targets.evidence import Evidence
 from pudica.targets.labkeys import LabKeys
-from pudica.targets.limits import DEFAULT_SPLITS
+from pudica.targets.limits import DEFAULT_READS
 from pudica.targets.load import Load
 from pudica.targets.machine import Machine, this_machine
 from pudica.validators.crosscheck import CrossCheck
@@ -29,7 +29,8 @@ from pudica.validators.unknown_aes import UnknownAesDetector
 @dataclass(frozen=True)
 class Settings:
     bits: int = 2048
-    splits: int = DEFAULT_SPLITS
+    splits: int | None = None
+    reads: int = DEFAULT_READS
     seed: int = field(default_factory=lambda: random.randrange(1 << 32))
     named: bool = False  # whether the user asked for the cases, by name or with --all
     require_native: bool = False
@@ -52,15 +53,22 @@ class Runner:
         self._scanner = Scanner(self._keys.secrets(), [UnknownAesDetector()])
 
     def run(self, targets: Sequence[Target], attacks: Sequence[Attack]) -> Report:
+        for target in targets:
+            self._prepare(target, attacks)
         pairs = self._pair(targets, attacks)
+        proofs = {
+            (control.name, attack.name): aims
+            for target, attack in pairs
+            for control, aims in self._controls(target, attack)
+            if control
+        }
         outcomes: dict[tuple[str, str], Outcome] = {}
         for number, (target, attack) in enumerate(pairs, 1):
             if not target.lacks(self._machine, attack.name):
-                evidence = target.evidence(self._machine)
-                self._progress(
-                    f"[{number}/{len(pairs)}] {attack.name} on {target.name} ({evidence})"
-                )
-                outcomes[target.name, attack.name] = self._observe(target, attack)
+                title = f"[{number}/{len(pairs)}] {attack.name} on {target.name}"
+                self._progress(f"{title} ({target.evidence(self._machine)})")
+                pair = target.name, attack.name
+                outcomes[pair] = self._observe(target, attack, proofs.get(pair, attack.aims[:1]))
         cases = [self._case(target, attack, outcomes) for target, attack in pairs]
         settings = self._settings
         verdict, reason = judge_run(cases, settings.named, settings.require_native)
@@ -72,11 +80,23 @@ class Runner:
         machine = asdict(self._machine)
         return Report("run", verdict, reason, machine, cases, throughput, settings.seed)
 
-    def _controls(self, target: Target, attack: Attack) -> list[Target | None]:
+    def _prepare(self, target: Target, attacks: Sequence[Attack]) -> None:
+        for attack in attacks:
+            if attack.needs <= target.capabilities and not target.lacks(self._machine, attack.name):
+                target.prepare(self._machine, self._progress)
+                for control, _ in self._controls(target, attack):
+                    if control:
+                        control.prepare(self._machine, self._progress)
+
+    def _controls(
+        self, target: Target, attack: Attack
+    ) -> list[tuple[Target | None, Sequence[str]]]:
+        """Each with the aims through which it must leak."""
         if attack.name not in target.claims:
             return []
+        twin = (target.other_twins.get(attack.name, target.twin), attack.proofs)
         modelled = target.evidence(self._machine) is Evidence.MODEL
-        return [target.twin, target.unwiped] if modelled else [target.twin]
+        return [twin, (target.unwiped, attack.aims[:1])] if modelled else [twin]
 
     def _pair(
         self, targets: Sequence[Target], attacks: Sequence[Attack]
@@ -86,7 +106,7 @@ class Runner:
             for target in targets
             for attack in attacks
             if attack.needs <= target.capabilities
-            for member in (target, *self._controls(target, attack))
+            for member in (target, *(control for control, _ in self._controls(target, attack)))
             if member
         }
         if not pairs:
@@ -110,16 +130,16 @@ class Runner:
             with target.start(setup) as service:
                 yield service
 
-    def _observe(self, target: Target, attack: Attack) -> Outcome:
+    def _observe(self, target: Target, attack: Attack, proofs: Sequence[str]) -> Outcome:
         outcome, started = Outcome(), time.monotonic()
         # A control has done its job once it leaks, and is slow unless it is native.
         slow = target.evidence(self._machine) is not Evidence.NATIVE
-        until_caught = slow and attack.name not in target.claims
+        enough = set(proofs) if slow and attack.name not in target.claims else None
         try:
             with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
                 second = CrossCheck(self._keys.secrets(), Path(folder))
                 with self._start(target, attack, threads=2) as service:
-                    self._attack(service, attack, outcome, second, until_caught)
+                    self._attack(service, attack, outcome, second, enough)
                 if not outcome.exposures and not outcome.problems:
                     outcome.add_opinions(opinions := second.opinions())
                     for opinion in (opinion for opinion in opinions if not opinion.worked):
@@ -135,12 +155,16 @@ class Runner:
         attack: Attack,
         outcome: Outcome,
         second: CrossCheck,
-        until_caught: bool,
+        enough: set[str] | None,
     ) -> None:
         settings = self._settings
         load = Load(service, self._keys, settings.clients)
         scene = Scene(
-            service, load, random.Random(settings.seed), stall_seconds=settings.stall_seconds
+            service,
+            load,
+            random.Random(settings.seed),
+            stall_seconds=settings.stall_seconds,
+            reads=settings.reads,
         )
         try:
             with load, closing(attack.run(scene)) as observations:
@@ -149,16 +173,18 @@ class Runner:
                     if isinstance(seen, Denied):
                         outcome.denied[seen.aim] = seen.how
                     else:
-                        result = self._scanner.scan(seen.capture, copy_to=second.add)
+                        result = self._scanner.scan(
+                            seen.capture, copy_to=None if seen.derived else second.add
+                        )
                         outcome.add_scan(seen.aim, result, seen.on_target)
-                    if load.wrong or (until_caught and attack.aims[0] in outcome.leaked):
+                    if load.wrong or (enough and enough <= outcome.leaked):
                         break
                 outcome.operations = load.verified
         finally:
             outcome.wrong_results = load.wrong
             outcome.problems += [f"{error} {count} time(s)" for error, count in load.errors.items()]
             outcome.problems += filter(None, [service.problem()])
-            outcome.details = service.details()
+            outcome.details = service.details() | scene.figures
 
     def _case(
         self, target: Target, attack: Attack, outcomes: dict[tuple[str, str], Outcome]
@@ -167,8 +193,12 @@ class Runner:
         if (outcome := outcomes.get((target.name, attack.name))) is None:
             reason = target.lacks(self._machine, attack.name)
             return Case(target.name, attack.name, Verdict.SKIPPED, evidence, reason)
-        names = [twin.name if twin else "(missing)" for twin in self._controls(target, attack)]
-        controls = {name: outcomes.get((name, attack.name)) for name in names}
+        controls = {
+            (name := control.name if control else "(missing)"): Control(
+                outcomes.get((name, attack.name)), aims
+            )
+            for control, aims in self._controls(target, attack)
+        }
         verdict, reason = judge(outcome, attack.aims, attack.name in target.claims, controls)
         return Case(
             target.name,
@@ -181,7 +211,7 @@ class Runner:
             outcome.findings,
             sum(exposure.copies for exposure in outcome.exposures),
             outcome.exposures,
-            controls=[name for name in names if is_caught(controls[name], attack.aims)],
+            controls=[name for name, control in controls.items() if not control.unproven()],
             limits=attack.limits,
             seconds=outcome.seconds,
             details=outcome.details
@@ -193,7 +223,8 @@ class Runner:
         timed = {
             target.name: self._start(target, None, threads=1)
             for target in targets
-            if target.evidence(self._machine) is Evidence.NATIVE
+            if Capability.PROCESS in target.capabilities
+            and target.evidence(self._machine) is Evidence.NATIVE
             and not target.lacks(self._machine, "")
         }
         if not (self._settings.throughput and timed):

@@ -1,6 +1,7 @@
 """The verdict rules. A pass has to be earned: every other path ends in something else."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from pudica.attacks.base import MIN_OPERATIONS
 from pudica.lab.outcome import Outcome
@@ -9,13 +10,17 @@ from pudica.reports.text import byte_count
 from pudica.validators.findings import summarise
 
 
-def is_caught(control: Outcome | None, aims: Sequence[str]) -> bool:
-    """A leak elsewhere would not show that the attack is aimed right."""
-    return control is not None and aims[0] in control.leaked and not control.wrong_results
+class Control(NamedTuple):
+    outcome: Outcome | None
+    proofs: Sequence[str]  # a leak elsewhere would not show that the attack is aimed right
+
+    def unproven(self) -> list[str]:
+        leaked = self.outcome.leaked if self.outcome and not self.outcome.wrong_results else set()
+        return [aim for aim in self.proofs if aim not in leaked]
 
 
 def judge(
-    outcome: Outcome, aims: Sequence[str], claimed: bool, controls: Mapping[str, Outcome | None]
+    outcome: Outcome, aims: Sequence[str], claimed: bool, controls: Mapping[str, Control]
 ) -> tuple[Verdict, str]:
     if outcome.wrong_results:
         return Verdict.FAIL, f"the target gave {outcome.wrong_results} wrong result(s)"
@@ -29,7 +34,7 @@ def judge(
 
 
 def _doubt(
-    outcome: Outcome, aims: Sequence[str], claimed: bool, controls: Mapping[str, Outcome | None]
+    outcome: Outcome, aims: Sequence[str], claimed: bool, controls: Mapping[str, Control]
 ) -> str:
     if outcome.problems:
         return outcome.problems[0]
@@ -43,6 +48,7 @@ def _doubt(
     if not controls:
         return "the target has no control"
     for name, control in controls.items():
-        if not is_caught(control, aims):
-            return f"the control {name} did not leak through {aims[0]}"
+        if unproven := control.unproven():
+            causes = control.outcome.problems[:1] if control.outcome else []
+            return ": ".join([f"the control {name} did not leak through {unproven[0]}", *causes])
     return ""

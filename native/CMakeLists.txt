@@ -54,4 +54,11 @@ add_executable(pudica-launch launch/launch.c)
 file(GLOB scan_sources CONFIGURE_DEPENDS scan/*.c)
 add_library(scan SHARED ${scan_sources})
 add_library(model SHARED model/hooks.c)
-install(TARGETS pudica-launch scan model DESTINATION pudica/native)
+add_executable(pudica-unlock unlock/unlock.c unlock/passphrase.c)
+target_link_libraries(pudica-unlock PRIVATE ${LIBCRYPTO})
+add_executable(guest-agent guest/agent.c guest/devmem.c guest/ports.c)
+install(TARGETS pudica-launch pudica-unlock guest-agent scan model DESTINATION pudica/native)
+
+# The kernel module is built on demand, against the kernel that will load it.
+install(DIRECTORY core requests kernel guest DESTINATION pudica/native/source)
+install(FILES Kbuild DESTINATION pudica/native/source)

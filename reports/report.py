@@ -57,3 +57,4 @@ class Report:
     cases: list[Case]
     throughput: list[Throughput] = field(default_factory=list)
     seed: int | None = None
+    notes: list[str] = field(default_factory=list)

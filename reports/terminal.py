@@ -110,5 +110,7 @@ def _print_searches(console: Console, report: Report) -> None:
 def print_report(report: Report) -> None:
     console = Console(highlight=False, markup=False, emoji=False)
     (_print_run if report.command == "run" else _print_searches)(console, report)
+    for note in report.notes:
+        console.print(printable(note), soft_wrap=True)
     verdict = (report.verdict.upper(), STYLES[report.verdict])
     console.print(Text.assemble(verdict, f": {printable(report.reason)}"), soft_wrap=True)

@@ -1,21 +1,22 @@
 """What the runner and the attacks know of any target."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
 from pudica.targets.client import Client
 from pudica.targets.evidence import Evidence
 from pudica.targets.labkeys import LabKeys
-from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.machine import Machine
 
 
 class Capability(Enum):
     PROCESS = auto()  # it runs as a ProcessService
     HEARTBEAT = auto()  # its lab build has the over-read
+    GUEST = auto()  # it runs as a GuestService
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Setup:
     folder: Path  # private, and removed afterwards
     needs: frozenset[Capability] = frozenset()
     threads: int = 2
-    splits: int = DEFAULT_SPLITS
+    splits: int | None = None  # by default, the target's own
     seed: int = 0
 
 
@@ -51,8 +52,10 @@ class Target(ABC):
     capabilities: frozenset[Capability]
     claims: frozenset[str] = frozenset()  # the attacks that it says it resists
     twin: "Target | None" = None  # the same without the protection: the control
+    other_twins: "Mapping[str, Target]" = field(default_factory=dict)  # for single attacks
     unwiped: "Target | None" = None  # the same without the wipe: the model's control
     quick: bool = True  # whether plain `pudica run` includes it
+    control_only: bool = False  # it runs only where a case brings it along, or by name
 
     @abstractmethod
     def evidence(self, machine: Machine) -> Evidence: ...
@@ -60,6 +63,9 @@ class Target(ABC):
     @abstractmethod
     def lacks(self, machine: Machine, attack: str) -> str:
         """What the machine lacks for this case, with the fix; or nothing."""
+
+    def prepare(self, machine: Machine, progress: Callable[[str], None]) -> None:  # noqa: B027
+        """Builds whatever takes long enough to need a word of progress."""
 
     @abstractmethod
     def start(self, setup: Setup) -> AbstractContextManager[Service]: ...

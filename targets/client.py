@@ -1,8 +1,7 @@
-"""The client of `pudica serve`. The protocol is described in docs/service.md."""
+"""The client of `pudica serve` and of the kernel module. See docs/service.md."""
 
 import hashlib
 import os
-import socket
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,6 +9,7 @@ from typing import Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from pudica.targets.transports import Transport, open_transport
 from pudica.targets.wrapping import check_key_id
 from pudica.validators.errors import InputError, PudicaError
 
@@ -40,6 +40,7 @@ class Status(IntEnum):
     FAULT = 6
     ABORTED = 7
     INTERNAL = 8
+    KEY_LOST = 9
 
 
 class ServiceError(PudicaError):
@@ -85,14 +86,13 @@ def pack_request(
 class Client:
     """One connection, for one thread at a time. A lost connection raises OSError."""
 
-    def __init__(self, path: str | os.PathLike[str], timeout: float | None = 30) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
-        try:
-            self._socket.settimeout(timeout)
-            self._socket.connect(os.fspath(path))
-        except BaseException:
-            self.close()
-            raise
+    def __init__(
+        self, path: str | os.PathLike[str] | Transport, timeout: float | None = 30
+    ) -> None:
+        """`path` is the service's socket or the kernel module's device."""
+        if isinstance(path, str | os.PathLike):
+            path = open_transport(os.fspath(path), timeout)
+        self._transport = path
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +101,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._socket.close()
+        self._transport.close()
 
     def key_ids(self) -> list[str]:
         ids = self.exchange(pack_request(Request.LIST_KEYS))
@@ -169,7 +169,7 @@ class Client:
             raise
 
     def send(self, requests: bytes) -> None:
-        self._socket.sendall(requests)
+        self._transport.sendall(requests)
 
     def receive(self) -> bytes:
         _, status, size = REPLY.unpack(self._read(REPLY.size))
@@ -181,7 +181,7 @@ class Client:
     def _read(self, size: int) -> bytes:
         data = b""
         while len(data) < size:
-            if not (more := self._socket.recv(size - len(data))):
+            if not (more := self._transport.recv(size - len(data))):
                 raise ConnectionResetError("the service closed the connection")
             data += more
         return data

@@ -82,8 +82,10 @@ class KeyFile:
         return replace(self, keys=(*self.keys, wrapped))._signed(unlocked)
 
     def _signed(self, unlocked: Unlocked) -> Self:
-        mac = hmac.digest(unlocked.file_key, _canonical(self._content()), "sha256")
-        return replace(self, mac=mac)
+        return replace(self, mac=hmac.digest(unlocked.file_key, self.signed_text(), "sha256"))
+
+    def signed_text(self) -> bytes:
+        return _canonical(self._content())
 
     def _content(self) -> dict[str, Any]:
         kdf = {"name": "scrypt", "log2_n": self.cost, "r": 8, "p": 1, "salt": self.salt.hex()}

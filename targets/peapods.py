@@ -53,7 +53,7 @@ NOWIPE = Peapods(
     capabilities=_CAPABILITIES,
     program="lab-peapods-nowipe",
     lab_program="lab-peapods-nowipe",
-    quick=False,
+    control_only=True,
 )
 PEAPODS = Peapods(
     name="peapods",

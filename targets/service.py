@@ -16,8 +16,9 @@ from typing import Self
 from pudica.targets.base import Service, Setup
 from pudica.targets.client import Client
 from pudica.targets.launch import descriptor_holding, keyring_records, service_argv
+from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.model.process import ModelWatcher
-from pudica.targets.model.transaction import ModelSettings
+from pudica.targets.model.transaction import INJECTED_ABORT_RATE, ModelSettings
 from pudica.targets.process import ptrace
 from pudica.targets.process.corefile import write_core
 from pudica.targets.process.memory import ProcessMemory
@@ -25,7 +26,6 @@ from pudica.targets.process.supervisor import Command, Process, Supervisor, Watc
 from pudica.validators.errors import PudicaError
 
 WAIT_SECONDS = 30
-MODEL_ABORT_RATE = 0.05
 KEYS_FD, SECRET_FD = 3, 4
 WORKER_ENTRY = struct.Struct("<QQQ40x")  # pudica_worker_map: workspace, size, busy
 
@@ -56,7 +56,7 @@ class ProcessService(Service, Watcher):
         flags: Sequence[str] = (),
     ) -> None:
         self.socket = setup.folder / "socket"
-        self.model = ModelSettings(MODEL_ABORT_RATE, randomness=random.Random(setup.seed))
+        self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
         self.fault: ptrace.SignalInfo | None = None  # what ended the process, if a fault did
         self._program, self._secret, self._setup = program, secret, setup
         self._modelled, self._flags = modelled, flags
@@ -89,7 +89,7 @@ class ProcessService(Service, Watcher):
             for number, data in ((KEYS_FD, records), (SECRET_FD, self._secret)):
                 descriptors[number] = descriptor_holding(data)
                 opened.callback(os.close, descriptors[number])
-            sizes = self._setup.threads, self._setup.splits
+            sizes = self._setup.threads, self._setup.splits or DEFAULT_SPLITS
             argv = service_argv(self._program, self.socket, KEYS_FD, SECRET_FD, *sizes, self._flags)
             command = Command(argv, folder=self._setup.folder, descriptors=descriptors)
             self.supervisor = self._running.enter_context(Supervisor(command, watchers))
@@ -121,9 +121,7 @@ class ProcessService(Service, Watcher):
     def details(self) -> dict[str, object]:
         digest = hashlib.sha256(self._program.read_bytes()).hexdigest()
         details: dict[str, object] = {"program": self._program.name, "sha256": digest}
-        if self._modelled:
-            details |= {"model_commits": self.model.commits, "model_aborts": self.model.aborts}
-        return details
+        return details | (self.model.counts() if self._modelled else {})
 
     def _workers(self) -> list[tuple[int, int, int]]:
         data = self.memory.read(self._worker_map, WORKER_ENTRY.size * self._setup.threads)

@@ -11,7 +11,7 @@ from pudica.attacks.base import Attack, Taken
 from pudica.lab.outcome import Outcome
 from pudica.lab.overall import judge_run
 from pudica.lab.runner import Runner, Settings
-from pudica.lab.verdicts import judge
+from pudica.lab.verdicts import Control, judge
 from pudica.reports.report import Case, Verdict
 from pudica.targets.base import Capability
 from pudica.targets.evidence import Evidence
@@ -58,7 +58,7 @@ def test_an_idle_target_is_inconclusive():
 class Scripted(Attack):
     name, order, limits = "live-read", 0, ""
     needs = frozenset({Capability.PROCESS})
-    aims = live_read.ATTACK.aims
+    aims, proofs = live_read.ATTACK.aims, live_read.ATTACK.proofs
 
     def __init__(self, script):
         self.script = script
@@ -132,7 +132,7 @@ def test_a_case_that_the_machine_cannot_protect_is_skipped_with_the_fix():
 
 
 CLEAN = Outcome(operations=20, captured=Counter(a=1), denied={"b": "refused"}, bytes_scanned=1)
-CAUGHT = {"twin": Outcome(leaked={"a"})}
+CAUGHT = {"twin": Control(Outcome(leaked={"a"}), ["a"])}
 LEAK = [Exposure("p", "", "", 1, 1.0, True)]
 
 
@@ -145,8 +145,8 @@ LEAK = [Exposure("p", "", "", 1, 1.0, True)]
         ({"captured": Counter()}, True, CAUGHT, "inconclusive"),
         ({"denied": {}}, True, CAUGHT, "inconclusive"),
         ({}, True, {}, "inconclusive"),
-        ({}, True, {"twin": None}, "inconclusive"),
-        ({}, True, {"twin": Outcome(leaked={"b"})}, "inconclusive"),
+        ({}, True, {"twin": Control(None, ["a"])}, "inconclusive"),
+        ({}, True, {"twin": Control(Outcome(leaked={"b"}), ["b", "a"])}, "inconclusive"),
         ({}, False, {}, "inconclusive"),
         ({"exposures": LEAK, "problems": ["cut"], "operations": 0}, True, {}, "fail"),
         ({"exposures": LEAK}, False, {}, "exposed"),

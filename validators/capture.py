@@ -1,7 +1,7 @@
 """Bytes that an attacker got, with their origin."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -52,6 +52,8 @@ class Capture:
     damage: str = ""  # why it is not all there, if it is cut or corrupt
     gaps: list[Gap] = field(default_factory=list)
     skipped_zeros: int = 0  # in holes, which `chunks` leaves out
+    may_repeat_addresses: bool = False  # with the very same bytes
+    namer: Callable[[int], str] | None = None  # says who owns an address, if it knows
 
     def chunks(self) -> Iterator[Chunk]:
         """The content, once, in rising order of offset."""

@@ -65,6 +65,7 @@ class Scanner:
                 tally.add_across(detector, seam)
 
         tally.drop_repeats(detectors[0])
+        tally.drop_aliases(capture)
         marker_found = tally.counts.pop(MARKER, 0) > 0
         listed = (finding for finding in tally.findings if identity_of(finding) != MARKER)
         return ScanResult(
@@ -85,7 +86,9 @@ def _overlaps(finding: Finding, offset: int, length: int) -> bool:
 
 def _locate(capture: Capture, finding: Finding) -> Finding:
     place = capture.place(finding.offset)
-    return replace(finding, where=place.text, address=place.address, capture=capture.name)
+    owner = capture.namer(place.address) if capture.namer and place.address is not None else ""
+    where = f"{owner}, {place.text}" if owner else place.text
+    return replace(finding, where=where, address=place.address, capture=capture.name)
 
 
 def _search(detectors: list[Detector], blocks: Iterable[Block]) -> Iterator[tuple[Detector, Hits]]:
@@ -155,6 +158,15 @@ class _Tally:
                 and any(_overlaps(finding, other.offset, other.length) for finding in named)
             ]
         )
+
+    def drop_aliases(self, capture: Capture) -> None:
+        """A vmcore holds the kernel's own memory twice; it counts once."""
+        first: dict[tuple[Identity, int | None, int], Finding] = {}
+        for finding in self.findings.copy() if capture.may_repeat_addresses else ():
+            address = capture.place(finding.offset).address
+            place = (identity_of(finding), address, finding.length)
+            if address is not None and first.setdefault(place, finding) is not finding:
+                self._remove([finding])
 
     def _remove(self, findings: list[Finding]) -> None:
         for finding in findings:

@@ -1,6 +1,8 @@
 import json
+import os
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -118,3 +120,39 @@ def export(
         write_atomically(out, data)
     else:
         sys.stdout.buffer.write(data)
+
+
+Device = Annotated[Path, typer.Option(metavar="PATH", help="The kernel module's device.")]
+
+
+def _check_device(device: Path) -> None:
+    if not device.is_char_device():
+        raise InputError(f"{device} is not a device: is the mimosa module loaded?")
+
+
+@app.command()
+def unlock(
+    file: File, device: Device = Path("/dev/mimosa"), passphrase_file: PassphraseFile = None
+) -> None:
+    """Give the kernel module the keys in FILE, and their master key."""
+    from pudica.targets.keyfile import KeyFile
+    from pudica.targets.launch import descriptor_holding
+    from pudica.targets.unlocking import unlock_bundle
+    from pudica.validators.native import native_file
+
+    bundle = descriptor_holding(unlock_bundle(KeyFile.load(file)))
+    _check_device(device)
+    os.set_inheritable(bundle, True)
+    # Python never sees the passphrase here, since it could not erase it.
+    program, source = native_file("pudica-unlock"), passphrase_file or "/dev/tty"
+    os.execve(program, [str(each) for each in (program, device, f"/dev/fd/{bundle}", source)], {})
+
+
+@app.command()
+def lock(device: Device = Path("/dev/mimosa")) -> None:
+    """Make the kernel module forget its keys."""
+    from pudica.targets import transports
+
+    _check_device(device)
+    with closing(transports.Device(str(device))) as module:
+        module.lock()

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from pudica.lab.commands.common import Json, Out, finish, prepare_folder, tell
-from pudica.targets.limits import DEFAULT_SPLITS, MAX_SPLITS
+from pudica.targets.limits import DEFAULT_READS, MAX_SPLITS
 
 
 class Requirement(StrEnum):
@@ -26,8 +26,16 @@ def run(
     ] = None,
     bits: Annotated[int, typer.Option(help="Key size: 1024, 2048, 3072 or 4096.")] = 2048,
     splits: Annotated[
-        int, typer.Option(min=1, max=MAX_SPLITS, help="Transactions for each operation.")
-    ] = DEFAULT_SPLITS,
+        int | None,
+        typer.Option(
+            min=1,
+            max=MAX_SPLITS,
+            help="Transactions for each operation; by default, the target's own.",
+        ),
+    ] = None,
+    reads: Annotated[
+        int, typer.Option(min=1, max=1_000_000, help="How often devmem polls, at least.")
+    ] = DEFAULT_READS,
     seed: Annotated[
         int | None, typer.Option(min=0, help="For attack timing and injected aborts, not for keys.")
     ] = None,
@@ -43,11 +51,17 @@ def run(
 
     check_key_size(bits)
     known_targets, known_attacks = all_targets(), all_attacks()
-    usual = [known for known in known_targets.values() if known.quick or everything]
+    listed = [known for known in known_targets.values() if not known.control_only]
+    usual = [known for known in listed if known.quick or everything or attack]
     targets = pick(known_targets, target or (), "target") or usual
     attacks = pick(known_attacks, attack or (), "attack") or list(known_attacks.values())
     prepare_folder(out)
     named = bool(target or attack or everything)
-    settings = Settings(bits, splits, named=named, require_native=require is not None)
+    settings = Settings(bits, splits, reads, named=named, require_native=require is not None)
     runner = Runner(settings if seed is None else replace(settings, seed=seed), progress=tell)
-    finish(runner.run(targets, attacks), as_json, out)
+    report = runner.run(targets, attacks)
+    if not named:
+        left_out = ", ".join(known.name for known in listed if not known.quick)
+        note = f"Not run: {left_out}. `pudica run --all` builds their guest once, and attacks them."
+        report = replace(report, notes=[note])
+    finish(report, as_json, out)

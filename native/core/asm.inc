@@ -1,13 +1,27 @@
 /* Function framing shared by the assembly files. */
+#ifdef __KERNEL__
+#include <linux/linkage.h>
+#include <linux/objtool.h>
+#else
+#define RET ret
+.section .note.GNU-stack, "", @progbits
+#endif
+
 .macro FUNCTION name
+#ifdef __KERNEL__
+    /* objtool cannot follow a switch of stacks, XBEGIN, or RBP used as data. */
+    STACK_FRAME_NON_STANDARD \name
+    .text
+#else
     .section .text.\name, "ax", @progbits
+#endif
     .p2align 5
     .globl \name
     .type \name, @function
 \name:
 .endm
 
-.macro END name
+.macro END_FUNCTION name
     .size \name, . - \name
 .endm
 
@@ -21,7 +35,5 @@
     .irp r, r15, r14, r13, r12, rbx, rbp
     pop %\r
     .endr
-    ret
+    RET
 .endm
-
-.section .note.GNU-stack, "", @progbits

@@ -175,7 +175,7 @@ FUNCTION pudica_adx_product
     cmp LIMIT, %rsi
     jne 1b
     LEAVE
-END pudica_adx_product
+END_FUNCTION pudica_adx_product
 
 /* (wide rdi, a rsi, n rdx): each product of two different limbs once, doubled, plus the squares. */
 FUNCTION pudica_adx_square
@@ -223,7 +223,7 @@ FUNCTION pudica_adx_square
     jrcxz 3f
     jmp 2b
 3:  LEAVE
-END pudica_adx_square
+END_FUNCTION pudica_adx_square
 
 /* (out rdi, wide rsi, prime rdx, n rcx, inverse r8) */
 FUNCTION pudica_adx_reduce
@@ -278,4 +278,4 @@ FUNCTION pudica_adx_reduce
     dec %rcx
     jnz 2b
     LEAVE
-END pudica_adx_reduce
+END_FUNCTION pudica_adx_reduce

@@ -12,6 +12,7 @@ enum pudica_status {
     PUDICA_FAULT = 6,          /* the result failed its check and was withheld */
     PUDICA_ABORTED = 7,        /* transactions kept aborting */
     PUDICA_INTERNAL = 8,
+    PUDICA_KEY_LOST = 9, /* the kernel module has no master key: unlock it */
 };
 
 #endif

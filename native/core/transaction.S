@@ -53,13 +53,13 @@ FUNCTION pudica_transact
 2:  mov %eax, %eax
     bts $32, %rax
     RESTORE_AND_RETURN
-END pudica_transact
+END_FUNCTION pudica_transact
 
 FUNCTION pudica_try_commit
     BEGIN 1f
     COMMIT
     mov $1, %eax
-    ret
+    RET
 1:  xor %eax, %eax
-    ret
-END pudica_try_commit
+    RET
+END_FUNCTION pudica_try_commit

@@ -6,13 +6,14 @@ so only a list that is known to be right may run. Anything else is a model error
 
 from enum import Enum, auto
 
-from iced_x86 import CpuidFeature, EncodingKind, Instruction, Mnemonic, OpKind, RegisterExt
+from iced_x86 import Code, CpuidFeature, EncodingKind, Instruction, Mnemonic, OpKind, RegisterExt
 
 
 class Role(Enum):
     RUNS = auto()
     ABORTS = auto()
     UNSUPPORTED = auto()
+    READS_DEBUG_REGISTER = auto()
     XBEGIN = auto()
     XEND = auto()
     XABORT = auto()
@@ -44,6 +45,8 @@ _ABORTING_FEATURES = _values(CpuidFeature, "FPU FPU287 FPU387 MMX")
 def role_of(instruction: Instruction) -> Role:
     if role := _RTM.get(instruction.mnemonic):
         return role
+    if instruction.code == Code.MOV_R64_DR:
+        return Role.READS_DEBUG_REGISTER
     features = set(instruction.cpuid_features())
     registers = [
         instruction.op_register(operand)

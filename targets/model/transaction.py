@@ -15,6 +15,7 @@ from pudica.targets.model.pages import PAGE, Bus, PrivatePages
 EXPLICIT, RETRY, CONFLICT, CAPACITY, NESTED = 1, 2, 4, 8, 32
 L1_SETS, L1_WAYS = 64, 8  # 32 KiB of 64-byte lines
 MAX_NESTING = 7
+INJECTED_ABORT_RATE = 0.05  # in the lab's runs
 # On hardware, a timer interrupt ends a transaction that runs on and on.
 MAX_BLOCKS = 50_000_000
 
@@ -47,6 +48,9 @@ class ModelSettings:
     most_lines: int = 0  # in any one write set
     fullest_set: int = 0
 
+    def counts(self) -> dict[str, int]:
+        return {"model_commits": self.commits, "model_aborts": self.aborts}
+
 
 class Model:
     """The model of one address space. It keeps its translated code between transactions."""
@@ -55,6 +59,8 @@ class Model:
         self._bus, self._settings = bus, settings
         self._engine = Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
         self._engine.ctl_set_cpu_model(x86_const.UC_CPU_X86_BROADWELL)
+        # For kernel addresses. The method is newer than the binding's type stubs.
+        self._engine.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)  # type: ignore[attr-defined]
         self._pages = PrivatePages(self._engine, bus)
         self._special: dict[int, tuple[Role, Instruction]] = {}
         self._gate, self._written = Gate(), NumberSet()
@@ -76,12 +82,15 @@ class Model:
         else:
             status = self._transact(registers | {"rip": xbegin.next_ip})
         if status is not None:
-            settings.aborts += 1
-            return registers | {"rax": status, "rip": xbegin.near_branch_target}
+            return self.abort(registers, status)
         settings.commits += 1
         after = {name: self._read(name) for name in (*GENERAL, *VECTOR, "rip")}
         flags = registers["eflags"] & ~_FLAGS | self._read("eflags") & _FLAGS
         return registers | after | {"eflags": flags}
+
+    def abort(self, registers: Registers, status: int) -> Registers:
+        self._settings.aborts += 1
+        return registers | {"rax": status, "rip": self.decode(registers["rip"]).near_branch_target}
 
     def _read(self, name: str) -> int:
         return int(self._engine.reg_read(_IDS[name]))
@@ -94,7 +103,7 @@ class Model:
         self._pages.refresh()
         for name in _IDS:
             self._write(name, registers[name] & _FLAGS | 2 if name == "eflags" else registers[name])
-        status = self._run_to_end()
+        status = self._run_to_end(registers)
         if self._settings.track_writes and not self._fits_cache():
             return CAPACITY
         if status is None and not self._pages.publish():
@@ -108,7 +117,7 @@ class Model:
         settings.fullest_set = max(settings.fullest_set, fullest)
         return fullest <= L1_WAYS
 
-    def _run_to_end(self) -> int | None:
+    def _run_to_end(self, before: Registers) -> int | None:
         depth = 1
         self._gate.blocks_left = MAX_BLOCKS
         while depth:
@@ -122,6 +131,11 @@ class Model:
                 return EXPLICIT | nested | instruction.immediate8 << 24
             if role is Role.ABORTS or (role is Role.XBEGIN and depth == MAX_NESTING):
                 return nested
+            if role is Role.READS_DEBUG_REGISTER:
+                to, source = (operand.strip() for operand in f"{instruction:n}"[3:].split(","))
+                if source not in before:  # user space, where it faults
+                    return nested
+                self._write(to, before[source])
             if role is Role.XTEST:
                 self._write("eflags", self._read("eflags") & ~_ARITHMETIC_FLAGS)
             depth += (role is Role.XBEGIN) - (role is Role.XEND)

@@ -111,6 +111,7 @@ class ElfDump(RawDump):
         if self._is_x86_64:
             self._registers = RegisterNotes(notes, "CPU" if self._physical else "thread")
         if self._physical:
+            self.may_repeat_addresses = True
             self.format = "QEMU dump" if b"QEMU" in owners else "ELF vmcore"
             self.gaps = [
                 Gap("filtered pages", s.physical + s.file_size, s.memory_size - s.file_size)

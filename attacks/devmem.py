@@ -1,0 +1,63 @@
+"""Root in the guest reads physical memory through /dev/mem while the service works (Mimosa VI-A).
+
+It polls the workspaces' exact addresses, by read and by mmap, and it sweeps all of RAM.
+"""
+
+import os
+
+from pudica.attacks.base import Attack, Observations, Scene, Taken
+from pudica.attacks.guest_memory import RamImage
+from pudica.targets.base import Capability
+from pudica.targets.guest.ram import PAGE
+from pudica.targets.guest.service import SERVICE_CPU, GuestService
+from pudica.validators.capture import MemoryCapture
+
+POLLS = {"read": "the workspace, by read", "mmap": "the workspace, by mmap"}
+ALL_RAM = "all of RAM"
+READS_PER_ROUND = 1000
+
+
+class Devmem(Attack):
+    name = "devmem"
+    order = 40
+    needs = frozenset({Capability.GUEST})
+    aims = proofs = (*POLLS.values(), ALL_RAM)
+    limits = "reads only: root can load a module that reads the debug registers"
+
+    def run(self, scene: Scene) -> Observations:
+        service = scene.service_as(GuestService)
+        per_round = min(READS_PER_ROUND, -(-scene.reads // len(POLLS)))
+        reads = 0
+        scene.wait_for(1)
+        while scene.is_before(scene.operations) or reads < scene.reads:
+            for method in POLLS:
+                yield _poll(service, method, per_round, f"reads {reads + 1} to {reads + per_round}")
+                reads += per_round
+                scene.figures["reads"] = reads
+        for number in (1, 2, 3, 4):
+            yield from _sweep(service, f"sweep {number}")
+
+
+def _poll(service: GuestService, method: str, count: int, name: str) -> Taken:
+    """The guest saves only the reads that differ from the one before."""
+    pages = [page for workspace in service.workspaces for page in workspace.pages]
+    busy = service.workspaces[SERVICE_CPU].busy_address
+    command = f"agent poll {method} {count} {busy} {' '.join(map(str, pages))}"
+    saved, hits = map(int, service.guest.run(command).split())
+    capture = MemoryCapture(name)
+    capture.namer = service.namer()
+    with service.guest.disk.open("rb") as disk:
+        for page in pages * saved:
+            capture.add(disk.read(PAGE), "a polled page", page)
+    return Taken(POLLS[method], capture, on_target=hits > 0)
+
+
+def _sweep(service: GuestService, name: str) -> Observations:
+    service.guest.clear_disk()
+    size = int(service.guest.run("agent sweep"))
+    with service.guest.disk.open("rb") as disk:
+        image = RamImage(name, service, lambda at, n: os.pread(disk.fileno(), n, at), size)
+        yield Taken(ALL_RAM, image, on_target=image.holds_workspaces(service))
+
+
+ATTACK = Devmem()

@@ -1,0 +1,39 @@
+"""Captures of a guest's physical memory, for the attacks that take them."""
+
+from collections.abc import Callable, Iterator
+
+from pudica.targets.guest.ram import RAM_SIZE
+from pudica.targets.guest.service import SIGNATURE, GuestService
+from pudica.validators.capture import CHUNK_SIZE, Capture, Chunk, Place
+
+
+class RamImage(Capture):
+    """`read(address, size)` gives the bytes, and offsets are physical addresses."""
+
+    def __init__(
+        self,
+        name: str,
+        service: GuestService,
+        read: Callable[[int, int], bytes],
+        size: int = RAM_SIZE,
+    ) -> None:
+        super().__init__(name, "RAM image", size, namer=service.namer())
+        self._read = read
+
+    def chunks(self) -> Iterator[Chunk]:
+        size = self.size or 0
+        for address in range(0, size, CHUNK_SIZE):
+            yield Chunk(address, self._read(address, min(CHUNK_SIZE, size - address)))
+
+    def place(self, offset: int) -> Place:
+        return Place.physical(offset)
+
+    def holds_workspaces(self, service: GuestService) -> bool:
+        addresses = (workspace.signature_address for workspace in service.workspaces)
+        return all(self._read(address, len(SIGNATURE)) == SIGNATURE for address in addresses)
+
+
+def freeze_ram(service: GuestService) -> tuple[bytes, bool]:
+    """All of RAM at one moment, and whether that fell in mid-operation."""
+    with service.frozen():
+        return service.guest.ram.data[:], service.is_busy()

@@ -1,0 +1,76 @@
+/* What the host says over the virtio ports: shell commands, and requests for the module. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../core/status.h"
+#include "../kernel/ioctl.h"
+#include "../requests/protocol.h"
+#include "agent.h"
+
+static void receive(int port, void *data, size_t size)
+{
+    for (ssize_t got; size; size -= (size_t)got, data = (char *)data + got) {
+        require((got = read(port, data, size)) >= 0, "read");
+        /* A port reads as empty until the host's end counts as connected. */
+        if (got == 0)
+            usleep(2000);
+    }
+}
+
+static void send_all(int port, const void *data, size_t size)
+{
+    for (ssize_t put; size; size -= (size_t)put, data = (const char *)data + put)
+        require((put = write(port, data, size)) > 0, "write");
+}
+
+/* In: u32 size, command. Out: u32 exit status, u32 size, output. */
+void control(char **arguments)
+{
+    static char command[4096], output[1 << 18];
+    int port = open_or_exit(arguments[0], O_RDWR);
+    for (;;) {
+        uint32_t size;
+        receive(port, &size, sizeof size);
+        require(size < sizeof command, "command");
+        receive(port, command, size);
+        command[size] = 0;
+        FILE *shell = popen(command, "r");
+        require(shell, "popen");
+        size = (uint32_t)fread(output, 1, sizeof output, shell);
+        int status = pclose(shell);
+        uint32_t header[] = {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+                             size};
+        send_all(port, header, sizeof header);
+        send_all(port, output, size);
+    }
+}
+
+/* The device is opened for each request, so that the module can be unloaded in between. */
+void bridge(char **arguments)
+{
+    static struct pudica_request request;
+    static struct pudica_reply reply;
+    int port = open_or_exit(arguments[0], O_RDWR);
+    for (;;) {
+        receive(port, &request.header, sizeof request.header);
+        require(request.header.size <= sizeof request.body, "request");
+        receive(port, request.body, request.header.size);
+        struct mimosa_exchange call = {
+            .version = MIMOSA_VERSION,
+            .request_size = sizeof request.header + request.header.size,
+            .reply_capacity = sizeof reply,
+            .request = (uintptr_t)&request,
+            .reply = (uintptr_t)&reply,
+        };
+        int device = open("/dev/mimosa", O_RDWR);
+        if (ioctl(device, MIMOSA_EXCHANGE, &call) < 0)
+            reply.header =
+                (struct pudica_reply_header){PUDICA_PROTOCOL_VERSION, PUDICA_INTERNAL, 0, 0};
+        close(device);
+        send_all(port, &reply, sizeof reply.header + reply.header.size);
+    }
+}

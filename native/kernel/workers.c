@@ -1,0 +1,108 @@
+/* Runs transactions in the workspace of whichever CPU the caller is on. */
+#include <asm/fpu/api.h>
+#include <linux/delay.h>
+#include <linux/module.h>
+#include <linux/random.h>
+#include <linux/sched/signal.h>
+#include <linux/slab.h>
+#include <linux/vmalloc.h>
+
+#include "mimosa.h"
+
+#define SIGNATURE 0x212161736f6d696dULL /* "mimosa!!" */
+
+/* From vmalloc, which leaves an unmapped page below it, where the stack would overflow. */
+struct cpu_space {
+    struct pudica_workspace workspace;
+    /* The lab reads these to know that it is aimed right, and that it hit a transaction. */
+    uint64_t signature, busy;
+};
+
+struct cpu_space **mimosa_spaces;
+
+static struct pudica_statistics totals;
+static DEFINE_SPINLOCK(totals_lock);
+
+static unsigned splits = 1;
+module_param(splits, uint, 0444);
+MODULE_PARM_DESC(splits, "Transactions for each operation, 1 to 1024");
+
+uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *job)
+{
+    uint64_t outcome = PUDICA_KEY_LOST;
+    unsigned long flags;
+
+    kernel_fpu_begin();
+    local_irq_save(flags);
+    if (mimosa_master_present()) {
+        struct cpu_space *space = mimosa_spaces[smp_processor_id()];
+        WRITE_ONCE(space->busy, 1);
+        outcome = pudica_transact(&space->workspace, job);
+        WRITE_ONCE(space->busy, 0);
+    }
+    local_irq_restore(flags);
+    kernel_fpu_end();
+    cond_resched();
+    return outcome;
+}
+
+bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds)
+{
+    usleep_range_state(microseconds, 2 * microseconds, TASK_KILLABLE);
+    return !fatal_signal_pending(current);
+}
+
+enum pudica_status pudica_host_private(struct pudica_worker *worker, struct pudica_job *job)
+{
+    job->adx = boot_cpu_has(X86_FEATURE_ADX) && boot_cpu_has(X86_FEATURE_BMI2);
+    job->order.splits = splits;
+    if (!pudica_host_random(job->order.seed, sizeof job->order.seed))
+        return PUDICA_ABORTED;
+    worker->statistics = (struct pudica_statistics){0};
+    enum pudica_status status = pudica_operate(worker, job, &worker->statistics);
+    /* The look that found the key missing was no transaction. */
+    worker->statistics.commits -= status == PUDICA_KEY_LOST;
+    spin_lock(&totals_lock);
+    pudica_statistics_add(&totals, &worker->statistics);
+    spin_unlock(&totals_lock);
+    return status;
+}
+
+void pudica_host_statistics(struct pudica_statistics *total)
+{
+    spin_lock(&totals_lock);
+    *total = totals;
+    spin_unlock(&totals_lock);
+}
+
+bool pudica_host_random(uint8_t *out, size_t size)
+{
+    return get_random_bytes_wait(out, size) == 0;
+}
+
+int mimosa_workers_init(void)
+{
+    unsigned cpu;
+    if (splits < 1 || splits > PUDICA_MAX_SPLITS)
+        return -EINVAL;
+    mimosa_spaces = kcalloc(nr_cpu_ids, sizeof *mimosa_spaces, GFP_KERNEL);
+    if (!mimosa_spaces)
+        return -ENOMEM;
+    for_each_possible_cpu(cpu)
+    {
+        mimosa_spaces[cpu] = vzalloc_node(sizeof(struct cpu_space), cpu_to_node(cpu));
+        if (!mimosa_spaces[cpu]) {
+            mimosa_workers_exit();
+            return -ENOMEM;
+        }
+        mimosa_spaces[cpu]->signature = SIGNATURE;
+    }
+    return 0;
+}
+
+void mimosa_workers_exit(void)
+{
+    unsigned cpu;
+    for_each_possible_cpu(cpu) vfree(mimosa_spaces[cpu]);
+    kfree(mimosa_spaces);
+}

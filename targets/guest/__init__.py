@@ -1,0 +1,1 @@
+"""Throwaway QEMU guests, in which everything that touches a kernel happens."""

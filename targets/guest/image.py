@@ -1,0 +1,62 @@
+"""All that a guest boots from, built on demand."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from pudica.targets.guest import initramfs
+from pudica.targets.guest.cache import Progress, ensure, entry
+from pudica.targets.guest.kernel import build_kernel, kernel_folder, source_archive
+from pudica.validators.errors import PudicaError
+from pudica.validators.native import native_file
+
+QEMU = "qemu-system-x86_64"
+# Program: Debian package.
+_TO_RUN = {QEMU: "qemu-system-x86", "busybox": "busybox", "make": "make", "gcc": "gcc"}
+_TO_BUILD = {"flex": "flex", "bison": "bison", "bc": "bc", "lz4": "lz4", "pahole": "dwarves"}
+
+
+@dataclass(frozen=True)
+class GuestImage:
+    kernel: Path  # the folder, which also serves as the headers for modules
+    initramfs: Path
+
+    @property
+    def boot_image(self) -> Path:
+        return self.kernel / "arch/x86/boot/bzImage"
+
+    def symbols(self) -> dict[str, int]:
+        rows = (line.split() for line in (self.kernel / "System.map").read_text().splitlines())
+        return {name: int(address, 16) for address, _, name in rows}
+
+
+def guest_lacks() -> str:
+    """What has to be installed, or nothing."""
+    archive = source_archive()
+    is_built = archive is not None and kernel_folder(archive).exists()
+    programs = _TO_RUN | ({} if is_built else _TO_BUILD)
+    missing = [package for program, package in programs.items() if not shutil.which(program)]
+    missing += ["linux-source"] * (archive is None)
+    missing += ["libelf-dev"] * (not is_built and not Path("/usr/include/gelf.h").exists())
+    return f"this machine lacks the guest's tools: apt-get install {' '.join(missing)}" * bool(
+        missing
+    )
+
+
+def build_image(progress: Progress) -> GuestImage:
+    archive, busybox = source_archive(), shutil.which("busybox")
+    if (lacking := guest_lacks()) or not archive or not busybox:
+        raise PudicaError(lacking)
+    kernel = build_kernel(archive, progress)
+    tools = {"/bin/busybox": Path(busybox), "/bin/agent": native_file("guest-agent")}
+    capture = initramfs.with_libraries(tools) | {"/init": initramfs.CAPTURE_INIT.encode()}
+    files = initramfs.with_libraries(tools | {"/bin/unlock": native_file("pudica-unlock")})
+    files["/init"] = initramfs.INIT.encode()
+    files["/capture/kernel"] = (kernel / "arch/x86/boot/bzImage").read_bytes()
+    files["/capture/initramfs"] = initramfs.archive(capture)
+    packed = initramfs.archive(files)
+
+    def save(out: Path) -> None:
+        (out / "initramfs").write_bytes(packed)
+
+    return GuestImage(kernel, ensure(entry("initramfs", [packed]), save, progress) / "initramfs")

@@ -1,0 +1,121 @@
+"""Puts the model under a guest: a vCPU parks at XBEGIN, and the other one runs on meanwhile."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Self
+
+from pudica.targets.guest.gdb import Debugger
+from pudica.targets.guest.qemu import ANSWER_SECONDS, Guest
+from pudica.targets.guest.ram import PAGE, Ram
+from pudica.targets.model.pages import Access
+from pudica.targets.model.transaction import Model, ModelSettings
+from pudica.validators.errors import PudicaError
+
+SERVICE_THREAD = 2
+
+
+class GuestBus:
+    def __init__(self, ram: Ram, root: int) -> None:
+        self._ram, self._root = ram, root
+
+    def access(self, page: int) -> Access | None:
+        found = self._ram.translate(self._root, page)
+        return Access(found.writable, found.executable) if found else None
+
+    def read(self, address: int, size: int) -> bytes:
+        data = b""
+        while len(data) < size and (found := self._ram.translate(self._root, address + len(data))):
+            length = min(size - len(data), PAGE - found.physical % PAGE)
+            data += self._ram.data[found.physical : found.physical + length]
+        return data
+
+    def read_hidden(self, address: int) -> None:
+        return None
+
+    def write(self, address: int, data: bytes) -> None:
+        """Within one page."""
+        if found := self._ram.translate(self._root, address):
+            self._ram.data[found.physical : found.physical + len(data)] = data
+
+
+class GuestModel:
+    def __init__(self, guest: Guest, bus: GuestBus, settings: ModelSettings) -> None:
+        self.error: Exception | None = None
+        self._debugger, self._bus, self._settings = Debugger(guest.debug_link), bus, settings
+        self._site = 0
+        self._new_sites: queue.Queue[int] = queue.Queue()
+        self._hold_wanted, self._held, self._released = (threading.Event() for _ in range(3))
+        self._closing = False
+        self._thread = threading.Thread(target=self._serve, name="model", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing = True
+        self._released.set()
+        self._thread.join()
+
+    def watch(self, site: int) -> None:
+        """From now on, catches the XBEGIN at this address. Emulated, it would not trap."""
+        self._new_sites.put(site)
+        while self._new_sites.unfinished_tasks and self._thread.is_alive():
+            self._thread.join(0.005)
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Keeps a transaction of the service's CPU open, and then aborts it as an NMI would."""
+        self._released.clear()
+        self._held.clear()
+        self._hold_wanted.set()
+        try:
+            if not self._held.wait(ANSWER_SECONDS):
+                raise PudicaError(f"no transaction began within {ANSWER_SECONDS:g} s")
+            yield
+        finally:
+            self._hold_wanted.clear()
+            self._released.set()
+
+    def _serve(self) -> None:
+        try:
+            with suppress(ConnectionError):  # the guest has ended
+                self._debugger.ask("qC")
+                self._debugger.resume()
+                while not self._closing:
+                    if not self._new_sites.empty():
+                        self._move_breakpoint()
+                    elif thread := self._debugger.wait_for_stop(0.02):
+                        self._on_stop(thread)
+        except Exception as error:
+            self.error = error
+
+    def _move_breakpoint(self) -> None:
+        self._debugger.interrupt()
+        if self._site:
+            self._debugger.ask(f"z0,{self._site:x},1")
+        self._site = self._new_sites.get()
+        self._debugger.ask(f"Z0,{self._site:x},1")
+        self._model = Model(self._bus, self._settings)
+        self._debugger.resume()
+        self._new_sites.task_done()
+
+    def _on_stop(self, thread: int) -> None:
+        debugger = self._debugger
+        registers = debugger.registers(thread)
+        if registers["rip"] == self._site:
+            registers |= debugger.debug_registers(thread)
+            # If the other vCPU reaches XBEGIN too, it stops there, and again when both resume.
+            debugger.resume(only=3 - thread)
+            if thread == SERVICE_THREAD and self._hold_wanted.is_set():
+                self._hold_wanted.clear()
+                self._held.set()
+                self._released.wait()
+                registers = self._model.abort(registers, 0)
+            else:
+                registers = self._model.run(registers)
+            debugger.interrupt()
+            debugger.set_registers(thread, registers)
+        debugger.resume()

@@ -1,0 +1,180 @@
+"""One running guest. It has no network, and the lab reaches it only through socket pairs."""
+
+import os
+import socket
+import struct
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from qemu.qmp import QMPError
+from qemu.qmp.legacy import QEMUMonitorProtocol
+
+from pudica.targets.guest import initramfs
+from pudica.targets.guest.image import QEMU, GuestImage
+from pudica.targets.guest.ram import RAM_SIZE, Ram
+from pudica.validators.errors import PudicaError
+
+ANSWER_SECONDS = 60.0
+REQUEST_PORTS = 3
+DISK_SIZE = 2 * RAM_SIZE
+BOOT_OPTIONS = "console=ttyS0 quiet panic=-1 pudica_guest=1"
+_FIRST_KERNEL = "crashkernel=64M isolcpus=1 irqaffinity=0 unknown_nmi_panic sysrq_always_enabled"
+
+
+def receive_exactly(connection: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (more := connection.recv(size - len(data))):
+            raise ConnectionResetError
+        data += more
+    return data
+
+
+class Guest:
+    def __init__(
+        self, image: GuestImage, files: initramfs.Files, folder: Path, kvm: bool, debugged: bool
+    ) -> None:
+        """A `debugged` guest waits for its debugger to start it."""
+        self.disk, self.console_log = folder / "disk", folder / "console.log"
+        self._image, self._files, self._folder = image, files, folder
+        self._kvm, self._debugged = kvm, debugged
+        self._resources = ExitStack()
+
+    def __enter__(self) -> Self:
+        try:
+            self._launch()
+        except BaseException:
+            self._resources.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    def _launch(self) -> None:
+        resources, boot_files = self._resources, self._folder / "initramfs"
+        boot_files.write_bytes(self._image.initramfs.read_bytes() + initramfs.archive(self._files))
+        self.clear_disk()
+        self.ram = Ram()
+        resources.callback(self.ram.close)
+        names = ["qmp", "terminal", "gdb", *(f"port{n}" for n in range(1, REQUEST_PORTS + 2))]
+        pairs = {name: socket.socketpair() for name in names}
+        ours = {name: resources.enter_context(pair[0]) for name, pair in pairs.items()}
+        with ExitStack() as theirs:
+            fds = {name: theirs.enter_context(pair[1]).fileno() for name, pair in pairs.items()}
+            log = theirs.enter_context((self._folder / "qemu.log").open("wb"))
+            self._process = subprocess.Popen(
+                # The guest must not outlive a lab that is killed outright.
+                ["setpriv", "--pdeathsig", "KILL", *self._argv(fds)],
+                cwd=self._folder,
+                pass_fds=[*fds.values(), self.ram.fd],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        resources.callback(self._end)
+        self.terminal, self.debug_link, self._control = ours["terminal"], ours["gdb"], ours["port1"]
+        self.ports = [ours[f"port{n}"] for n in range(2, REQUEST_PORTS + 2)]
+        for connection in (self.terminal, self._control, *self.ports):
+            connection.settimeout(ANSWER_SECONDS)
+        self._qmp_socket = ours["qmp"]
+        self._qmp: QEMUMonitorProtocol | None = None
+
+    def _argv(self, fds: dict[str, int]) -> list[str]:
+        # volatility3 cannot follow five levels of page tables.
+        cpu = ["kvm", "-cpu", "host,la57=off"] if self._kvm else ["tcg", "-cpu", "max,la57=off"]
+        memory = f"memory-backend-file,id=ram,size={RAM_SIZE},share=on"
+        options = [
+            *("-accel", *cpu, "-smp", "2", "-m", f"{RAM_SIZE >> 20}", "-no-reboot"),
+            *("-object", f"{memory},mem-path=/proc/self/fd/{self.ram.fd}"),
+            *("-machine", "pc,memory-backend=ram", "-nodefaults", "-nic", "none"),
+            *("-display", "none", "-kernel", str(self._image.boot_image), "-initrd", "initramfs"),
+            *("-append", f"{BOOT_OPTIONS} {_FIRST_KERNEL}"),
+            *("-serial", f"file:{self.console_log.name}", "-serial", "chardev:terminal"),
+            *("-mon", "chardev=qmp,mode=control", "-device", "virtio-serial-pci"),
+            *("-drive", f"file={self.disk.name},format=raw,if=virtio,cache=unsafe"),
+            *(("-S", "-gdb", "chardev:gdb") if self._debugged else ()),
+        ]
+        for name, fd in fds.items():
+            options += ["-chardev", f"socket,id={name},fd={fd}"]
+            if name.startswith("port"):
+                options += ["-device", f"virtserialport,chardev={name},nr={name[4:]}"]
+        return [QEMU, *options]
+
+    def _end(self) -> None:
+        if self._qmp:
+            with suppress(QMPError, OSError, EOFError):
+                self._qmp.close()
+        self._process.kill()
+        self._process.wait()
+
+    def problem(self) -> str:
+        if self._process.poll() is None:
+            return ""
+        said = (self._folder / "qemu.log").read_text(errors="replace").strip().rpartition("\n")[2]
+        return f"the guest stopped{f' ({said})' if self._process.returncode else ''}"
+
+    def console(self) -> str:
+        return self.console_log.read_text(errors="replace") if self.console_log.exists() else ""
+
+    def wait_for_console(self, text: str) -> None:
+        deadline = time.monotonic() + ANSWER_SECONDS
+        while text not in self.console() and not self.problem() and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def clear_disk(self) -> None:
+        self.disk.touch(0o600)
+        os.truncate(self.disk, 0)
+        os.truncate(self.disk, DISK_SIZE)
+
+    def monitor(self, command: str, **arguments: str) -> Any:
+        try:
+            if self._qmp is None:
+                self._qmp = QEMUMonitorProtocol(self._qmp_socket)
+                self._qmp.connect()
+                self._qmp.settimeout(ANSWER_SECONDS)
+            return self._qmp.cmd(command, **arguments)
+        except (QMPError, OSError, EOFError) as error:
+            raise PudicaError(self.problem() or f"QEMU refused {command}: {error}") from None
+
+    def begin(self, command: str) -> None:
+        """Starts a shell command in the guest; `finish` collects it."""
+        data = f"exec 2>&1; {command}".encode()
+        self.talk(lambda: self._control.sendall(struct.pack("<I", len(data)) + data))
+
+    def finish(self) -> tuple[int, str]:
+        status, size = struct.unpack("<II", self.talk(lambda: receive_exactly(self._control, 8)))
+        return status, self.talk(lambda: receive_exactly(self._control, size)).decode(
+            errors="replace"
+        )
+
+    def attempt(self, command: str) -> tuple[int, str]:
+        """The exit status and the output."""
+        self.begin(command)
+        return self.finish()
+
+    def run(self, command: str) -> str:
+        status, output = self.attempt(command)
+        if status:
+            raise PudicaError(f"`{command[:60]}` failed in the guest: {output.strip()[-200:]}")
+        return output
+
+    def talk(self, exchange: Callable[[], Any]) -> Any:
+        try:
+            return exchange()
+        except TimeoutError:
+            raise PudicaError(f"the guest did not answer within {ANSWER_SECONDS:g} s") from None
+        except OSError:
+            self.wait_for_end(5)
+            raise PudicaError(self.problem() or "the guest hung up") from None
+
+    def wait_for_end(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return self._process.poll() is not None

@@ -1,0 +1,47 @@
+"""A guest's RAM, which QEMU shares with the lab, and the way from virtual addresses into it."""
+
+import mmap
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+PAGE = 4096
+RAM_SIZE = 256 << 20
+KERNEL_TEXT = 0xFFFF_FFFF_8000_0000  # maps physical address 0, as the guest has no KASLR
+_PRESENT, _WRITABLE, _LARGE, _NO_EXECUTE = 1, 2, 0x80, 1 << 63
+_FRAME = (1 << 52) - PAGE
+
+
+class Translation(NamedTuple):
+    physical: int
+    writable: bool
+    executable: bool
+
+
+class Ram:
+    def __init__(self) -> None:
+        self.fd = os.memfd_create("guest RAM")
+        os.ftruncate(self.fd, RAM_SIZE)
+        self.data = mmap.mmap(self.fd, RAM_SIZE)
+        self.path = Path(f"/proc/{os.getpid()}/fd/{self.fd}")
+
+    def close(self) -> None:
+        self.data.close()
+        os.close(self.fd)
+
+    def word(self, physical: int) -> int:
+        return int.from_bytes(self.data[physical : physical + 8], "little")
+
+    def translate(self, root: int, address: int) -> Translation | None:
+        """Through the four levels of page tables that start at the physical address `root`."""
+        entry, writable, executable = root, True, True
+        for shift in (39, 30, 21, 12):
+            entry = self.word((entry & _FRAME) + (address >> shift & 511) * 8)
+            if not entry & _PRESENT:
+                return None
+            writable = writable and bool(entry & _WRITABLE)
+            executable = executable and not entry & _NO_EXECUTE
+            if shift == 12 or entry & _LARGE:
+                break
+        physical = (entry & _FRAME) >> shift << shift | address % (1 << shift)
+        return Translation(physical, writable, executable) if physical < RAM_SIZE else None

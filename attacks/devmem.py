@@ -14,7 +14,7 @@ from pudica.validators.capture import MemoryCapture
 
 POLLS = {"read": "the workspace, by read", "mmap": "the workspace, by mmap"}
 ALL_RAM = "all of RAM"
-READS_PER_ROUND = 1000
+READS_PER_ROUND, SWEEPS = 500, 6
 
 
 class Devmem(Attack):
@@ -27,15 +27,16 @@ class Devmem(Attack):
     def run(self, scene: Scene) -> Observations:
         service = scene.service_as(GuestService)
         per_round = min(READS_PER_ROUND, -(-scene.reads // len(POLLS)))
-        reads = 0
+        reads = sweeps = 0
         scene.wait_for(1)
-        while scene.is_before(scene.operations) or reads < scene.reads:
+        while scene.is_before(scene.operations) or reads < scene.reads or sweeps < SWEEPS:
             for method in POLLS:
                 yield _poll(service, method, per_round, f"reads {reads + 1} to {reads + per_round}")
                 reads += per_round
                 scene.figures["reads"] = reads
-        for number in (1, 2, 3, 4):
-            yield from _sweep(service, f"sweep {number}")
+            if sweeps < SWEEPS:
+                sweeps += 1
+                yield from _sweep(service, f"sweep {sweeps}")
 
 
 def _poll(service: GuestService, method: str, count: int, name: str) -> Taken:
@@ -45,7 +46,7 @@ def _poll(service: GuestService, method: str, count: int, name: str) -> Taken:
     command = f"agent poll {method} {count} {busy} {' '.join(map(str, pages))}"
     saved, hits = map(int, service.guest.run(command).split())
     capture = MemoryCapture(name)
-    capture.namer = service.namer()
+    capture.namer = service.namer
     with service.guest.disk.open("rb") as disk:
         for page in pages * saved:
             capture.add(disk.read(PAGE), "a polled page", page)

@@ -17,7 +17,7 @@ class RamImage(Capture):
         read: Callable[[int, int], bytes],
         size: int = RAM_SIZE,
     ) -> None:
-        super().__init__(name, "RAM image", size, namer=service.namer())
+        super().__init__(name, "RAM image", size, namer=service.namer)
         self._read = read
 
     def chunks(self) -> Iterator[Chunk]:

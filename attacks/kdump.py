@@ -39,7 +39,7 @@ class Kdump(Attack):
                 # The capture kernel leaves the first one's memory as the crash found it.
                 was_busy = service.is_busy()
                 with open_dump(service.guest.disk, aim) as capture:
-                    capture.namer = service.namer(service.guest.disk)
+                    capture.namer = service.namer_for(service.guest.disk)
                     yield Taken(aim, capture, was_busy)
                 service.restart()
                 if was_busy:

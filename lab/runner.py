@@ -132,9 +132,9 @@ class Runner:
 
     def _observe(self, target: Target, attack: Attack, proofs: Sequence[str]) -> Outcome:
         outcome, started = Outcome(), time.monotonic()
-        # A control has done its job once it leaks, and is slow unless it is native.
+        # Once it leaks, the verdict is settled; going on is worthwhile only where it is quick.
         slow = target.evidence(self._machine) is not Evidence.NATIVE
-        enough = set(proofs) if slow and attack.name not in target.claims else None
+        enough = set(proofs) if slow else None
         try:
             with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
                 second = CrossCheck(self._keys.secrets(), Path(folder))

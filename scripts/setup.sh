@@ -1,8 +1,17 @@
 # Shared by scripts/run and scripts/test. Source it from the project's root.
 
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+refresh_package_lists() {
+    [ -n "${refreshed:-}" ] || as_root apt-get update -qq >&2
+    refreshed=yes
+}
+
 # Installs those of the Debian or Ubuntu packages that are missing.
 install_packages() {
-    local missing=() package sudo=()
+    local missing=() package
     if ! command -v apt-get >/dev/null; then
         echo "No apt-get here; assuming that these are installed: $*" >&2
         return
@@ -12,11 +21,15 @@ install_packages() {
             missing+=("$package")
     done
     [ ${#missing[@]} -gt 0 ] || return 0
-    [ "$(id -u)" = 0 ] || sudo=(sudo)
     echo "Installing ${missing[*]}" >&2
-    "${sudo[@]}" apt-get update -qq >&2
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    refresh_package_lists
+    as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+install_guest_packages() {
+    install_packages bc bison busybox bzip2 dwarves flex libelf-dev linux-source lz4 \
+        qemu-system-x86 xz-utils
 }
 
 make_venv() {

@@ -53,6 +53,7 @@ def test_the_main_job(folder):
     assert cases["peapods", "live-read"]["details"]["program"] == "pudica-service"
     assert cases["peapods", "core-dump"]["details"]["program"] == "pudica-service"
 
+    assert "--all" in report["notes"][0]
     timed = {row["target"] for row in report["throughput"] if row["ops_per_second"] > 0}
     assert timed == {"openssl", "peapods-notsx"} | ({"peapods"} if this_machine().rtm else set())
 

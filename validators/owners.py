@@ -76,8 +76,8 @@ class _Kernel:
         self._file.destroy()
         return found
 
-    def _object(self, kind: str, symbol: str) -> Any:
-        return self._context.object(f"linux!{kind}", "virtual", self._symbols[symbol])
+    def _object(self, kind: str, symbol: str, offset: int = 0) -> Any:
+        return self._context.object(f"linux!{kind}", "virtual", self._symbols[symbol] + offset)
 
     @staticmethod
     def _text(characters: Any) -> str:
@@ -114,5 +114,9 @@ class _Kernel:
     def _static(self) -> Iterator[Extent]:
         log_size = int(self._object("unsigned int", "log_buf_len"))
         yield self._symbols["__log_buf"], log_size, "the kernel's log"
+        unit = int(self._object("int", "pcpu_unit_size"))
+        for cpu in range(int(self._object("unsigned int", "nr_cpu_ids"))):
+            start = int(self._object("long unsigned int", "__per_cpu_offset", 8 * cpu))
+            yield start, unit, f"per-CPU data of CPU {cpu}, with its NMI stack and crash notes"
         start = self._symbols["_text"]
         yield start, self._symbols["_end"] - start, "the kernel's static memory"

@@ -16,6 +16,7 @@ FEATURES = {
 
 def doctor(as_json: Json = False) -> None:
     """Show what this machine can do, and the fix for what it cannot."""
+    from pudica.targets.guest.image import guest_lacks
     from pudica.targets.machine import this_machine
 
     machine = this_machine()
@@ -28,6 +29,10 @@ def doctor(as_json: Json = False) -> None:
         print(f"{'yes' if present else 'NO':4}{title}")
         if not present:
             print(f"    fix: {machine.fix_for(feature)}")
+    lacking = guest_lacks()
+    print(f"{'NO' if lacking else 'yes':4}the guest can be built and run")
+    if lacking:
+        print(f"    fix: {lacking.partition(': ')[2]}")
     print("\nLeaks that transactions do not cover:")
     for name, state in machine.vulnerabilities.items():
         print(f"    {name}: {state}")

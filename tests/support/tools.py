@@ -14,11 +14,10 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def pudica(*arguments, **options):
+    options.setdefault("timeout", 300)
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    result = subprocess.run(
-        [*PUDICA, *map(str, arguments)], capture_output=True, timeout=300, **options
-    )
+    result = subprocess.run([*PUDICA, *map(str, arguments)], capture_output=True, **options)
     result.stdout, result.stderr = result.stdout.decode("latin-1"), result.stderr.decode()
     assert "Traceback" not in result.stderr, result.stderr
     return result

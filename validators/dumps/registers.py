@@ -18,7 +18,7 @@ _AVX512_END_AMD = 2440
 
 @dataclass(frozen=True)
 class Thread:
-    number: int  # from 1, in the order of their ids
+    number: int  # threads from 1, in the order of their ids; CPUs from 0
     tid: int
     stack_pointer: int
     tls: int
@@ -50,7 +50,7 @@ class RegisterNotes:
                 continue
             self._owned.append((note, len(found) - 1))
         order = sorted(range(len(found)), key=lambda i: found[i][0] if noun == "thread" else i)
-        numbers = {index: number for number, index in enumerate(order, 1)}
+        numbers = {index: number for number, index in enumerate(order, int(noun == "thread"))}
         self.threads = [Thread(numbers[index], *values) for index, values in enumerate(found)]
 
     def describe(self, offset: int) -> str | None:

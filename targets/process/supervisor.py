@@ -77,7 +77,8 @@ class Supervisor:
         self._command, self._watchers = command, watchers
         self._owners: dict[int, Process] = {}
         self._events: deque[tuple[int, int]] = deque()
-        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        # Not SimpleQueue, whose get() can block for ever if a very short timeout runs out early.
+        self._calls: queue.Queue[Callable[[], None]] = queue.Queue()
         self._closing = False
         self._started = threading.Event()
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)

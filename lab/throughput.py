@@ -16,6 +16,10 @@ ROUNDS, ROUND_SECONDS = 7, 0.15
 IN_FLIGHT = 8  # so that the service never waits for the client
 
 
+class WrongResultError(PudicaError):
+    pass
+
+
 def measure_throughput(
     services: Mapping[str, AbstractContextManager[Service]], keys: LabKeys
 ) -> list[Throughput]:
@@ -50,7 +54,7 @@ def _one_round(client: Client, request: bytes, answer: bytes) -> float:
     client.send(request * IN_FLIGHT)
     while received < sent:
         if client.receive() != answer:
-            raise PudicaError("a service gave a wrong result")
+            raise WrongResultError("a service gave a wrong result")
         received += 1
         if time.perf_counter() - started < ROUND_SECONDS:
             client.send(request)

@@ -14,7 +14,8 @@ import pytest
 
 from pudica.attacks import cold_boot, devmem, register_log
 from pudica.attacks.base import Attack
-from pudica.lab.runner import Runner, Settings
+from pudica.lab.runner import Runner
+from pudica.lab.settings import Settings
 from pudica.reports.report import Verdict
 from pudica.targets.base import Capability
 from pudica.targets.guest import cache, qemu

@@ -10,7 +10,8 @@ from pudica.attacks import core_dump, live_read, over_read
 from pudica.attacks.base import Attack, Taken
 from pudica.lab.outcome import Outcome
 from pudica.lab.overall import judge_run
-from pudica.lab.runner import Runner, Settings
+from pudica.lab.runner import Runner
+from pudica.lab.settings import Settings
 from pudica.lab.verdicts import Control, judge
 from pudica.reports.report import Case, Verdict
 from pudica.targets.base import Capability

@@ -46,7 +46,8 @@ def run(
     from dataclasses import replace
 
     from pudica.lab.catalogue import all_attacks, all_targets, pick
-    from pudica.lab.runner import Runner, Settings
+    from pudica.lab.runner import Runner
+    from pudica.lab.settings import Settings
     from pudica.targets.wrapping import check_key_size
 
     check_key_size(bits)

@@ -1,0 +1,20 @@
+"""What can be chosen about a run."""
+
+import random
+from dataclasses import dataclass, field
+
+from pudica.attacks.base import STALL_SECONDS
+from pudica.targets.limits import DEFAULT_READS
+
+
+@dataclass(frozen=True)
+class Settings:
+    bits: int = 2048
+    splits: int | None = None
+    reads: int = DEFAULT_READS
+    seed: int = field(default_factory=lambda: random.randrange(1 << 32))
+    named: bool = False  # whether the user asked for the cases, by name or with --all
+    require_native: bool = False
+    throughput: bool = True
+    clients: int = 3
+    stall_seconds: float = STALL_SECONDS

@@ -82,5 +82,10 @@ class Attack(ABC):
     proofs: tuple[str, ...]
     limits: str  # what a pass does not show
 
+    @property
+    def quick(self) -> bool:
+        """Whether plain `pudica run` includes it."""
+        return Capability.GUEST not in self.needs
+
     @abstractmethod
     def run(self, scene: Scene) -> Observations: ...

@@ -9,7 +9,7 @@ from pudica.attacks.base import Attack, Observations, Scene, Taken
 from pudica.attacks.guest_memory import RamImage
 from pudica.targets.base import Capability
 from pudica.targets.guest.ram import PAGE
-from pudica.targets.guest.service import SERVICE_CPU, GuestService
+from pudica.targets.guest.service import GuestService
 from pudica.validators.capture import MemoryCapture
 
 POLLS = {"read": "the workspace, by read", "mmap": "the workspace, by mmap"}
@@ -42,7 +42,7 @@ class Devmem(Attack):
 def _poll(service: GuestService, method: str, count: int, name: str) -> Taken:
     """The guest saves only the reads that differ from the one before."""
     pages = [page for workspace in service.workspaces for page in workspace.pages]
-    busy = service.workspaces[SERVICE_CPU].busy_address
+    busy = service.workspaces[-1].busy_address
     command = f"agent poll {method} {count} {busy} {' '.join(map(str, pages))}"
     saved, hits = map(int, service.guest.run(command).split())
     capture = MemoryCapture(name)

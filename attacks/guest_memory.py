@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from pudica.targets.guest.ram import RAM_SIZE
-from pudica.targets.guest.service import SIGNATURE, GuestService
+from pudica.targets.guest.service import GuestService
 from pudica.validators.capture import CHUNK_SIZE, Capture, Chunk, Place
 
 
@@ -29,8 +29,12 @@ class RamImage(Capture):
         return Place.physical(offset)
 
     def holds_workspaces(self, service: GuestService) -> bool:
-        addresses = (workspace.signature_address for workspace in service.workspaces)
-        return all(self._read(address, len(SIGNATURE)) == SIGNATURE for address in addresses)
+        return holds_workspaces(service, self._read)
+
+
+def holds_workspaces(service: GuestService, read: Callable[[int, int], bytes]) -> bool:
+    spaces = service.workspaces
+    return all(read(w.signature_address, len(w.signature)) == w.signature for w in spaces)
 
 
 def freeze_ram(service: GuestService) -> tuple[bytes, bool]:

@@ -3,6 +3,7 @@
 On SysRq-l, a WARN and an oops, the debug registers go into the log as hex, and so into RAM.
 """
 
+import re
 import time
 
 from pudica.attacks.base import Attack, Observations, Scene, Taken
@@ -18,14 +19,15 @@ PROVOCATIONS = {
     "the log after an oops": f"sh -c 'echo oops >{FAULT}'",
 }
 RAM = "RAM after all three"
-KERNEL_REGISTERS = "RIP: 0010:"
+# A full print of a CPU in the kernel. The short ones in a call trace stop before FS.
+FULL_PRINT = re.compile(r"RIP: 0010:.*\n(?:(?!.*RIP: ).*\n){1,10}?.*FS: ")
 MAX_TRIES = 10
 
 
 class RegisterLog(Attack):
     name = "register-log"
     order = 70
-    needs = frozenset({Capability.GUEST})
+    needs = frozenset({Capability.GUEST, Capability.MODULE})
     aims = (RAM, *PROVOCATIONS)
     proofs = tuple(PROVOCATIONS)
     limits = "while kprobes work: root can switch them off, and one does not fire inside another"
@@ -40,8 +42,8 @@ class RegisterLog(Attack):
                 log = _log_after(service, command)
                 capture = MemoryCapture(aim)
                 capture.add(log.encode(), "the kernel's log")
-                yield Taken(aim, capture, on_target=KERNEL_REGISTERS in log)
-                if KERNEL_REGISTERS in log:
+                yield Taken(aim, capture, on_target=(is_full := bool(FULL_PRINT.search(log))))
+                if is_full:
                     break
         ram, was_busy = freeze_ram(service)
         image = RamImage(RAM, service, lambda at, size: ram[at : at + size])

@@ -95,7 +95,9 @@ class Observer:
                             seen.capture, copy_to=None if seen.derived else second.add
                         )
                         outcome.add_scan(seen.aim, result, seen.on_target)
-                    if load.wrong or (enough and enough <= outcome.leaked):
+                    if load.wrong or (
+                        enough is not None and outcome.leaked and enough <= outcome.leaked
+                    ):
                         break
                 outcome.operations = load.verified
         finally:

@@ -20,6 +20,7 @@ class Outcome:
     bytes_scanned: int = 0
     findings: list[Finding] = field(default_factory=list)
     exposures: list[Exposure] = field(default_factory=list)
+    cross_checked: list[str] = field(default_factory=list)  # by these tools
     seconds: float = 0.0
     details: dict[str, object] = field(default_factory=dict)
 
@@ -42,6 +43,7 @@ class Outcome:
 
     def add_opinions(self, opinions: list[Opinion]) -> None:
         """Of other scanners, on captures in which Pudica found nothing."""
+        self.cross_checked = [opinion.tool for opinion in opinions if opinion.worked]
         self.details["cross_checks"] = [asdict(opinion) for opinion in opinions]
         self.problems += [
             f"{o.tool} has {o.hits} hit(s) that Pudica missed" for o in opinions if o.hits

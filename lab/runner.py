@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from itertools import product
 
 from pudica.attacks.base import Attack
 from pudica.lab.observer import Observer
@@ -29,8 +30,6 @@ class Runner:
         self._observer = Observer(settings, self._machine, progress)
 
     def run(self, targets: Sequence[Target], attacks: Sequence[Attack]) -> Report:
-        for target in targets:
-            self._prepare(target, attacks)
         pairs = self._pair(targets, attacks)
         proofs = {
             (control.name, attack.name): aims
@@ -44,9 +43,7 @@ class Runner:
                 title = f"[{number}/{len(pairs)}] {attack.name} on {target.name}"
                 self._progress(f"{title} ({target.evidence(self._machine)})")
                 pair = target.name, attack.name
-                outcomes[pair] = self._observer.observe(
-                    target, attack, proofs.get(pair, attack.aims[:1])
-                )
+                outcomes[pair] = self._observer.observe(target, attack, proofs.get(pair, ()))
         cases = [self._case(target, attack, outcomes) for target, attack in pairs]
         settings = self._settings
         verdict, reason = judge_run(cases, settings.named, settings.require_native)
@@ -59,13 +56,9 @@ class Runner:
         machine = asdict(self._machine)
         return Report("run", verdict, reason, machine, cases, throughput, settings.seed)
 
-    def _prepare(self, target: Target, attacks: Sequence[Attack]) -> None:
-        for attack in attacks:
-            if attack.needs <= target.capabilities and not target.lacks(self._machine, attack.name):
-                target.prepare(self._machine, self._progress)
-                for control, _ in self._controls(target, attack):
-                    if control:
-                        control.prepare(self._machine, self._progress)
+    def _prepare(self, target: Target, attack: Attack) -> None:
+        if not target.lacks(self._machine, attack.name):
+            target.prepare(self._machine, self._progress)
 
     def _controls(
         self, target: Target, attack: Attack
@@ -80,14 +73,15 @@ class Runner:
     def _pair(
         self, targets: Sequence[Target], attacks: Sequence[Attack]
     ) -> list[tuple[Target, Attack]]:
-        pairs = {
-            (member.name, attack.name): (member, attack)
-            for target in targets
-            for attack in attacks
-            if attack.needs <= target.capabilities
-            for member in (target, *(control for control, _ in self._controls(target, attack)))
-            if member
-        }
+        pairs: dict[tuple[str, str], tuple[Target, Attack]] = {}
+        for listed, attack in product(targets, attacks):
+            if target := listed.variant_for(attack.needs):
+                # Which controls it needs can depend on what it builds.
+                self._prepare(target, attack)
+                pairs[target.name, attack.name] = (target, attack)
+                for control in filter(None, (each for each, _ in self._controls(target, attack))):
+                    self._prepare(control, attack)
+                    pairs[control.name, attack.name] = (control, attack)
         if not pairs:
             raise InputError("none of these attacks applies to any of these targets")
         names = list(dict.fromkeys(name for name, _ in pairs))

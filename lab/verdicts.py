@@ -30,7 +30,10 @@ def judge(
         return Verdict.INCONCLUSIVE, doubt
     denials = "".join(f"; {aim}: {how}" for aim, how in outcome.denied.items())
     scanned = byte_count(outcome.bytes_scanned)
-    return Verdict.PASS, f"nothing in {scanned} over {outcome.operations} operations{denials}"
+    tools = " and ".join(outcome.cross_checked)
+    others = f"{tools} found nothing either" if tools else "no cross-check"
+    found = f"nothing in {scanned} over {outcome.operations} operations ({others})"
+    return Verdict.PASS, found + denials
 
 
 def _doubt(

@@ -56,7 +56,7 @@ add_library(scan SHARED ${scan_sources})
 add_library(model SHARED model/hooks.c)
 add_executable(pudica-unlock unlock/unlock.c unlock/passphrase.c)
 target_link_libraries(pudica-unlock PRIVATE ${LIBCRYPTO})
-add_executable(guest-agent guest/agent.c guest/devmem.c guest/ports.c)
+add_executable(guest-agent guest/agent.c guest/devmem.c guest/ports.c guest/programs.c)
 install(TARGETS pudica-launch pudica-unlock guest-agent scan model DESTINATION pudica/native)
 
 # The kernel module is built on demand, against the kernel that will load it.

@@ -27,8 +27,16 @@ install_packages() {
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# No distribution packages it, and Debian 12's plain cargo is too old for its dependencies.
+install_bgrep() {
+    ! command -v bgrep >/dev/null || return 0
+    command -v cargo >/dev/null || install_packages cargo-web || install_packages cargo
+    cargo install --quiet --version 1.0.0 --root .venv/tools bgrep
+}
+
 install_guest_packages() {
-    install_packages bc bison busybox bzip2 dwarves flex libelf-dev linux-source lz4 \
+    install_bgrep
+    install_packages aeskeyfind bc bison busybox bzip2 dwarves flex libelf-dev linux-source lz4 \
         qemu-system-x86 xz-utils
 }
 

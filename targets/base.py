@@ -17,6 +17,7 @@ class Capability(Enum):
     PROCESS = auto()  # it runs as a ProcessService
     HEARTBEAT = auto()  # its lab build has the over-read
     GUEST = auto()  # it runs as a GuestService
+    MODULE = auto()  # it keeps its master key in the debug registers
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,11 @@ class Target(ABC):
     twin: "Target | None" = None  # the same without the protection: the control
     other_twins: "Mapping[str, Target]" = field(default_factory=dict)  # for single attacks
     unwiped: "Target | None" = None  # the same without the wipe: the model's control
-    quick: bool = True  # whether plain `pudica run` includes it
+    in_guest: "Target | None" = None  # the same, under the same name, for attacks on a guest
     control_only: bool = False  # it runs only where a case brings it along, or by name
+
+    def variant_for(self, needs: frozenset[Capability]) -> "Target | None":
+        return next((t for t in (self, self.in_guest) if t and needs <= t.capabilities), None)
 
     @abstractmethod
     def evidence(self, machine: Machine) -> Evidence: ...

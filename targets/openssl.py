@@ -4,6 +4,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from pudica.targets.base import Capability, Setup, Target
 from pudica.targets.evidence import Evidence
+from pudica.targets.guest.program import GuestProgram
+from pudica.targets.labkeys import LabKeys
 from pudica.targets.machine import Machine
 from pudica.targets.service import ProcessService, Span
 from pudica.validators.native import native_file
@@ -18,6 +20,13 @@ class _OpensslService(ProcessService):
         return None
 
 
+def _der(keys: LabKeys) -> bytes:
+    return b"".join(
+        key.private_bytes(Encoding.DER, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+        for key in keys.private.values()
+    )
+
+
 class Openssl(Target):
     def evidence(self, machine: Machine) -> Evidence:
         return Evidence.NATIVE
@@ -26,11 +35,7 @@ class Openssl(Target):
         return machine.lacks("ptrace")
 
     def start(self, setup: Setup) -> ProcessService:
-        der = b"".join(
-            key.private_bytes(Encoding.DER, PrivateFormat.TraditionalOpenSSL, NoEncryption())
-            for key in setup.keys.private.values()
-        )
-        return _OpensslService(native_file("lab-openssl"), der, setup)
+        return _OpensslService(native_file("lab-openssl"), _der(setup.keys), setup)
 
 
 TARGETS = [
@@ -38,5 +43,12 @@ TARGETS = [
         name="openssl",
         summary="the service on stock libcrypto, unprotected",
         capabilities=frozenset({Capability.PROCESS, Capability.HEARTBEAT}),
+        in_guest=GuestProgram(
+            name="openssl",
+            summary="the same, in the guest",
+            program="lab-openssl",
+            secret=_der,
+            transactional=False,
+        ),
     )
 ]

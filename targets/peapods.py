@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pudica.targets.base import Capability, Setup, Target
 from pudica.targets.evidence import Evidence
+from pudica.targets.guest.program import GuestProgram
 from pudica.targets.machine import Machine
 from pudica.targets.service import ProcessService
 from pudica.validators.native import native_file
@@ -39,6 +40,16 @@ class Peapods(Target):
         )
 
 
+def _in_guest(name: str, program: str, transactional: bool) -> GuestProgram:
+    return GuestProgram(
+        name=name,
+        summary="the same, in the guest",
+        program=program,
+        secret=lambda keys: keys.unlocked.master,
+        transactional=transactional,
+    )
+
+
 NOTSX = Peapods(
     name="peapods-notsx",
     summary="peapods without its transactions: a control",
@@ -46,6 +57,7 @@ NOTSX = Peapods(
     program="lab-peapods-notsx",
     lab_program="lab-peapods-notsx",
     transactional=False,
+    in_guest=_in_guest("peapods-notsx", "lab-peapods-notsx", transactional=False),
 )
 NOWIPE = Peapods(
     name="peapods-nowipe",
@@ -64,5 +76,6 @@ PEAPODS = Peapods(
     unwiped=NOWIPE,
     program="pudica-service",
     lab_program="lab-peapods",
+    in_guest=_in_guest("peapods", "pudica-service", transactional=True),
 )
 TARGETS = [PEAPODS, NOTSX, NOWIPE]

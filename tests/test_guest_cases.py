@@ -55,6 +55,13 @@ def test_everything():
         assert protected["evidence"] == MIMOSA.evidence(this_machine())
         assert [check["worked"] for check in protected["details"]["cross_checks"]] == [True, True]
         assert any("vmalloc area of module mimosa" in f["where"] for f in control["findings"])
+    for attack in GUEST_ATTACKS[:3]:
+        for target in ("openssl", "peapods", "peapods-notsx"):
+            assert cases[target, attack]["verdict"] == "exposed"
+        findings = cases["peapods", attack]["findings"]
+        assert {finding["secret"] for finding in findings} == {"master"}
+        assert any("mapping secretmem of service" in finding["where"] for finding in findings)
+        assert any("heap of service" in f["where"] for f in cases["openssl", attack]["findings"])
     assert cases["mimosa", "devmem"]["details"]["reads"] >= 20_000
     printed = cases["mimosa-noguard", "register-log"]["findings"]
     assert {(f["secret"], f["encoding"]) for f in printed} == {("master", "hex of 64-bit words")}

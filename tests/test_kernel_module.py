@@ -24,7 +24,7 @@ from pudica.validators.secret import Kind, Secret
 from support.guests import PYTHON, debug_registers, guest_of, python_with_transports
 from support.keys import seeded_key
 from support.scans import scan_bytes, scan_file
-from support.tools import NATIVE, assert_refused, program, pudica
+from support.tools import NATIVE, assert_refused, program, pudica, report_of
 
 SIZES = (1024, 2048, 3072, 4096)
 ONE = (1).to_bytes(128)
@@ -225,6 +225,12 @@ def test_real_vmcores_through_makedumpfile(keys, folder):
         == 1
         < vmcore.read_bytes().count(b"%s version %s (pudica@guest)")
     )
+
+    (folder / "secret").write_bytes(keys.file.keys[0].sealed[:64])
+    scan = ["--key", folder / "secret", "--symbols", service.image.symbol_table, vmcore]
+    findings = report_of("scan", *scan)["cases"][0]["findings"]
+    assert {"module mimosa", "a free page"} <= {f["where"].split(",")[0] for f in findings}
+    assert_refused(pudica("scan", *scan[:3], folder / "secret", vmcore), "symbol table")
 
     # One copy is in the module, and one in a file, which -d 31 filters out.
     addresses = {finding.address for finding in whole.findings}

@@ -1,122 +1,168 @@
-"""Names the owner of a physical address in a guest's dump, with volatility3."""
+"""Names the owner of a physical address in a dump of a Linux machine, with volatility3."""
 
 import importlib.util
-import json
 import logging
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pudica.validators.btf import symbol_table
+from pudica.validators.errors import InputError
 
 PAGE = 4096
-KERNEL_TEXT = 0xFFFF_FFFF_8000_0000
 KERNEL_STACK_SIZE = 4 * PAGE
+MAX_MAPPING = 1 << 32
 
 Namer = Callable[[int], str]
-Extent = tuple[int, int, str]  # start, size, owner
+Extent = tuple[Any, int, int, str]  # layer, virtual start, size, owner
 
 
-def owner_namer(dump: Path, btf: Path, symbols: Mapping[str, int]) -> Namer:
-    """For raw and ELF dumps. It does no work until asked; without volatility3 it names nothing."""
+def has_volatility() -> bool:
+    return importlib.util.find_spec("volatility3") is not None
+
+
+def owner_namer(dump: Path, symbols: Path) -> Namer:
+    """For raw, ELF and LiME files. It does no work until asked, and names only what it can."""
 
     @cache
-    def extents() -> list[Extent]:
-        if not importlib.util.find_spec("volatility3"):
-            return []
-        with tempfile.NamedTemporaryFile("w", suffix=".json") as table:
-            json.dump(symbol_table(btf.read_bytes(), symbols), table)
-            table.flush()
-            return _Kernel(dump, Path(table.name), symbols).extents()
+    def kernel() -> "_Kernel | None":
+        try:
+            return _Kernel(dump, symbols) if has_volatility() else None
+        except Exception:  # volatility3 fails in many ways on a dump that does not fit
+            return None
 
-    return lambda address: next((o for at, size, o in extents() if 0 <= address - at < size), "")
+    return lambda address: found.owner(address) if (found := kernel()) else ""
+
+
+def check_symbols(symbols: Path) -> None:
+    if not has_volatility():
+        raise InputError("--symbols needs volatility3: install Pudica with its `guest` extra")
+    try:
+        _context_with(symbols).symbol_space.get_type("linux!task_struct")
+    except Exception:
+        raise InputError(f"cannot read {symbols} as a volatility3 symbol table for Linux") from None
+
+
+def _context_with(symbols: Path) -> Any:
+    from volatility3.framework import contexts
+    from volatility3.framework.symbols import linux
+    from volatility3.framework.symbols.linux.extensions import network  # noqa: F401
+
+    logging.getLogger("volatility3").addHandler(logging.NullHandler())
+    context, address = contexts.Context(), symbols.absolute().as_uri()
+    context.symbol_space.append(
+        linux.LinuxKernelIntermedSymbols(context, "linux", "linux", address, validate=False)
+    )
+    return context
+
+
+def _text(data: Any) -> str:
+    return bytes(int(each) & 255 for each in data).partition(b"\0")[0].decode(errors="replace")
 
 
 class _Kernel:
-    def __init__(self, dump: Path, table: Path, symbols: Mapping[str, int]) -> None:
-        from volatility3.framework import contexts
-        from volatility3.framework.layers import elf, intel, physical
-        from volatility3.framework.symbols import linux
-        from volatility3.framework.symbols.linux.extensions import network  # noqa: F401
+    def __init__(self, dump: Path, symbols: Path) -> None:
+        from volatility3.framework.automagic.linux import LinuxIntelStacker
+        from volatility3.framework.layers import elf, lime, physical
 
-        logging.getLogger("volatility3").addHandler(logging.NullHandler())
-        self._symbols = symbols
-        context: Any = contexts.Context()
+        self._context = context = _context_with(symbols)
         context.config["file.location"] = dump.absolute().as_uri()
         context.add_layer(physical.FileLayer(context, "file", "file"))
-        self._file = context.layers["file"]
-        if is_elf := self._file.read(0, 4) == b"\x7fELF":
-            context.config["elf.base_layer"] = "file"
-            context.add_layer(elf.Elf64Layer(context, "elf", "elf"))
-        context.config["virtual.memory_layer"] = "elf" if is_elf else "file"
-        context.config["virtual.page_map_offset"] = symbols["init_top_pgt"] - KERNEL_TEXT
-        context.add_layer(intel.LinuxIntel32e(context, "virtual", "virtual"))
-        context.symbol_space.append(
-            linux.LinuxKernelIntermedSymbols(
-                context, "linux", "linux", table.as_uri(), validate=False
-            )
-        )
-        self._context = context
-
-    def extents(self) -> list[Extent]:
-        from volatility3.framework.exceptions import VolatilityException
-
-        found: list[Extent] = []
-        layer = self._context.layers["virtual"]
-        for walk in (self._tasks, self._modules_and_areas, self._static):
-            try:
-                for start, size, owner in walk():
-                    pieces = layer.mapping(start, size, ignore_errors=True)
-                    found += [(physical, length, owner) for _, _, physical, length, _ in pieces]
+        formats: dict[bytes, Any] = {b"\x7fELF": elf.Elf64Layer, b"EMiL": lime.LimeLayer}
+        self._memory = "file"
+        if layer := formats.get(context.layers["file"].read(0, 4)):
+            context.config["memory.base_layer"], self._memory = "file", "memory"
+            context.add_layer(layer(context, "memory", "memory"))
+        moved, self._shift = LinuxIntelStacker.find_aslr(context, "linux", self._memory)
+        root = self._address("init_top_pgt") - self._shift + moved
+        self._virtual = self._paging("virtual", LinuxIntelStacker.virtual_to_physical_address(root))
+        self._extents: list[tuple[int, int, str]] = []
+        for walk in (self._tasks, self._mappings, self._modules, self._areas, self._static):
             # A running guest changes its lists meanwhile, and other versions lay them out anew.
-            except (VolatilityException, AttributeError, KeyError):
+            try:
+                for space, start, size, owner in walk():
+                    pieces = space.mapping(start, size, ignore_errors=True)
+                    self._extents += [(at, length, owner) for _, _, at, length, _ in pieces]
+            except Exception:
                 continue
-        self._file.destroy()
-        return found
 
-    def _object(self, kind: str, symbol: str, offset: int = 0) -> Any:
-        return self._context.object(f"linux!{kind}", "virtual", self._symbols[symbol] + offset)
+    def owner(self, address: int) -> str:
+        named = (owner for at, size, owner in self._extents if 0 <= address - at < size)
+        return next(named, "") or ("a free page" if self._is_free(address) else "")
 
-    @staticmethod
-    def _text(characters: Any) -> str:
-        return (
-            bytes(int(each) & 255 for each in characters)
-            .partition(b"\0")[0]
-            .decode(errors="replace")
-        )
+    def _is_free(self, address: int) -> bool:
+        try:
+            size = self._context.symbol_space.get_type("linux!page").size
+            table = int(self._symbol("long unsigned int", "vmemmap_base"))
+            page = self._context.object("linux!page", "virtual", table + address // PAGE * size)
+            # The later pages of a compound page count no references of their own.
+            return bool(page._refcount.counter == 0 and not page.compound_head & 1)
+        except Exception:
+            return False
+
+    def _paging(self, name: str, root: int) -> Any:
+        from volatility3.framework.layers import intel
+
+        self._context.config[f"{name}.memory_layer"] = self._memory
+        self._context.config[f"{name}.page_map_offset"] = root
+        self._context.add_layer(intel.LinuxIntel32e(self._context, name, name))
+        return self._context.layers[name]
+
+    def _address(self, symbol: str) -> int:
+        return int(self._context.symbol_space.get_symbol(f"linux!{symbol}").address + self._shift)
+
+    def _symbol(self, kind: str, symbol: str, offset: int = 0) -> Any:
+        return self._context.object(f"linux!{kind}", "virtual", self._address(symbol) + offset)
+
+    def _processes(self) -> Iterator[tuple[Any, str]]:
+        first = self._symbol("task_struct", "init_task")
+        for task in first.tasks.to_list("linux!task_struct", "tasks"):
+            yield task, f"{_text(task.comm)} (pid {task.pid})"
 
     def _tasks(self) -> Iterator[Extent]:
-        for task in self._object("task_struct", "init_task").tasks.to_list(
-            "linux!task_struct", "tasks"
-        ):
-            name = f"{self._text(task.comm)} (pid {task.pid})"
-            yield int(task.stack), KERNEL_STACK_SIZE, f"kernel stack of {name}"
-            yield task.vol.offset, task.vol.size, f"task_struct and saved registers of {name}"
+        for process, name in self._processes():
+            for task in process.signal.thread_head.to_list("linux!task_struct", "thread_node"):
+                yield self._virtual, int(task.stack), KERNEL_STACK_SIZE, f"kernel stack of {name}"
+                yield self._virtual, task.vol.offset, task.vol.size, f"saved registers of {name}"
 
-    def _modules_and_areas(self) -> Iterator[Extent]:
-        modules = [
-            (int(module.get_module_base()), int(module.get_core_size()), self._text(module.name))
-            for module in self._object("list_head", "modules").to_list("linux!module", "list")
-        ]
-        yield from ((start, size, f"module {name}") for start, size, name in modules)
-        for area in self._object("list_head", "vmap_area_list").to_list("linux!vmap_area", "list"):
+    def _mappings(self) -> Iterator[Extent]:
+        for task, name in self._processes():
+            if not task.mm:
+                continue
+            space = self._paging(f"process{task.pid}", self._virtual.translate(task.mm.pgd)[0])
+            for area in task.mm.get_vma_iter():
+                start, size = int(area.vm_start), area.vm_end - area.vm_start
+                yield space, start, min(size, MAX_MAPPING), f"{self._title(task, area)} of {name}"
+
+    def _title(self, task: Any, area: Any) -> str:
+        if area.vm_file:
+            name = area.vm_file.f_path.dentry.d_name.name
+            return f"mapping {_text(self._virtual.read(int(name), 64, pad=True))}"
+        if area.vm_start <= task.mm.start_stack < area.vm_end:
+            return "stack"
+        is_heap = area.vm_start < task.mm.brk and area.vm_end > task.mm.start_brk
+        return "heap" if is_heap else f"anonymous mapping at {area.vm_start:#x}"
+
+    def _modules(self) -> Iterator[Extent]:
+        for module in self._symbol("list_head", "modules").to_list("linux!module", "list"):
+            extent = int(module.get_module_base()), int(module.get_core_size())
+            yield self._virtual, *extent, f"module {_text(module.name)}"
+
+    def _areas(self) -> Iterator[Extent]:
+        modules = list(self._modules())
+        for area in self._symbol("list_head", "vmap_area_list").to_list("linux!vmap_area", "list"):
             caller = int(area.vm.caller) if area.vm else 0
-            for start, size, name in modules:
+            for _, start, size, name in modules:
                 if 0 <= caller - start < size:
-                    yield (
-                        int(area.va_start),
-                        area.va_end - area.va_start,
-                        f"vmalloc area of module {name}",
-                    )
+                    extent = int(area.va_start), area.va_end - area.va_start
+                    yield self._virtual, *extent, f"vmalloc area of {name}"
 
     def _static(self) -> Iterator[Extent]:
-        log_size = int(self._object("unsigned int", "log_buf_len"))
-        yield self._symbols["__log_buf"], log_size, "the kernel's log"
-        unit = int(self._object("int", "pcpu_unit_size"))
-        for cpu in range(int(self._object("unsigned int", "nr_cpu_ids"))):
-            start = int(self._object("long unsigned int", "__per_cpu_offset", 8 * cpu))
-            yield start, unit, f"per-CPU data of CPU {cpu}, with its NMI stack and crash notes"
-        start = self._symbols["_text"]
-        yield start, self._symbols["_end"] - start, "the kernel's static memory"
+        log = (self._symbol("long unsigned int", "log_buf"), self._symbol("int", "log_buf_len"))
+        yield self._virtual, int(log[0]), int(log[1]), "the kernel's log"
+        unit = int(self._symbol("int", "pcpu_unit_size"))
+        for cpu in range(int(self._symbol("unsigned int", "nr_cpu_ids"))):
+            start = int(self._symbol("long unsigned int", "__per_cpu_offset", 8 * cpu))
+            yield self._virtual, start, unit, f"per-CPU data of CPU {cpu}"
+        start = self._address("_text")
+        yield self._virtual, start, self._address("_end") - start, "the kernel's static memory"

@@ -17,11 +17,13 @@ def build() -> None:
     """Build the guest's kernel, files and modules into the cache folder. Needed only once."""
     from pudica.lab.catalogue import all_targets
     from pudica.targets.guest.cache import cache_folder
+    from pudica.targets.guest.image import build_image
     from pudica.targets.machine import this_machine
 
     for target in all_targets().values():
         target.prepare(this_machine(), tell)
     tell(f"the guest is ready in {cache_folder()}")
+    tell(f"its symbol table, for `pudica scan --symbols`, is {build_image(tell).symbol_table}")
 
 
 @app.command()

@@ -53,16 +53,19 @@ def run(
     check_key_size(bits)
     known_targets, known_attacks = all_targets(), all_attacks()
     listed = [known for known in known_targets.values() if not known.control_only]
-    usual = [known for known in listed if known.quick or everything or attack]
-    targets = pick(known_targets, target or (), "target") or usual
-    attacks = pick(known_attacks, attack or (), "attack") or list(known_attacks.values())
+    usual = [each for each in known_attacks.values() if each.quick or everything]
+    targets = pick(known_targets, target or (), "target") or listed
+    # A target that no quick attack applies to gets the slow ones when it is named.
+    if not all(any(one.variant_for(each.needs) for each in usual) for one in targets) and target:
+        usual = list(known_attacks.values())
+    attacks = pick(known_attacks, attack or (), "attack") or usual
     prepare_folder(out)
     named = bool(target or attack or everything)
     settings = Settings(bits, splits, reads, named=named, require_native=require is not None)
     runner = Runner(settings if seed is None else replace(settings, seed=seed), progress=tell)
     report = runner.run(targets, attacks)
     if not named:
-        left_out = ", ".join(known.name for known in listed if not known.quick)
-        note = f"Not run: {left_out}. `pudica run --all` builds their guest once, and attacks them."
+        left_out = ", ".join(each.name for each in known_attacks.values() if not each.quick)
+        note = f"Not run: {left_out}. `pudica run --all` builds a guest once, and runs them."
         report = replace(report, notes=[note])
     finish(report, as_json, out)

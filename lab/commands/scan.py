@@ -31,6 +31,10 @@ def scan(
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Apply this scenario file's policy.")
     ] = None,
+    symbols: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The kernel's volatility3 symbols, to name owners."),
+    ] = None,
     require: RequireComplete = None,
     as_json: Json = False,
     out: Out = None,
@@ -56,5 +60,7 @@ def scan(
     rules = (load_scenario(policy) if policy else Scenario()).policy
     prepare_folder(out)
     scanner = Scanner([secret for key in loaded for secret in key.secrets], detectors)
-    report = scan_dumps(dumps, scanner, rules, require is not None, bool(certificates), tell)
+    report = scan_dumps(
+        dumps, scanner, rules, require is not None, bool(certificates), tell, symbols
+    )
     finish(report, as_json, out)

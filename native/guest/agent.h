@@ -1,4 +1,4 @@
-/* The lab's hands inside its guest. It is never given a secret: searches happen on the host. */
+/* The lab's hands inside its guest. Its readers know no key: searches happen on the host. */
 #ifndef PUDICA_AGENT_H
 #define PUDICA_AGENT_H
 
@@ -12,6 +12,8 @@ int open_or_exit(const char *path, int flags);
 /* Each takes the arguments after its name. */
 void control(char **arguments);
 void bridge(char **arguments);
+void launch(char **arguments);
+void print_physical(char **arguments);
 void poll_pages(char **arguments);
 void sweep_ram(char **arguments);
 void save_vmcore(char **arguments);

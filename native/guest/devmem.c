@@ -74,6 +74,9 @@ void poll_pages(char **arguments)
             memcpy(previous, buffer, pages * PAGE);
         }
     }
+    /* Or a later sweep would find these copies, and seem to work whether or not it does. */
+    explicit_bzero(buffer, sizeof buffer);
+    explicit_bzero(previous, sizeof previous);
     printf("%zu %zu\n", saved, hits);
 }
 

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -49,16 +51,35 @@ void control(char **arguments)
     }
 }
 
+/* Returns -1 if no user-space service is listening. */
+static int connect_to_service(void)
+{
+    struct sockaddr_un address = {AF_UNIX, "/tmp/socket"};
+    int service = socket(AF_UNIX, SOCK_STREAM, 0);
+    if (connect(service, (struct sockaddr *)&address, sizeof address) == 0)
+        return service;
+    close(service);
+    return -1;
+}
+
 /* The device is opened for each request, so that the module can be unloaded in between. */
 void bridge(char **arguments)
 {
     static struct pudica_request request;
     static struct pudica_reply reply;
+    int service = -1;
     int port = open_or_exit(arguments[0], O_RDWR);
     for (;;) {
         receive(port, &request.header, sizeof request.header);
         require(request.header.size <= sizeof request.body, "request");
         receive(port, request.body, request.header.size);
+        if (service >= 0 || (service = connect_to_service()) >= 0) {
+            send_all(service, &request, sizeof request.header + request.header.size);
+            receive(service, &reply.header, sizeof reply.header);
+            receive(service, reply.body, reply.header.size);
+            send_all(port, &reply, sizeof reply.header + reply.header.size);
+            continue;
+        }
         struct mimosa_exchange call = {
             .version = MIMOSA_VERSION,
             .request_size = sizeof request.header + request.header.size,

@@ -22,6 +22,8 @@ struct registers {
 
 static uint64_t token; /* zero while there is no key */
 static atomic_t losses;
+static bool suspending;
+static DEFINE_MUTEX(setting); /* keeps an unlock from slipping past the start of a suspend */
 static struct perf_event * __percpu * reserved[HBP_NUM];
 static int hotplug_state;
 
@@ -88,14 +90,16 @@ int mimosa_master_set(const uint8_t __user *master)
     for (int i = 0; i < MIMOSA_MASTER_SIZE && !error; i++)
         error = get_user(*(volatile uint8_t *)&values.master[i], master + i);
 
+    mutex_lock(&setting);
     cpus_read_lock();
-    if (!error && atomic_read(&losses) != losses_before)
+    if (!error && (atomic_read(&losses) != losses_before || READ_ONCE(suspending)))
         error = -EAGAIN;
     if (!error) {
         on_each_cpu(write_here, &values, true);
         WRITE_ONCE(token, values.token);
     }
     cpus_read_unlock();
+    mutex_unlock(&setting);
     memzero_explicit(&values, sizeof values);
     if (error)
         mimosa_master_release();
@@ -118,9 +122,14 @@ static int on_hotplug(unsigned int cpu)
 
 static int on_power_event(struct notifier_block *self, unsigned long event, void *unused)
 {
-    if (event == PM_SUSPEND_PREPARE || event == PM_HIBERNATION_PREPARE ||
-        event == PM_RESTORE_PREPARE)
+    bool begins = event == PM_SUSPEND_PREPARE || event == PM_HIBERNATION_PREPARE ||
+                  event == PM_RESTORE_PREPARE;
+    WRITE_ONCE(suspending, begins);
+    if (begins) {
+        mutex_lock(&setting);
         lose_key("suspend");
+        mutex_unlock(&setting);
+    }
     return NOTIFY_OK;
 }
 

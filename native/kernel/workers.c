@@ -46,9 +46,19 @@ uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *j
     return outcome;
 }
 
+/* A hypervisor may have taken a page away, and a transaction cannot fault it back in. */
+static void touch_workspace(void)
+{
+    volatile uint8_t *space = (uint8_t *)mimosa_spaces[get_cpu()];
+    for (size_t offset = 0; offset < sizeof(struct pudica_workspace); offset += PAGE_SIZE)
+        space[offset] = 0;
+    put_cpu();
+}
+
 bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds)
 {
     usleep_range_state(microseconds, 2 * microseconds, TASK_KILLABLE);
+    touch_workspace();
     return !fatal_signal_pending(current);
 }
 

@@ -8,10 +8,12 @@
 
 static int terminal;
 static struct termios usual;
+static char *typed;
 
 static void restore_and_exit(int number)
 {
-    tcsetattr(terminal, TCSANOW, &usual);
+    explicit_bzero(typed, MAX_PASSPHRASE);
+    tcsetattr(terminal, TCSAFLUSH, &usual);
     _exit(128 + number);
 }
 
@@ -24,10 +26,13 @@ static void say(int fd, const char *text)
 size_t read_passphrase(int fd, char buffer[MAX_PASSPHRASE])
 {
     int is_terminal = tcgetattr(terminal = fd, &usual) == 0;
+    static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    typed = buffer;
+    for (size_t i = 0; i < sizeof endings / sizeof endings[0]; i++)
+        signal(endings[i], restore_and_exit);
     if (is_terminal) {
         struct termios silent = usual;
         silent.c_lflag = (silent.c_lflag | ICANON) & ~(tcflag_t)ECHO;
-        signal(SIGINT, restore_and_exit);
         tcsetattr(fd, TCSAFLUSH, &silent);
         say(fd, "Passphrase: ");
     }
@@ -41,6 +46,10 @@ size_t read_passphrase(int fd, char buffer[MAX_PASSPHRASE])
         if (size == 3 && buffer[0] == '\xef' && buffer[1] == '\xbb' && buffer[2] == '\xbf')
             size = 0;
     }
+    /* From here on there are copies that a handler could not erase. */
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
     while (size && isspace((unsigned char)buffer[size - 1]))
         size--;
     if (is_terminal) {

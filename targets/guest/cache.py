@@ -58,7 +58,7 @@ def run_step(title: str, argv: Sequence[str | Path], folder: Path, progress: Pro
     with (
         log.open("wb") as sink,
         subprocess.Popen(
-            argv,
+            ["setpriv", "--pdeathsig", "TERM", *argv],
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,

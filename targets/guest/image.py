@@ -1,5 +1,6 @@
 """All that a guest boots from, built on demand."""
 
+import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from pudica.targets.guest import initramfs
 from pudica.targets.guest.cache import Progress, ensure, entry
 from pudica.targets.guest.kernel import build_kernel, kernel_folder, source_archive
+from pudica.validators import btf
 from pudica.validators.errors import PudicaError
 from pudica.validators.native import native_file
 
@@ -24,6 +26,17 @@ class GuestImage:
     @property
     def boot_image(self) -> Path:
         return self.kernel / "arch/x86/boot/bzImage"
+
+    @property
+    def symbol_table(self) -> Path:
+        """For volatility3."""
+        sources = [self.kernel.name.encode(), Path(btf.__file__).read_bytes()]
+
+        def write(out: Path) -> None:
+            table = btf.symbol_table((self.kernel / "types.btf").read_bytes(), self.symbols())
+            (out / "linux.json").write_text(json.dumps(table))
+
+        return ensure(entry("symbols", sources), write, lambda _: None) / "linux.json"
 
     def symbols(self) -> dict[str, int]:
         rows = (line.split() for line in (self.kernel / "System.map").read_text().splitlines())

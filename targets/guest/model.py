@@ -8,7 +8,7 @@ from typing import Self
 
 from pudica.targets.guest.gdb import Debugger
 from pudica.targets.guest.qemu import ANSWER_SECONDS, Guest
-from pudica.targets.guest.ram import PAGE, Ram
+from pudica.targets.guest.ram import KERNEL_TEXT, PAGE, Ram
 from pudica.targets.model.pages import Access
 from pudica.targets.model.transaction import Model, ModelSettings
 from pudica.validators.errors import PudicaError
@@ -18,25 +18,30 @@ SERVICE_THREAD = 2
 
 class GuestBus:
     def __init__(self, ram: Ram, root: int) -> None:
-        self._ram, self._root = ram, root
+        self._ram, self.root = ram, root
 
     def access(self, page: int) -> Access | None:
-        found = self._ram.translate(self._root, page)
+        found = self._ram.translate(self.root, page)
         return Access(found.writable, found.executable) if found else None
 
     def read(self, address: int, size: int) -> bytes:
         data = b""
-        while len(data) < size and (found := self._ram.translate(self._root, address + len(data))):
+        while len(data) < size and (found := self._ram.translate(self.root, address + len(data))):
             length = min(size - len(data), PAGE - found.physical % PAGE)
             data += self._ram.data[found.physical : found.physical + length]
         return data
+
+    def physical(self, address: int) -> int:
+        if (found := self._ram.translate(self.root, address)) is None:
+            raise PudicaError(f"the guest has nothing at {address:#x}")
+        return found.physical
 
     def read_hidden(self, address: int) -> None:
         return None
 
     def write(self, address: int, data: bytes) -> None:
         """Within one page."""
-        if found := self._ram.translate(self._root, address):
+        if found := self._ram.translate(self.root, address):
             self._ram.data[found.physical : found.physical + len(data)] = data
 
 
@@ -44,8 +49,8 @@ class GuestModel:
     def __init__(self, guest: Guest, bus: GuestBus, settings: ModelSettings) -> None:
         self.error: Exception | None = None
         self._debugger, self._bus, self._settings = Debugger(guest.debug_link), bus, settings
-        self._site = 0
-        self._new_sites: queue.Queue[int] = queue.Queue()
+        self._sites: list[int] = []
+        self._new_sites: queue.Queue[list[int]] = queue.Queue()
         self._hold_wanted, self._held, self._released = (threading.Event() for _ in range(3))
         self._closing = False
         self._thread = threading.Thread(target=self._serve, name="model", daemon=True)
@@ -59,9 +64,9 @@ class GuestModel:
         self._released.set()
         self._thread.join()
 
-    def watch(self, site: int) -> None:
-        """From now on, catches the XBEGIN at this address. Emulated, it would not trap."""
-        self._new_sites.put(site)
+    def watch(self, sites: list[int]) -> None:
+        """From now on, catches the XBEGINs at these addresses. Emulated, they would not trap."""
+        self._new_sites.put(sites)
         while self._new_sites.unfinished_tasks and self._thread.is_alive():
             self._thread.join(0.005)
 
@@ -94,10 +99,11 @@ class GuestModel:
 
     def _move_breakpoint(self) -> None:
         self._debugger.interrupt()
-        if self._site:
-            self._debugger.ask(f"z0,{self._site:x},1")
-        self._site = self._new_sites.get()
-        self._debugger.ask(f"Z0,{self._site:x},1")
+        for site in self._sites:
+            self._debugger.ask(f"z0,{site:x},1")
+        self._sites = self._new_sites.get()
+        for site in self._sites:
+            self._debugger.ask(f"Z0,{site:x},1")
         self._model = Model(self._bus, self._settings)
         self._debugger.resume()
         self._new_sites.task_done()
@@ -105,8 +111,11 @@ class GuestModel:
     def _on_stop(self, thread: int) -> None:
         debugger = self._debugger
         registers = debugger.registers(thread)
-        if registers["rip"] == self._site:
-            registers |= debugger.debug_registers(thread)
+        if registers["rip"] in self._sites:
+            if registers["rip"] >= KERNEL_TEXT:
+                registers |= debugger.debug_registers(thread)
+            else:
+                self._bus.root = registers["cr3"]
             # If the other vCPU reaches XBEGIN too, it stops there, and again when both resume.
             debugger.resume(only=3 - thread)
             if thread == SERVICE_THREAD and self._hold_wanted.is_set():

@@ -21,7 +21,7 @@ from pudica.validators.errors import PudicaError
 ANSWER_SECONDS = 60.0
 REQUEST_PORTS = 3
 DISK_SIZE = 2 * RAM_SIZE
-BOOT_OPTIONS = "console=ttyS0 quiet panic=-1 pudica_guest=1"
+BOOT_OPTIONS = "console=ttyS0 quiet panic=-1 pudica_guest=1 secretmem.enable=1"
 _FIRST_KERNEL = "crashkernel=64M isolcpus=1 irqaffinity=0 unknown_nmi_panic sysrq_always_enabled"
 
 
@@ -42,6 +42,7 @@ class Guest:
         self.disk, self.console_log = folder / "disk", folder / "console.log"
         self._image, self._files, self._folder = image, files, folder
         self._kvm, self._debugged = kvm, debugged
+        self.crashed = False  # on purpose
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -114,7 +115,7 @@ class Guest:
         self._process.wait()
 
     def problem(self) -> str:
-        if self._process.poll() is None:
+        if self._process.poll() is None or self.crashed:
             return ""
         said = (self._folder / "qemu.log").read_text(errors="replace").strip().rpartition("\n")[2]
         return f"the guest stopped{f' ({said})' if self._process.returncode else ''}"
@@ -126,6 +127,8 @@ class Guest:
         deadline = time.monotonic() + ANSWER_SECONDS
         while text not in self.console() and not self.problem() and time.monotonic() < deadline:
             time.sleep(0.01)
+        if text not in self.console():
+            raise PudicaError(f"the guest's console never showed {text!r}")
 
     def clear_disk(self) -> None:
         self.disk.touch(0o600)

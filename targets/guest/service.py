@@ -1,50 +1,46 @@
-"""The kernel module, loaded and unlocked in a guest."""
+"""What all targets that run in a guest share."""
 
 import hashlib
 import queue
 import random
-import re
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from iced_x86 import Decoder, Mnemonic
-
-from pudica.targets.base import Service, Setup
+from pudica.targets.base import Capability, Service, Setup, Target
 from pudica.targets.client import REPLY, Client
+from pudica.targets.evidence import Evidence
 from pudica.targets.guest import qemu
 from pudica.targets.guest.cache import cache_folder
-from pudica.targets.guest.image import GuestImage
+from pudica.targets.guest.image import GuestImage, build_image, guest_lacks
+from pudica.targets.guest.kvm import kvm_works
 from pudica.targets.guest.model import GuestBus, GuestModel
 from pudica.targets.guest.qemu import Guest, receive_exactly
-from pudica.targets.guest.ram import KERNEL_TEXT, PAGE
+from pudica.targets.guest.ram import KERNEL_TEXT
+from pudica.targets.machine import Machine
 from pudica.targets.model.transaction import INJECTED_ABORT_RATE, ModelSettings
-from pudica.targets.unlocking import unlock_bundle
 from pudica.validators.errors import PudicaError
 from pudica.validators.owners import Namer, owner_namer
 
-# struct cpu_space in native/kernel/workers.c: the workspace, a signature, and the busy flag.
-WORKSPACE_SIZE, SIGNATURE = 11264, b"mimosa!!"
-SERVICE_CPU = 1
+WORKSPACE_PAGES = 3
 
 
 @dataclass(frozen=True)
 class Workspace:
-    cpu: int
-    pages: list[int]  # physical, and not in a row
+    """By physical address. The signature shows that a capture is aimed right."""
 
-    @property
-    def signature_address(self) -> int:
-        return self.pages[WORKSPACE_SIZE // PAGE] + WORKSPACE_SIZE % PAGE
+    pages: list[int]
+    signature_address: int
+    signature: bytes
 
     @property
     def busy_address(self) -> int:
-        return self.signature_address + len(SIGNATURE)
+        return self.signature_address + len(self.signature)
 
 
 class _Port:
@@ -77,16 +73,13 @@ class _Port:
 
 
 class GuestService(Service):
-    def __init__(
-        self, image: GuestImage, module: Path, setup: Setup, kvm: bool, modelled: bool
-    ) -> None:
-        self.image = image
-        self.files: dict[str, bytes] = {"/mimosa.ko": module.read_bytes()}  # given to the guest
-        self.files["/bundle"] = unlock_bundle(setup.keys.file)
+    def __init__(self, image: GuestImage, program: Path, setup: Setup, evidence: Evidence) -> None:
+        self.image, self.program, self.setup = image, program, setup
+        self.files: dict[str, bytes] = {}  # given to the guest
+        self.workspaces: list[Workspace] = []  # the last is the one in use
         self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
-        self._setup, self._kvm, self._modelled = setup, kvm, modelled
-        self._page_tables = image.symbols()["init_top_pgt"] - KERNEL_TEXT
-        self._driver: GuestModel | None = None
+        self.driver: GuestModel | None = None
+        self._kvm, self._modelled = evidence is Evidence.NATIVE, evidence is Evidence.MODEL
         self._ports: queue.Queue[socket.socket] = queue.Queue()
         self._running = ExitStack()
 
@@ -99,8 +92,10 @@ class GuestService(Service):
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, *_: object) -> None:
+        if error is None and (problem := self.problem()):
+            error = PudicaError(problem)
         self._running.close()
-        log = self._setup.folder / "console.log"
+        log = self.setup.folder / "console.log"
         if isinstance(error, PudicaError | OSError) and log.exists():
             (logs := cache_folder() / "logs").mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=logs, suffix=".log", delete=False) as kept:
@@ -108,90 +103,66 @@ class GuestService(Service):
             raise PudicaError(f"{error}; the console's log is {kept.name}") from None
 
     def restart(self) -> None:
+        if self.driver and self.driver.error:
+            raise PudicaError(self.problem())
         self._running.close()
         self._ports = queue.Queue()
-        guest = Guest(self.image, self.files, self._setup.folder, self._kvm, self._modelled)
+        guest = Guest(self.image, self.files, self.setup.folder, self._kvm, self._modelled)
         self.guest = self._running.enter_context(guest)
         self.namer = self.namer_for(guest.ram.path)
-        self._bus = GuestBus(guest.ram, self._page_tables)
+        self.bus = GuestBus(guest.ram, self.image.symbols()["init_top_pgt"] - KERNEL_TEXT)
         if self._modelled:
-            self._driver = self._running.enter_context(GuestModel(guest, self._bus, self.model))
-        self.load_module()
-        status, said = self.unlock(self._setup.keys.passphrase)
-        if status:
-            raise PudicaError(self.problem() or f"the module was not unlocked: {said.strip()}")
+            self.driver = self._running.enter_context(GuestModel(guest, self.bus, self.model))
+        self.bring_up()
         for port in guest.ports:
             self._ports.put(port)
 
-    def load_module(self) -> None:
-        self.guest.run(f"insmod /mimosa.ko splits={self._setup.splits or 1}")
-        listing = self.guest.run("grep -E 'mimosa_spaces|pudica_transact' /proc/kallsyms")
-        symbols = {row.split()[2]: int(row.split()[0], 16) for row in listing.splitlines()}
-        spaces = self._word(symbols["mimosa_spaces"])
-        self.workspaces = [self._workspace(cpu, self._word(spaces + 8 * cpu)) for cpu in (0, 1)]
-        if self._driver:
-            start = symbols["pudica_transact"]
-            code = Decoder(64, self._bus.read(start, 128), ip=start)
-            if not (sites := [each.ip for each in code if each.mnemonic == Mnemonic.XBEGIN]):
-                raise PudicaError("the module has no XBEGIN where the model expects one")
-            self._driver.watch(sites[0])
+    def bring_up(self) -> None:
+        """Starts the service in the fresh guest, and sets `workspaces`."""
+        raise NotImplementedError
 
-    def unlock(self, passphrase: bytes) -> tuple[int, str]:
-        """It is typed on a serial terminal, as a file or a pipe would leave it in RAM."""
-        guest = self.guest
-        say_so = "{ s=$?; echo 'No: ' >/dev/ttyS1; exit $s; }"
-        guest.begin(f"unlock /dev/mimosa /bundle /dev/ttyS1 || {say_so}")
-        shown = b""
-        while not (prompt := re.search(b"(Passphrase|No): $", shown)):
+    def wait_for_terminal(self, *endings: bytes) -> bytes:
+        shown, guest = b"", self.guest
+        while not shown.endswith(endings):
             shown += guest.talk(lambda: receive_exactly(guest.terminal, 1))
-        if prompt[1] == b"Passphrase":
-            guest.terminal.sendall(passphrase + b"\n")
-        status, said = guest.finish()
-        while status and not shown.endswith(b"No: "):
-            shown += guest.talk(lambda: receive_exactly(guest.terminal, 1))
-        return status, said
-
-    def _word(self, address: int) -> int:
-        return int.from_bytes(self._bus.read(address, 8), "little")
-
-    def _workspace(self, cpu: int, address: int) -> Workspace:
-        if self._bus.read(address + WORKSPACE_SIZE, len(SIGNATURE)) != SIGNATURE:
-            raise PudicaError("the module's workspace is not where the lab expects it")
-        found = (self.guest.ram.translate(self._page_tables, address + n * PAGE) for n in range(3))
-        return Workspace(cpu, [page.physical for page in found if page])
+        return shown
 
     def connect(self) -> Client:
         return Client(_Port(self._ports))
 
     def problem(self) -> str:
-        if self._driver and self._driver.error:
-            return f"the model stopped: {self._driver.error}"
+        if self.driver and self.driver.error:
+            return f"the model stopped: {self.driver.error}"
         return self.guest.problem()
 
     def details(self) -> dict[str, object]:
-        digest = hashlib.sha256(self.files["/mimosa.ko"]).hexdigest()
-        details: dict[str, object] = {"program": "mimosa.ko", "sha256": digest, "kvm": self._kvm}
+        digest = hashlib.sha256(self.program.read_bytes()).hexdigest()
+        details: dict[str, object] = {
+            "program": self.program.name,
+            "sha256": digest,
+            "kvm": self._kvm,
+        }
         return details | (self.model.counts() if self._modelled else {})
 
     def is_busy(self) -> bool:
         """Whether the service's CPU is inside a transaction, or would be if it had them."""
-        return bool(self.guest.ram.word(self.workspaces[SERVICE_CPU].busy_address))
+        return bool(self.guest.ram.word(self.workspaces[-1].busy_address))
 
     def namer_for(self, dump: Path) -> Namer:
         """Says who owns a physical address, going by a dump of this guest."""
-        return owner_namer(dump, self.image.kernel / "types.btf", self.image.symbols())
+        return owner_namer(dump, self.image.symbol_table)
 
     @contextmanager
     def during_transaction(self) -> Iterator[None]:
         """Under the model the transaction stays open for the block; otherwise it is luck."""
-        with self._driver.holding() if self._driver else ExitStack():
+        with self.driver.holding() if self.driver else ExitStack():
             yield
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
         """The service's CPU stands still, in mid-operation if that can be had."""
-        if self._driver:
-            with self._driver.holding():
+        if self.driver:
+            with self.driver.holding():
                 yield
             return
         deadline = time.monotonic() + qemu.ANSWER_SECONDS / 4
@@ -202,3 +173,24 @@ class GuestService(Service):
             self.guest.monitor("stop")
         yield
         self.guest.monitor("cont")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuestTarget(Target):
+    capabilities: frozenset[Capability] = frozenset({Capability.GUEST})
+    transactional: bool = True
+
+    def image(self) -> GuestImage:
+        return build_image(lambda _: None)
+
+    def evidence(self, machine: Machine) -> Evidence:
+        kvm = not guest_lacks() and kvm_works(self.image().boot_image)
+        if not self.transactional:
+            return Evidence.NATIVE if kvm else Evidence.EMULATED
+        return Evidence.NATIVE if kvm and machine.rtm else Evidence.MODEL
+
+    def lacks(self, machine: Machine, attack: str) -> str:
+        return guest_lacks()
+
+    def prepare(self, machine: Machine, progress: Callable[[str], None]) -> None:
+        build_image(progress)

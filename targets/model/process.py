@@ -37,9 +37,12 @@ def _xbegin_offsets(program: Path, _modified: int) -> tuple[int, ...]:
         )
 
 
+def xbegin_offsets(program: Path) -> tuple[int, ...]:
+    return _xbegin_offsets(program, program.stat().st_mtime_ns)
+
+
 def _xbegin_sites(memory: ProcessMemory) -> list[int]:
-    program = (memory.folder / "exe").resolve()
-    offsets = _xbegin_offsets(program, program.stat().st_mtime_ns)
+    offsets = xbegin_offsets((memory.folder / "exe").resolve())
     return [memory.program_base() + offset for offset in offsets]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pudica.validators.capture import Capture, Chunk
+from pudica.validators.capture import Capture, Chunk, Place
 from pudica.validators.dumps.source import Source
 
 
@@ -16,3 +16,8 @@ class RawDump(Capture):
         self.size = self.source.size
         self.skipped_zeros = self.source.skipped_zeros
         self.damage = self.source.damage or self.damage
+
+    def place(self, offset: int) -> Place:
+        """Whoever names owners takes a raw file for an image of physical memory."""
+        is_image = self.namer is not None and self.format == "raw"
+        return Place.physical(offset) if is_image else super().place(offset)

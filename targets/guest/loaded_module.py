@@ -1,0 +1,63 @@
+"""The kernel module, loaded and unlocked in a guest."""
+
+from pathlib import Path
+
+from iced_x86 import Decoder, Mnemonic
+
+from pudica.targets.base import Setup
+from pudica.targets.evidence import Evidence
+from pudica.targets.guest.image import GuestImage
+from pudica.targets.guest.ram import PAGE
+from pudica.targets.guest.service import WORKSPACE_PAGES, GuestService, Workspace
+from pudica.targets.unlocking import unlock_bundle
+from pudica.validators.errors import PudicaError
+
+# struct cpu_space in native/kernel/workers.c: the workspace, a signature, and the busy flag.
+WORKSPACE_SIZE, SIGNATURE = 11264, b"mimosa!!"
+
+
+class ModuleService(GuestService):
+    def __init__(self, image: GuestImage, module: Path, setup: Setup, evidence: Evidence) -> None:
+        super().__init__(image, module, setup, evidence)
+        self.files |= {"/mimosa.ko": module.read_bytes(), "/bundle": unlock_bundle(setup.keys.file)}
+
+    def bring_up(self) -> None:
+        self.load_module()
+        status, said = self.unlock(self.setup.keys.passphrase)
+        if status:
+            raise PudicaError(self.problem() or f"the module was not unlocked: {said.strip()}")
+
+    def load_module(self) -> None:
+        self.guest.run(f"insmod /mimosa.ko splits={self.setup.splits or 1}")
+        listing = self.guest.run("grep -E 'mimosa_spaces|pudica_transact' /proc/kallsyms")
+        symbols = {row.split()[2]: int(row.split()[0], 16) for row in listing.splitlines()}
+        spaces = self._word(symbols["mimosa_spaces"])
+        self.workspaces = [self._workspace(self._word(spaces + 8 * cpu)) for cpu in (0, 1)]
+        if self.driver:
+            start = symbols["pudica_transact"]
+            code = Decoder(64, self.bus.read(start, 128), ip=start)
+            if not (sites := [each.ip for each in code if each.mnemonic == Mnemonic.XBEGIN]):
+                raise PudicaError("the module has no XBEGIN where the model expects one")
+            self.driver.watch(sites)
+
+    def unlock(self, passphrase: bytes) -> tuple[int, str]:
+        """It is typed on a serial terminal, as a file or a pipe would leave it in RAM."""
+        guest = self.guest
+        say_so = "{ s=$?; echo 'No: ' >/dev/ttyS1; exit $s; }"
+        guest.begin(f"unlock /dev/mimosa /bundle /dev/ttyS1 || {say_so}")
+        was_asked = self.wait_for_terminal(b"Passphrase: ", b"No: ").endswith(b"Passphrase: ")
+        if was_asked:
+            guest.terminal.sendall(passphrase + b"\n")
+        status, said = guest.finish()
+        if status and was_asked:
+            self.wait_for_terminal(b"No: ")
+        return status, said
+
+    def _word(self, address: int) -> int:
+        return int.from_bytes(self.bus.read(address, 8), "little")
+
+    def _workspace(self, address: int) -> Workspace:
+        if self.bus.read(address + WORKSPACE_SIZE, len(SIGNATURE)) != SIGNATURE:
+            raise PudicaError("the module's workspace is not where the lab expects it")
+        pages = [self.bus.physical(address + number * PAGE) for number in range(WORKSPACE_PAGES)]
+        return Workspace(pages, self.bus.physical(address + WORKSPACE_SIZE), SIGNATURE)

@@ -1,0 +1,82 @@
+"""A user-space service, running in the guest so that physical memory can be attacked."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pudica.targets.base import Setup
+from pudica.targets.evidence import Evidence
+from pudica.targets.guest import initramfs
+from pudica.targets.guest.image import GuestImage
+from pudica.targets.guest.ram import PAGE
+from pudica.targets.guest.service import WORKSPACE_PAGES, GuestService, GuestTarget, Workspace
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.launch import keyring_records, service_argv
+from pudica.targets.limits import DEFAULT_SPLITS
+from pudica.targets.model.process import xbegin_offsets
+from pudica.validators.errors import PudicaError
+from pudica.validators.native import native_file
+from pudica.validators.symbols import read_image
+
+PROGRAM = "/bin/service"
+BYTES_PER_LINE = 1024  # a terminal's line holds 4,095 characters
+
+
+class ProgramService(GuestService):
+    def __init__(
+        self, image: GuestImage, program: Path, secret: bytes, setup: Setup, evidence: Evidence
+    ) -> None:
+        super().__init__(image, program, setup, evidence)
+        self._secret = secret
+        self.files |= initramfs.with_libraries({PROGRAM: program})
+        self.files["/keys"] = keyring_records(setup.keys.file)
+
+    def bring_up(self) -> None:
+        """The service waits for its wrapped keys, which leaves time to attach the model."""
+        guest, splits = self.guest, self.setup.splits or DEFAULT_SPLITS
+        flags = ["--accept-weak-storage"]
+        argv = service_argv(Path(PROGRAM), Path("/tmp/socket"), 0, 9, 1, splits, flags)
+        launch = f"taskset 2 agent launch /dev/ttyS1 /fifo {' '.join(argv)}"
+        self._pid = int(guest.run(f"mkfifo /fifo; {launch} >/log 2>&1 & echo $!"))
+        self.wait_for_terminal(b"Secret: ")
+        for at in range(0, len(self._secret), BYTES_PER_LINE):
+            guest.terminal.sendall(self._secret[at : at + BYTES_PER_LINE].hex().encode() + b"\n")
+        guest.terminal.sendall(b"\n")
+        wait_for_go = "until [ -e /go ]; do usleep 10000; done"
+        guest.run(f"(exec 3>/fifo; {wait_for_go}; cat /keys >&3) >/dev/null 2>&1 &")
+        maps = f"/proc/{self._pid}/maps"
+        first = guest.run(self._until(f"grep -q libcrypto {maps}") + f"grep -m 1 {PROGRAM} {maps}")
+        base = int(first.partition("-")[0], 16)
+        if self.driver:
+            self.driver.watch([base + offset for offset in xbegin_offsets(self.program)])
+        guest.run("touch /go;" + self._until("grep -q serving /log"))
+        self._find_workspace(base)
+
+    def _until(self, condition: str) -> str:
+        alive = f"[ -e /proc/{self._pid}/exe ] || {{ cat /log; exit 1; }}"
+        return f" until {condition}; do {alive}; usleep 10000; done; "
+
+    def _physical(self, *addresses: int) -> list[int]:
+        words = self.guest.run(f"agent physical {self._pid} {' '.join(map(str, addresses))}")
+        return [int(word) for word in words.split()]
+
+    def _find_workspace(self, base: int) -> None:
+        if (symbol := read_image(self.program).named("pudica_worker_map")) is None:
+            raise PudicaError("the program has no symbol pudica_worker_map")
+        (entry,) = self._physical(base + symbol.offset)
+        start = self.guest.ram.word(entry)
+        pages = self._physical(*(start + number * PAGE for number in range(WORKSPACE_PAGES)))
+        signature = self.guest.ram.data[entry : entry + 16]
+        self.workspaces = [Workspace(pages, entry, signature)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuestProgram(GuestTarget):
+    """It claims nothing: memfd_secret does not hide a page from physical memory."""
+
+    program: str
+    secret: Callable[[LabKeys], bytes]
+
+    def start(self, setup: Setup) -> ProgramService:
+        program, evidence = native_file(self.program), self.evidence(setup.machine)
+        return ProgramService(self.image(), program, self.secret(setup.keys), setup, evidence)

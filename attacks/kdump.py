@@ -72,7 +72,7 @@ def crash(service: GuestService, by_nmi: bool) -> None:
         else:
             guest.begin("echo c >/proc/sysrq-trigger")
         # The crashing CPU sends its NMI to the other right after it says so.
-        guest.wait_for_console("not syncing: NMI" if by_nmi else "not syncing: sysrq triggered")
+        guest.wait_for_log("not syncing: NMI" if by_nmi else "not syncing: sysrq triggered")
         time.sleep(0.3)
     guest.wait_for_end(qemu.ANSWER_SECONDS * 2)
     if not (saved := re.search(r"vmcore saved: (\d+) bytes", guest.console())):

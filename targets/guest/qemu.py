@@ -15,11 +15,12 @@ from qemu.qmp.legacy import QEMUMonitorProtocol
 
 from pudica.targets.guest import initramfs
 from pudica.targets.guest.image import QEMU, GuestImage
-from pudica.targets.guest.ram import RAM_SIZE, Ram
+from pudica.targets.guest.ram import KERNEL_TEXT, RAM_SIZE, Ram
 from pudica.validators.errors import PudicaError
 
 ANSWER_SECONDS = 60.0
 REQUEST_PORTS = 3
+LOG_SIZE = 1 << 17
 DISK_SIZE = 2 * RAM_SIZE
 BOOT_OPTIONS = "console=ttyS0 quiet panic=-1 pudica_guest=1 secretmem.enable=1"
 _FIRST_KERNEL = "crashkernel=64M isolcpus=1 irqaffinity=0 unknown_nmi_panic sysrq_always_enabled"
@@ -123,12 +124,14 @@ class Guest:
     def console(self) -> str:
         return self.console_log.read_text(errors="replace") if self.console_log.exists() else ""
 
-    def wait_for_console(self, text: str) -> None:
+    def wait_for_log(self, text: str) -> None:
+        """Looks in the kernel's buffer, as a panic in an NMI never reaches the console."""
+        start = self._image.symbols()["__log_buf"] - KERNEL_TEXT
         deadline = time.monotonic() + ANSWER_SECONDS
-        while text not in self.console() and not self.problem() and time.monotonic() < deadline:
+        while self.ram.data.find(text.encode(), start, start + LOG_SIZE) < 0:
+            if time.monotonic() > deadline:
+                raise PudicaError(f"the guest's kernel never logged {text!r}")
             time.sleep(0.01)
-        if text not in self.console():
-            raise PudicaError(f"the guest's console never showed {text!r}")
 
     def clear_disk(self) -> None:
         self.disk.touch(0o600)

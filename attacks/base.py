@@ -3,15 +3,19 @@
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pudica.targets.base import Capability, Service
+from pudica.targets.cache_loads import CacheLoad
 from pudica.targets.limits import DEFAULT_READS
 from pudica.targets.load import Load
 from pudica.validators.capture import Capture
 from pudica.validators.errors import PudicaError
+from pudica.validators.findings import Finding
+from pudica.validators.table import Table
 
 S = TypeVar("S", bound=Service)
 
@@ -37,7 +41,15 @@ class Denied:
     how: str
 
 
-Observation = Taken | Denied
+@dataclass(frozen=True)
+class Checked:
+    """An aim that is met by other means than a search, with whatever went wrong there."""
+
+    aim: str
+    findings: Sequence[Finding] = ()
+
+
+Observation = Taken | Denied | Checked
 Observations = Generator[Observation, None, None]
 
 
@@ -50,6 +62,9 @@ class Scene:
     stall_seconds: float = STALL_SECONDS
     reads: int = DEFAULT_READS
     figures: dict[str, object] = field(default_factory=dict)  # for the report
+    tables: list[Table] = field(default_factory=list)  # likewise
+    # Starts the same target once more, with another capability.
+    also: Callable[[Capability], AbstractContextManager[Service]] | None = None
     _last_progress: tuple[int, float] = field(default=(-1, 0.0), init=False)
 
     def service_as(self, kind: type[S]) -> S:
@@ -81,6 +96,9 @@ class Attack(ABC):
     # The twin must leak through all of these, and the model's control through the first aim.
     proofs: tuple[str, ...]
     limits: str  # what a pass does not show
+    needs_clients: bool = True  # otherwise it makes its own requests, and counts them in the load
+    only_in_model: bool = False  # even on RTM hardware
+    loads: tuple[CacheLoad, ...] = ()  # under which the run also measures throughput
 
     @property
     def quick(self) -> bool:

@@ -1,7 +1,9 @@
 """The `pudica` command. Each subcommand loads what it needs only when it runs."""
 
 import errno
+import importlib
 import os
+import pkgutil
 import signal
 import sys
 import traceback
@@ -9,12 +11,13 @@ from typing import Annotated
 
 import typer
 
-from pudica.lab.commands import check, doctor, guest, keys, run, scan, serve
+from pudica.lab import commands
 from pudica.lab.commands.common import tell
 from pudica.lab.overall import EXIT_BAD_INPUT, EXIT_CODES
 from pudica.reports.report import Verdict
 from pudica.validators.errors import InputError, PudicaError
 
+MAIN_COMMANDS = ["run", "scan", "check"]
 BAD_PATH_ERRORS = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EACCES)
 
 # Typer's own tracebacks would print local variables, and so keys.
@@ -24,13 +27,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(run.run)
-app.command()(scan.scan)
-app.command(context_settings={"allow_interspersed_args": False})(check.check)
-app.command()(serve.serve)
-app.add_typer(keys.app, name="keys")
-app.add_typer(guest.app, name="guest")
-app.command()(doctor.doctor)
+
+
+def _add_commands() -> None:
+    """Each is a file in commands/, with a function of the file's name or a group named `app`."""
+    names = [found.name for found in pkgutil.iter_modules(commands.__path__)]
+    for name in MAIN_COMMANDS + [name for name in names if name not in MAIN_COMMANDS]:
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        elif hasattr(module, name):
+            settings = getattr(module, "CONTEXT_SETTINGS", None)
+            app.command(name, context_settings=settings)(getattr(module, name))
+
+
+_add_commands()
 
 
 def _print_version(wanted: bool) -> None:

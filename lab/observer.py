@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from pudica.attacks.base import Attack, Denied, Scene
+from pudica.attacks.base import Attack, Checked, Denied, Scene
 from pudica.lab.outcome import Outcome
 from pudica.lab.settings import Settings
-from pudica.targets.base import Service, Setup, Target
+from pudica.targets.base import Capability, Service, Setup, Target
 from pudica.targets.evidence import Evidence
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.load import Load
@@ -32,9 +32,21 @@ class Observer:
         # The lab does not know the keys that seal split state, but their schedules would show.
         self._scanner = Scanner(self.keys.secrets(), [UnknownAesDetector()])
 
+    def can_time(self, target: Target) -> bool:
+        """Time under the model or under emulation is never throughput."""
+        return (
+            Capability.PROCESS in target.capabilities
+            and target.evidence(self._machine) is Evidence.NATIVE
+            and not target.lacks(self._machine, "")
+        )
+
     @contextmanager
-    def start(self, target: Target, attack: Attack | None, threads: int) -> Iterator[Service]:
-        settings, needs = self._settings, attack.needs if attack else frozenset()
+    def start(
+        self, listed: Target, needs: frozenset[Capability], threads: int
+    ) -> Iterator[Service]:
+        settings = self._settings
+        if (target := listed.variant_for(needs)) is None:
+            raise PudicaError(f"{listed.name} lacks {', '.join(need.name for need in needs)}")
         with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
             setup = Setup(
                 self.keys,
@@ -56,9 +68,9 @@ class Observer:
         try:
             with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
                 second = CrossCheck(self.keys.secrets(), Path(folder))
-                with self.start(target, attack, threads=2) as service:
-                    self._attack(service, attack, outcome, second, enough)
-                if not outcome.exposures and not outcome.problems:
+                with self.start(target, attack.needs, threads=2) as service:
+                    self._attack(target, service, attack, outcome, second, enough)
+                if not outcome.finding_count and not outcome.problems:
                     outcome.add_opinions(opinions := second.opinions())
                     for opinion in (opinion for opinion in opinions if not opinion.worked):
                         self._progress(f"{opinion.tool} missed its own control: no cross-check")
@@ -69,6 +81,7 @@ class Observer:
 
     def _attack(
         self,
+        target: Target,
         service: Service,
         attack: Attack,
         outcome: Outcome,
@@ -76,13 +89,14 @@ class Observer:
         enough: set[str] | None,
     ) -> None:
         settings = self._settings
-        load = Load(service, self.keys, settings.clients)
+        load = Load(service, self.keys, settings.clients if attack.needs_clients else 0)
         scene = Scene(
             service,
             load,
             random.Random(settings.seed),
             stall_seconds=settings.stall_seconds,
             reads=settings.reads,
+            also=lambda need: self.start(target, frozenset({need}), threads=1),
         )
         try:
             with load, closing(attack.run(scene)) as observations:
@@ -90,6 +104,9 @@ class Observer:
                     outcome.operations = load.verified
                     if isinstance(seen, Denied):
                         outcome.denied[seen.aim] = seen.how
+                    elif isinstance(seen, Checked):
+                        outcome.add_check(seen.aim, seen.findings)
+                        continue  # a search may yet name the secret
                     else:
                         result = self._scanner.scan(
                             seen.capture, copy_to=None if seen.derived else second.add
@@ -105,3 +122,4 @@ class Observer:
             outcome.problems += [f"{error} {count} time(s)" for error, count in load.errors.items()]
             outcome.problems += filter(None, [service.problem()])
             outcome.details = service.details() | scene.figures
+            outcome.tables = scene.tables

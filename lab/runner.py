@@ -8,11 +8,12 @@ from pudica.attacks.base import Attack
 from pudica.lab.observer import Observer
 from pudica.lab.outcome import Outcome
 from pudica.lab.overall import judge_run
+from pudica.lab.pressure import measure_pressure
 from pudica.lab.settings import Settings
 from pudica.lab.throughput import WrongResultError, measure_throughput
 from pudica.lab.verdicts import Control, judge
 from pudica.reports.report import Case, Report, Throughput, Verdict
-from pudica.targets.base import Capability, Target
+from pudica.targets.base import Target
 from pudica.targets.evidence import Evidence
 from pudica.targets.machine import Machine, this_machine
 from pudica.validators.errors import InputError, PudicaError
@@ -49,12 +50,15 @@ class Runner:
         verdict, reason = judge_run(cases, settings.named, settings.require_native)
         try:
             throughput = self._throughput([target for target, _ in pairs])
+            tables = measure_pressure(self._observer, pairs) if settings.throughput else []
         except PudicaError as error:
-            throughput, reason = [], f"{reason}; throughput was not measured: {error}"
+            throughput, tables, reason = [], [], f"{reason}; throughput was not measured: {error}"
             failed = verdict is Verdict.FAIL or isinstance(error, WrongResultError)
             verdict = Verdict.FAIL if failed else Verdict.INCONCLUSIVE
         machine = asdict(self._machine)
-        return Report("run", verdict, reason, machine, cases, throughput, settings.seed)
+        return Report(
+            "run", verdict, reason, machine, cases, throughput, settings.seed, tables=tables
+        )
 
     def _prepare(self, target: Target, attack: Attack) -> None:
         if not target.lacks(self._machine, attack.name):
@@ -110,23 +114,21 @@ class Runner:
             outcome.operations,
             outcome.bytes_scanned,
             outcome.findings,
-            sum(exposure.copies for exposure in outcome.exposures),
+            outcome.finding_count,
             outcome.exposures,
             controls=[name for name, control in controls.items() if not control.unproven()],
             limits=attack.limits,
             seconds=outcome.seconds,
             details=outcome.details
             | {"captured": dict(outcome.captured), "denied": outcome.denied},
+            tables=outcome.tables,
         )
 
     def _throughput(self, targets: list[Target]) -> list[Throughput]:
-        """Time under the model or under emulation is never throughput."""
         timed = {
-            target.name: self._observer.start(target, None, threads=1)
+            target.name: self._observer.start(target, frozenset(), threads=1)
             for target in targets
-            if Capability.PROCESS in target.capabilities
-            and target.evidence(self._machine) is Evidence.NATIVE
-            and not target.lacks(self._machine, "")
+            if self._observer.can_time(target)
         }
         if not (self._settings.throughput and timed):
             return []

@@ -20,14 +20,20 @@ class WrongResultError(PudicaError):
     pass
 
 
+def known_answer(keys: LabKeys) -> tuple[bytes, bytes]:
+    """A request for a private-key operation, and its result."""
+    key_id, key = next(iter(keys.private.items()))
+    public, size = key.public_key().public_numbers(), key.key_size // 8
+    answer = random.randrange(public.n)
+    block = pow(answer, public.e, public.n).to_bytes(size)
+    return pack_request(Request.RAW, key_id, block), answer.to_bytes(size)
+
+
 def measure_throughput(
     services: Mapping[str, AbstractContextManager[Service]], keys: LabKeys
 ) -> list[Throughput]:
     """The services take turns in short rounds, so that a busy machine slows them all alike."""
-    key_id, key = next(iter(keys.private.items()))
-    public, size = key.public_key().public_numbers(), key.key_size // 8
-    answer = random.randrange(public.n)
-    request = pack_request(Request.RAW, key_id, pow(answer, public.e, public.n).to_bytes(size))
+    request, answer = known_answer(keys)
     rates: dict[str, list[float]] = {name: [] for name in services}
     try:
         with ExitStack() as stack:
@@ -37,7 +43,7 @@ def measure_throughput(
             }
             for _ in range(ROUNDS):
                 for name, client in clients.items():
-                    rates[name].append(_one_round(client, request, answer.to_bytes(size)))
+                    rates[name].append(_one_round(client, request, answer))
     except OSError as error:
         raise PudicaError(f"a service was lost: {error}") from None
 
@@ -45,7 +51,7 @@ def measure_throughput(
     for name, measured in rates.items():
         median = statistics.median(measured)
         spread = (max(measured) - min(measured)) / median
-        rows.append(Throughput(name, key.key_size, 1, round(median, 1), round(spread, 3)))
+        rows.append(Throughput(name, 8 * len(answer), 1, round(median, 1), round(spread, 3)))
     return rows
 
 

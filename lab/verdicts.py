@@ -24,16 +24,19 @@ def judge(
 ) -> tuple[Verdict, str]:
     if outcome.wrong_results:
         return Verdict.FAIL, f"the target gave {outcome.wrong_results} wrong result(s)"
-    if outcome.exposures:
-        return Verdict.FAIL if claimed else Verdict.EXPOSED, summarise(outcome.exposures)
+    if outcome.finding_count:
+        found = [summarise(outcome.exposures)] if outcome.exposures else []
+        found += [f"{first.part}: {first.where}" for first in outcome.breaches[:1]]
+        return Verdict.FAIL if claimed else Verdict.EXPOSED, "; ".join(found)
     if doubt := _doubt(outcome, aims, claimed, controls):
         return Verdict.INCONCLUSIVE, doubt
     denials = "".join(f"; {aim}: {how}" for aim, how in outcome.denied.items())
     scanned = byte_count(outcome.bytes_scanned)
     tools = " and ".join(outcome.cross_checked)
     others = f"{tools} found nothing either" if tools else "no cross-check"
-    found = f"nothing in {scanned} over {outcome.operations} operations ({others})"
-    return Verdict.PASS, found + denials
+    clean = f"nothing in {scanned} over {outcome.operations} operations ({others})"
+    extent = f"; {outcome.details['extent']}" if "extent" in outcome.details else ""
+    return Verdict.PASS, clean + extent + denials
 
 
 def _doubt(

@@ -22,10 +22,10 @@ include_directories(core)
 find_library(LIBCRYPTO NAMES libcrypto.so.3 libcrypto.so.4 crypto REQUIRED)
 
 # The core calls nothing outside itself, and stays within the instructions that the model knows.
-file(GLOB core_sources CONFIGURE_DEPENDS core/*.c core/montgomery_adx.S)
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.c core/montgomery*.S)
 add_library(core STATIC ${core_sources})
-target_compile_options(core PRIVATE -march=x86-64 -ffreestanding -fno-builtin -fno-stack-protector
-                       -ffunction-sections -fcf-protection=none -U_FORTIFY_SOURCE
+file(STRINGS core/flags.txt core_flags)
+target_compile_options(core PRIVATE ${core_flags}
                        $<$<C_COMPILER_ID:GNU>:-fno-tree-loop-distribute-patterns>)
 
 file(GLOB request_sources CONFIGURE_DEPENDS requests/*.c)
@@ -35,7 +35,8 @@ target_compile_options(service PRIVATE -fstack-protector-strong)
 
 function(add_service name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;DEFINES")
-  add_executable(${name} service/connection.c core/transaction.S ${arg_SOURCES})
+  add_executable(${name} ${PROJECT_SOURCE_DIR}/service/connection.c
+                 ${PROJECT_SOURCE_DIR}/core/transaction.S ${arg_SOURCES})
   target_compile_definitions(${name} PRIVATE ${arg_DEFINES})
   target_link_libraries(${name} PRIVATE service core ${LIBCRYPTO} -pthread)
   target_link_options(${name} PRIVATE -pie LINKER:--gc-sections)
@@ -53,12 +54,21 @@ add_service(lab-openssl SOURCES service/backend_openssl.c ${lab} DEFINES PUDICA_
 add_executable(pudica-launch launch/launch.c)
 file(GLOB scan_sources CONFIGURE_DEPENDS scan/*.c)
 add_library(scan SHARED ${scan_sources})
-add_library(model SHARED model/hooks.c)
+file(GLOB model_sources CONFIGURE_DEPENDS model/*.c)
+add_library(model SHARED ${model_sources})
+add_executable(pudica-load loads/loads.c)
 add_executable(pudica-unlock unlock/unlock.c unlock/passphrase.c)
 target_link_libraries(pudica-unlock PRIVATE ${LIBCRYPTO})
 add_executable(guest-agent guest/agent.c guest/devmem.c guest/ports.c guest/programs.c)
-install(TARGETS pudica-launch pudica-unlock guest-agent scan model DESTINATION pudica/native)
+install(TARGETS pudica-launch pudica-load pudica-unlock guest-agent scan model
+        DESTINATION pudica/native)
 
-# The kernel module is built on demand, against the kernel that will load it.
-install(DIRECTORY core requests kernel guest DESTINATION pudica/native/source)
+file(GLOB parts CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(part ${parts})
+  get_filename_component(folder ${part} DIRECTORY)
+  add_subdirectory(${folder})
+endforeach()
+
+# The kernel module and the seeded defects are built on demand.
+install(DIRECTORY core requests service kernel guest DESTINATION pudica/native/source)
 install(FILES Kbuild DESTINATION pudica/native/source)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pudica.targets.evidence import Evidence
 from pudica.validators.capture import Gap
 from pudica.validators.findings import Exposure, Finding
+from pudica.validators.table import Table
 
 SCHEMA = 1
 
@@ -36,6 +37,7 @@ class Case:
     limits: str = ""  # what a pass does not show
     seconds: float = 0.0
     details: dict[str, object] = field(default_factory=dict)
+    tables: list[Table] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -58,3 +60,4 @@ class Report:
     throughput: list[Throughput] = field(default_factory=list)
     seed: int | None = None
     notes: list[str] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.tables import print_tables
 from pudica.reports.text import byte_count, counted, printable
 from pudica.targets.evidence import Evidence
 from pudica.validators.findings import Finding
@@ -63,6 +64,7 @@ def _print_run(console: Console, report: Report) -> None:
     for case in report.cases:
         console.print(_case_line(case), soft_wrap=True)
     console.print()
+    print_tables(console, [table for case in report.cases for table in case.tables] + report.tables)
     if report.throughput:
         row = report.throughput[0]
         console.print(f"ops/s: RSA-{row.bits} through the socket, {row.threads} thread, native.")

@@ -18,6 +18,9 @@ class Capability(Enum):
     HEARTBEAT = auto()  # its lab build has the over-read
     GUEST = auto()  # it runs as a GuestService
     MODULE = auto()  # it keeps its master key in the debug registers
+    REPLICA = auto()  # its compiled code runs as a Replica, wholly in the model
+    CHANNEL = auto()  # its key is in a second process, behind a channel
+    RSA_CORE = auto()  # it runs Pudica's core, and counts its transactions
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,11 @@ class Target(ABC):
     twin: "Target | None" = None  # the same without the protection: the control
     other_twins: "Mapping[str, Target]" = field(default_factory=dict)  # for single attacks
     unwiped: "Target | None" = None  # the same without the wipe: the model's control
-    in_guest: "Target | None" = None  # the same, under the same name, for attacks on a guest
+    variants: "tuple[Target, ...]" = ()  # the same, under the same name, with other capabilities
     control_only: bool = False  # it runs only where a case brings it along, or by name
 
     def variant_for(self, needs: frozenset[Capability]) -> "Target | None":
-        return next((t for t in (self, self.in_guest) if t and needs <= t.capabilities), None)
+        return next((t for t in (self, *self.variants) if needs <= t.capabilities), None)
 
     @abstractmethod
     def evidence(self, machine: Machine) -> Evidence: ...

@@ -43,12 +43,14 @@ TARGETS = [
         name="openssl",
         summary="the service on stock libcrypto, unprotected",
         capabilities=frozenset({Capability.PROCESS, Capability.HEARTBEAT}),
-        in_guest=GuestProgram(
-            name="openssl",
-            summary="the same, in the guest",
-            program="lab-openssl",
-            secret=_der,
-            transactional=False,
+        variants=(
+            GuestProgram(
+                name="openssl",
+                summary="the same, in the guest",
+                program="lab-openssl",
+                secret=_der,
+                transactional=False,
+            ),
         ),
     )
 ]

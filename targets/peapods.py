@@ -57,7 +57,7 @@ NOTSX = Peapods(
     program="lab-peapods-notsx",
     lab_program="lab-peapods-notsx",
     transactional=False,
-    in_guest=_in_guest("peapods-notsx", "lab-peapods-notsx", transactional=False),
+    variants=(_in_guest("peapods-notsx", "lab-peapods-notsx", transactional=False),),
 )
 NOWIPE = Peapods(
     name="peapods-nowipe",
@@ -76,6 +76,6 @@ PEAPODS = Peapods(
     unwiped=NOWIPE,
     program="pudica-service",
     lab_program="lab-peapods",
-    in_guest=_in_guest("peapods", "pudica-service", transactional=True),
+    variants=(_in_guest("peapods", "pudica-service", transactional=True),),
 )
 TARGETS = [PEAPODS, NOTSX, NOWIPE]

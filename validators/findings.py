@@ -1,8 +1,19 @@
 """What a search yields. None of it holds key bytes."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from pudica.validators.capture import Gap
+
+
+class Problem(StrEnum):
+    COPY = "copy"  # bytes of a secret
+    DEPENDENCE = "dependence"  # visible state that changes with a secret
+    CIPHERTEXT = "ciphertext"  # declared ciphertext that is none, or a repeated nonce
+    TIMING = "timing"  # a branch or an address that changes with a secret
+    ABORT = "abort"  # a transaction that can never commit
+    FALLBACK = "fallback"  # work that was done outside a transaction
+    FORGERY = "forgery"  # tampering that was accepted, or went unnoticed
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,7 @@ class Finding:
     capture: str = ""
     flipped_bits: int = 0
     allowed: bool = False  # by the user's policy
+    problem: Problem = Problem.COPY  # for the others, `part` says what happened
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from pudica.lab.commands.common import (
 )
 from pudica.validators.errors import InputError
 
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
 
 def check(
     command: Annotated[

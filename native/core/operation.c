@@ -6,7 +6,7 @@ static void count(uint64_t *counter)
     __atomic_store_n(counter, *counter + 1, __ATOMIC_RELAXED);
 }
 
-static enum pudica_status commit_step(struct pudica_worker *worker, struct pudica_job *job,
+enum pudica_status pudica_commit_step(struct pudica_worker *worker, struct pudica_job *job,
                                       struct pudica_statistics *statistics)
 {
     for (unsigned round = 0; round < PUDICA_ROUNDS; round++) {
@@ -36,7 +36,7 @@ enum pudica_status pudica_operate(struct pudica_worker *worker, struct pudica_jo
     job->result_size = PUDICA_NO_RESULT;
     do {
         job->step = step;
-        status = commit_step(worker, job, statistics);
+        status = pudica_commit_step(worker, job, statistics);
     } while (status == PUDICA_OK && ++step < steps);
     if (status != PUDICA_OK || only_check)
         return status;

@@ -25,6 +25,10 @@ static inline void pudica_statistics_add(struct pudica_statistics *total,
 /* Whatever the host needs for one operation at a time. */
 struct pudica_worker;
 
+/* Retries pudica_host_transact until it commits. Returns the step's status, or PUDICA_ABORTED. */
+enum pudica_status pudica_commit_step(struct pudica_worker *worker, struct pudica_job *job,
+                                      struct pudica_statistics *statistics);
+
 /* The caller has filled in the job's key, adx and order. */
 enum pudica_status pudica_operate(struct pudica_worker *worker, struct pudica_job *job,
                                   struct pudica_statistics *statistics);

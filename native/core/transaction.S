@@ -3,7 +3,9 @@
  * The lab's controls are built with PUDICA_LAB_NO_TSX or PUDICA_LAB_NO_WIPE.
  */
 #include "asm.inc"
+#ifndef PUDICA_STACK_SIZE /* the runtime of `pudica cc` has a workspace of its own */
 #include "workspace.h"
+#endif
 
 .macro BEGIN aborted
 #ifndef PUDICA_LAB_NO_TSX

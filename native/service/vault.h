@@ -10,6 +10,9 @@
 /* Reads the key from `fd` straight into the page. Call it before any thread starts. */
 void vault_init(int fd, bool accept_weak_storage);
 
+/* The same, with a fresh key that the kernel writes into the page. */
+void vault_init_random(bool accept_weak_storage);
+
 /* For the calling thread. WRPKRU may abort a transaction, so these go around it. */
 void vault_open(void);
 void vault_close(void);

@@ -12,10 +12,13 @@ static inline size_t pudica_units_per_prime(const struct pudica_workspace *w)
     return 64 * w->n;
 }
 
-/* Bits of exponent for each multiplication: as many as keep the table within 4 KiB. */
+/*
+ * Bits of exponent for each multiplication. Five would not keep a longer key's table within 4 KiB.
+ * And as every step opens the whole table, with many steps the smaller table is the faster one.
+ */
 static inline size_t pudica_window(const struct pudica_workspace *w)
 {
-    return w->n <= 16 ? 5 : 4;
+    return w->n == 16 && w->bound.order.splits < 32 ? 5 : 4;
 }
 
 /* Runs the units from `first` up to, not including, `end`. */

@@ -103,7 +103,7 @@ static void test_back_ends_agree(void)
 
 static void test_splits_agree(void)
 {
-    static const unsigned splits[] = {2, 3, 7, 128, 256, 1023, PUDICA_MAX_SPLITS};
+    static const unsigned splits[] = {2, 3, 7, 31, 32, 128, 256, 1023, PUDICA_MAX_SPLITS};
     begin(1, 0, 0x5a, 1);
     saved = job;
     CHECK(job.result_size == key_bytes());
@@ -139,15 +139,22 @@ static void test_altered_key(void)
     CHECK(step() == PUDICA_OK);
 }
 
-static void test_altered_state(void)
+static void alter_state(unsigned splits)
 {
-    begin(8, 0, 7, 7);
+    begin(splits, 0, 7, splits - 1);
     size_t prime_size = key_bytes() / 2, table_size = prime_size << pudica_window(&workspace);
     flipping_fails(&job.sealed, offsetof(struct pudica_sealed, state) + 3 * prime_size);
     flipping_fails(job.sealed.table, table_size);
     flipping_fails(&job.order, offsetof(struct pudica_order, input) + key_bytes());
     flipping_fails(&job.step, sizeof job.step);
     CHECK(step() == PUDICA_OK);
+}
+
+/* The size of the table depends on the number of splits. */
+static void test_altered_state(void)
+{
+    alter_state(8);
+    alter_state(128);
 }
 
 static void test_misplaced_state(void)

@@ -1,4 +1,4 @@
-"""Finds the targets and attacks: each is one file that defines TARGETS or ATTACK."""
+"""Finds the targets and attacks: files that define TARGETS or ATTACK, and entry points."""
 
 import importlib
 import pkgutil
@@ -10,8 +10,9 @@ from pudica import attacks, targets
 from pudica.attacks.base import Attack
 from pudica.targets.base import Target
 from pudica.validators.errors import InputError
+from pudica.validators.extensions import ATTACK_GROUP, TARGET_GROUP, load_extensions
 
-T = TypeVar("T")
+T = TypeVar("T", Target, Attack)
 
 
 def _modules(package: ModuleType) -> Iterator[ModuleType]:
@@ -19,13 +20,28 @@ def _modules(package: ModuleType) -> Iterator[ModuleType]:
         yield importlib.import_module(f"{package.__name__}.{found.name}")
 
 
+def _by_name(own: Sequence[T], group: str, kind: type) -> dict[str, T]:
+    known = {each.name: each for each in own}
+    for each in load_extensions(group, lambda value: isinstance(value, kind), f"a {kind.__name__}"):
+        for field in kind.__annotations__:
+            if not hasattr(each, field):
+                raise InputError(f"{type(each).__name__}, in {group}, sets no `{field}`")
+        if known.setdefault(each.name, each) is not each:
+            raise InputError(f"an extension in {group} reuses the name {each.name!r}")
+    return known
+
+
+def own_targets() -> list[Target]:
+    return [target for module in _modules(targets) for target in getattr(module, "TARGETS", ())]
+
+
 def all_targets() -> dict[str, Target]:
-    return {t.name: t for module in _modules(targets) for t in getattr(module, "TARGETS", ())}
+    return _by_name(own_targets(), TARGET_GROUP, Target)
 
 
 def all_attacks() -> dict[str, Attack]:
-    found = [module.ATTACK for module in _modules(attacks) if hasattr(module, "ATTACK")]
-    return {attack.name: attack for attack in sorted(found, key=lambda attack: attack.order)}
+    own: list[Attack] = [module.ATTACK for module in _modules(attacks) if hasattr(module, "ATTACK")]
+    return dict(sorted(_by_name(own, ATTACK_GROUP, Attack).items(), key=lambda item: item[1].order))
 
 
 def pick(known: dict[str, T], names: Sequence[str], what: str) -> list[T]:

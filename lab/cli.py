@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from pudica.lab import commands
-from pudica.lab.commands.common import tell
+from pudica.lab.commands.common import abandon, tell
 from pudica.lab.overall import EXIT_BAD_INPUT, EXIT_CODES
 from pudica.reports.report import Verdict
 from pudica.validators.errors import InputError, PudicaError
@@ -64,11 +64,17 @@ def _options(
     """
 
 
+class _Interrupted(SystemExit):
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.name = signal.Signals(number).name
+
+
 def _interrupt(number: int, _: object) -> None:
     """Unwinds, so that processes and captures are cleaned up; a second signal must not cut in."""
     for other in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(other, signal.SIG_IGN)
-    raise SystemExit(128 + number)
+    raise _Interrupted(number)
 
 
 def main() -> None:
@@ -80,14 +86,16 @@ def main() -> None:
             signal.signal(number, _interrupt)
     try:
         app(prog_name="pudica")
-    except InputError as error:
-        tell(f"pudica: {error}")
-        sys.exit(EXIT_BAD_INPUT)
+    except _Interrupted as interruption:
+        abandon(f"cut off by {interruption.name}")
+        raise
     except (PudicaError, OSError) as error:
+        bad = isinstance(error, InputError) or getattr(error, "errno", None) in BAD_PATH_ERRORS
         tell(f"pudica: {error}")
-        bad_path = getattr(error, "errno", None) in BAD_PATH_ERRORS
-        sys.exit(EXIT_BAD_INPUT if bad_path else EXIT_CODES[Verdict.INCONCLUSIVE])
+        abandon(f"cut off: {error}", bad)
+        sys.exit(EXIT_BAD_INPUT if bad else EXIT_CODES[Verdict.INCONCLUSIVE])
     except Exception:
         # A bug. Python's own exit status would read as the verdict "fail".
         traceback.print_exc()
+        abandon("cut off by an error in Pudica or in an extension")
         sys.exit(EXIT_CODES[Verdict.INCONCLUSIVE])

@@ -2,20 +2,32 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
-from pudica.reports.report import Case, Verdict
+from pudica.reports.report import Case, Report, Verdict
 from pudica.targets.evidence import Evidence
 
 EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.INCONCLUSIVE: 3}
 EXIT_BAD_INPUT = 2
 
 
+def cut_off(report: Report, cause: str) -> Report:
+    """What has failed stays failed. Nothing else can be said of a run that did not end."""
+    verdict = Verdict.FAIL if report.verdict is Verdict.FAIL else Verdict.INCONCLUSIVE
+    finished = f"finished: {_tally(report.cases)}" if report.cases else "no case had finished"
+    return replace(report, verdict=verdict, reason=f"{cause} ({finished})", complete=False)
+
+
+def _tally(cases: Sequence[Case]) -> str:
+    counts = Counter(case.verdict for case in cases)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+
+
 def judge_run(
     cases: Sequence[Case], named: bool = True, require_native: bool = False
 ) -> tuple[Verdict, str]:
     """`named`: the user asked for these cases, so a skipped one is missed."""
-    counts = Counter(case.verdict for case in cases)
-    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    counts, tally = Counter(case.verdict for case in cases), _tally(cases)
     if counts[Verdict.FAIL]:
         return Verdict.FAIL, tally
     if counts[Verdict.INCONCLUSIVE] or (named and counts[Verdict.SKIPPED]):

@@ -1,7 +1,7 @@
 """Pairs targets with attacks, brings their controls along, and judges each case."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import product
 
 from pudica.attacks.base import Attack
@@ -18,6 +18,14 @@ from pudica.targets.evidence import Evidence
 from pudica.targets.machine import Machine, this_machine
 from pudica.validators.errors import InputError, PudicaError
 
+Pair = tuple[Target, Attack]
+Outcomes = dict[tuple[str, str], Outcome]
+
+
+def _claim(target: Target, attack: Attack) -> str:
+    """The name by which the target knows the attack: an outside one can stand in for another."""
+    return attack.name if attack.name in target.claims else getattr(attack, "like", attack.name)
+
 
 class Runner:
     def __init__(
@@ -25,8 +33,10 @@ class Runner:
         settings: Settings,
         machine: Machine | None = None,
         progress: Callable[[str], None] = lambda _: None,
+        checkpoint: Callable[[Report], None] = lambda _: None,
     ) -> None:
-        self._settings, self._progress = settings, progress
+        """`checkpoint` gets the finished cases before each step, in case the run is cut off."""
+        self._settings, self._progress, self._checkpoint = settings, progress, checkpoint
         self._machine = machine or this_machine()
         self._observer = Observer(settings, self._machine, progress)
 
@@ -38,46 +48,72 @@ class Runner:
             for control, aims in self._controls(target, attack)
             if control
         }
-        outcomes: dict[tuple[str, str], Outcome] = {}
+        outcomes: Outcomes = {}
         for number, (target, attack) in enumerate(pairs, 1):
-            if not target.lacks(self._machine, attack.name):
+            if not self._lacks(target, attack):
+                self._checkpoint(self._report(pairs, outcomes))
                 title = f"[{number}/{len(pairs)}] {attack.name} on {target.name}"
-                self._progress(f"{title} ({target.evidence(self._machine)})")
+                self._progress(f"{title} ({self._evidence(target, attack)})")
                 pair = target.name, attack.name
                 outcomes[pair] = self._observer.observe(target, attack, proofs.get(pair, ()))
-        cases = [self._case(target, attack, outcomes) for target, attack in pairs]
-        settings = self._settings
+        report = self._report(pairs, outcomes)
+        self._checkpoint(report)
+        return self._with_timings(report, pairs) if self._settings.throughput else report
+
+    def measure(self, targets: Sequence[Target], attacks: Sequence[Attack]) -> Report:
+        """Only what `run` would time. It has no cases, and passes unless the timing goes wrong."""
+        empty = Report("run", Verdict.PASS, "no case", asdict(self._machine), [])
+        return self._with_timings(empty, self._pair(targets, attacks))
+
+    def _report(self, pairs: Sequence[Pair], outcomes: Outcomes) -> Report:
+        settings, cases, waiting = self._settings, [], []
+        for target, attack in pairs:
+            if self._is_waiting(target, attack, outcomes):
+                waiting.append(f"{target.name}, {attack.name}")
+            else:
+                cases.append(self._case(target, attack, outcomes))
         verdict, reason = judge_run(cases, settings.named, settings.require_native)
-        try:
-            throughput = self._throughput([target for target, _ in pairs])
-            tables = measure_pressure(self._observer, pairs) if settings.throughput else []
-        except PudicaError as error:
-            throughput, tables, reason = [], [], f"{reason}; throughput was not measured: {error}"
-            failed = verdict is Verdict.FAIL or isinstance(error, WrongResultError)
-            verdict = Verdict.FAIL if failed else Verdict.INCONCLUSIVE
         machine = asdict(self._machine)
         return Report(
-            "run", verdict, reason, machine, cases, throughput, settings.seed, tables=tables
+            "run", verdict, reason, machine, cases, seed=settings.seed, unfinished=waiting
         )
 
+    def _with_timings(self, report: Report, pairs: Sequence[Pair]) -> Report:
+        try:
+            throughput = self._throughput([target for target, _ in pairs])
+            tables = measure_pressure(self._observer, pairs)
+        except PudicaError as error:
+            failed = report.verdict is Verdict.FAIL or isinstance(error, WrongResultError)
+            verdict = Verdict.FAIL if failed else Verdict.INCONCLUSIVE
+            reason = f"{report.reason}; throughput was not measured: {error}"
+            return replace(report, verdict=verdict, reason=reason)
+        return replace(report, throughput=throughput, tables=tables)
+
+    def _lacks(self, target: Target, attack: Attack) -> str:
+        return target.lacks(self._machine, _claim(target, attack))
+
+    def _is_waiting(self, target: Target, attack: Attack, outcomes: Outcomes) -> bool:
+        return (target.name, attack.name) not in outcomes and not self._lacks(target, attack)
+
+    def _evidence(self, target: Target, attack: Attack) -> Evidence:
+        return Evidence.MODEL if attack.only_in_model else target.evidence(self._machine)
+
     def _prepare(self, target: Target, attack: Attack) -> None:
-        if not target.lacks(self._machine, attack.name):
+        if not self._lacks(target, attack):
             target.prepare(self._machine, self._progress)
 
     def _controls(
         self, target: Target, attack: Attack
     ) -> list[tuple[Target | None, Sequence[str]]]:
         """Each with the aims through which it must leak."""
-        if attack.name not in target.claims:
+        if (claim := _claim(target, attack)) not in target.claims:
             return []
-        twin = (target.other_twins.get(attack.name, target.twin), attack.proofs)
+        twin = (target.other_twins.get(claim, target.twin), attack.proofs)
         modelled = target.evidence(self._machine) is Evidence.MODEL
         return [twin, (target.unwiped, attack.aims[:1])] if modelled else [twin]
 
-    def _pair(
-        self, targets: Sequence[Target], attacks: Sequence[Attack]
-    ) -> list[tuple[Target, Attack]]:
-        pairs: dict[tuple[str, str], tuple[Target, Attack]] = {}
+    def _pair(self, targets: Sequence[Target], attacks: Sequence[Attack]) -> list[Pair]:
+        pairs: dict[tuple[str, str], Pair] = {}
         for listed, attack in product(targets, attacks):
             if target := listed.variant_for(attack.needs):
                 # Which controls it needs can depend on what it builds.
@@ -91,12 +127,10 @@ class Runner:
         names = list(dict.fromkeys(name for name, _ in pairs))
         return sorted(pairs.values(), key=lambda pair: (names.index(pair[0].name), pair[1].order))
 
-    def _case(
-        self, target: Target, attack: Attack, outcomes: dict[tuple[str, str], Outcome]
-    ) -> Case:
-        evidence = target.evidence(self._machine)
+    def _case(self, target: Target, attack: Attack, outcomes: Outcomes) -> Case:
+        evidence = self._evidence(target, attack)
         if (outcome := outcomes.get((target.name, attack.name))) is None:
-            reason = target.lacks(self._machine, attack.name)
+            reason = self._lacks(target, attack)
             return Case(target.name, attack.name, Verdict.SKIPPED, evidence, reason)
         controls = {
             (name := control.name if control else "(missing)"): Control(
@@ -104,7 +138,12 @@ class Runner:
             )
             for control, aims in self._controls(target, attack)
         }
-        verdict, reason = judge(outcome, attack.aims, attack.name in target.claims, controls)
+        claimed = _claim(target, attack) in target.claims
+        verdict, reason = judge(outcome, attack.aims, claimed, controls)
+        for control, _ in self._controls(target, attack):
+            blamed = control and reason.startswith(f"the control {control.name} ")
+            if control and blamed and self._is_waiting(control, attack, outcomes):
+                reason = f"nothing was found, but the control {control.name} has not run"
         return Case(
             target.name,
             attack.name,
@@ -130,7 +169,7 @@ class Runner:
             for target in targets
             if self._observer.can_time(target)
         }
-        if not (self._settings.throughput and timed):
+        if not timed:
             return []
         self._progress(f"throughput of {', '.join(timed)}")
         return measure_throughput(timed, self._observer.keys)

@@ -6,15 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from pudica.lab.overall import judge_run
+from pudica.lab.passphrases import key_password
 from pudica.lab.policy import Policy
 from pudica.lab.searches import SearchRules, judge_search
-from pudica.reports.report import Report
+from pudica.reports.report import Case, Report
 from pudica.targets.identity import machine_identity
+from pudica.validators.blocks import Detector
 from pudica.validators.capture import Capture
+from pudica.validators.divisors import DivisorDetector
 from pudica.validators.dumps import STDIN, check_readable, open_dump
 from pudica.validators.errors import InputError
 from pudica.validators.owners import check_symbols, owner_namer
 from pudica.validators.scanner import Scanner
+from pudica.validators.unknown_aes import UnknownAesDetector
+from pudica.validators.user_keys import load_moduli, load_user_key
 
 LIMITS = "the file, not the memory that the file left out"
 CERTIFICATE_LIMITS = "; from a certificate, only whole primes of equal length, in binary"
@@ -26,6 +31,19 @@ def _name_owners(capture: Capture, path: Path, symbols: Path) -> None:
     capture.namer = owner_namer(path, symbols)
 
 
+def build_scanner(
+    keys: Sequence[Path], certificates: Sequence[Path], find_aes: bool, password_file: Path | None
+) -> Scanner:
+    if not (keys or certificates or find_aes):
+        raise InputError("say what to search for, with --key, --cert or --find-aes")
+    loaded = [load_user_key(path, lambda name: key_password(password_file, name)) for path in keys]
+    detectors: list[Detector] = [
+        DivisorDetector(n, str(path)) for path in certificates for n in load_moduli(path)
+    ]
+    detectors += [UnknownAesDetector()] * find_aes
+    return Scanner([secret for key in loaded for secret in key.secrets], detectors)
+
+
 def scan_dumps(
     dumps: Sequence[Path],
     scanner: Scanner,
@@ -34,6 +52,7 @@ def scan_dumps(
     by_certificate: bool = False,
     progress: Callable[[str], None] = lambda _: None,
     symbols: Path | None = None,
+    checkpoint: Callable[[Report], None] = lambda _: None,
 ) -> Report:
     if dumps.count(STDIN) > 1:
         raise InputError("stdin can be scanned only once")
@@ -42,8 +61,15 @@ def scan_dumps(
     if symbols:
         check_symbols(symbols)
     rules = SearchRules(LIMITS + CERTIFICATE_LIMITS * by_certificate, policy, require_complete)
-    cases = []
+    cases: list[Case] = []
+    machine: dict[str, object] = dict(machine_identity())
+
+    def so_far() -> Report:
+        waiting = [str(path) for path in dumps[len(cases) :]]
+        return Report("scan", *judge_run(cases), machine, cases.copy(), unfinished=waiting)
+
     for path in dumps:
+        checkpoint(so_far())
         started = time.monotonic()
         with open_dump(path) as capture:
             if symbols:
@@ -52,4 +78,4 @@ def scan_dumps(
             result = scanner.scan(capture)
         case = judge_search(result.capture, "scan", [result], rules)
         cases.append(replace(case, seconds=round(time.monotonic() - started, 2)))
-    return Report("scan", *judge_run(cases), dict(machine_identity()), cases)
+    return so_far()

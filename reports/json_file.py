@@ -1,10 +1,94 @@
-"""The report as JSON."""
+"""The report as JSON: writing, reading, and the schema."""
 
 import json
-from dataclasses import asdict
+import math
+import os
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
 
-from pudica.reports.report import SCHEMA, Report
+from pudica.reports.report import SCHEMA, Report, Verdict
+from pudica.validators.errors import InputError
+from pudica.validators.files import decode_text, read_small
+
+MAX_SIZE = 256 << 20
+RUN_VERDICTS = [Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE]
+
+
+def _plain(value: object) -> object:
+    """Details can hold anything. Of what JSON lacks, such as bytes, only the type is named."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if is_dataclass(value):
+        return {each.name: _plain(getattr(value, each.name)) for each in fields(value) if each.repr}
+    if isinstance(value, dict):
+        return {str(_plain(key)): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(each) for each in value]
+    return f"<{type(value).__name__}>"
+
+
+def json_data(report: Report) -> dict[str, Any]:
+    data = _plain(report)
+    assert isinstance(data, dict)
+    return {"schema": SCHEMA} | data
 
 
 def to_json(report: Report) -> str:
-    return json.dumps({"schema": SCHEMA} | asdict(report), indent=2) + "\n"
+    return json.dumps(json_data(report), indent=2) + "\n"
+
+
+def from_json(text: str) -> Report:
+    import msgspec
+
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not JSON: {error}") from None
+    if not isinstance(data, dict) or "schema" not in data:
+        raise InputError("it is not a report: it names no schema")
+    if data["schema"] != SCHEMA:
+        raise InputError(f"it has schema {data['schema']!r:.20}; this Pudica reads {SCHEMA}")
+    try:
+        report = msgspec.convert(_plain(data), Report)
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
+        raise InputError(f"it is not a valid report: {error}") from None
+    if report.verdict not in RUN_VERDICTS:
+        raise InputError(f"it is not a valid report: {report.verdict} is no verdict of a run")
+    bad = any(case.verdict in (Verdict.FAIL, Verdict.INCONCLUSIVE) for case in report.cases)
+    if report.verdict is Verdict.PASS and (bad or not report.complete):
+        raise InputError("it is not a valid report: it says pass, and its content does not")
+    return report
+
+
+def load_report(path: str | os.PathLike[str]) -> Report:
+    """Reads a report.json, or the one in a folder."""
+    file = Path(path, "report.json") if Path(path).is_dir() else Path(path)
+    text = decode_text(read_small(file, MAX_SIZE, "report"))
+    try:
+        if text is None:
+            raise InputError("it is not text")
+        return from_json(text)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+
+
+def json_schema() -> dict[str, Any]:
+    """Made from the types, so the two cannot differ."""
+    import msgspec
+
+    _, types = msgspec.json.schema_components([Report], schema_hook=lambda _: {"title": "Any"})
+    root = types.pop("Report")
+    root["required"] = ["schema", *root["required"]]
+    root["properties"] = {"schema": {"const": SCHEMA}} | root["properties"]
+    root["properties"]["verdict"] = {"enum": RUN_VERDICTS}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **root,
+        "title": f"Pudica report, schema {SCHEMA}",
+        "if": {"properties": {"complete": {"const": False}}, "required": ["complete"]},
+        "then": {"properties": {"verdict": {"not": {"const": Verdict.PASS}}}},
+        "$defs": types,
+    }

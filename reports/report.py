@@ -1,4 +1,4 @@
-"""What `run`, `scan` and `check` report. The JSON has these names; see docs/reports.md."""
+"""What the commands report. The JSON has these names; see docs/reports.md."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -39,6 +39,10 @@ class Case:
     details: dict[str, object] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)
 
+    @property
+    def title(self) -> str:
+        return f"{self.target}, {self.attack}"
+
 
 @dataclass(frozen=True)
 class Throughput:
@@ -61,3 +65,13 @@ class Report:
     seed: int | None = None
     notes: list[str] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
+    complete: bool = True  # otherwise it was cut off, and is no pass
+    unfinished: list[str] = field(default_factory=list)  # the cases that it did not get to
+    started: str = ""  # ISO 8601, in UTC
+    repeat: list[str] = field(default_factory=list)  # the command line
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_search(self) -> bool:
+        """Of a user's dumps or program, where a lab run has targets and attacks."""
+        return self.command in ("scan", "check")

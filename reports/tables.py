@@ -1,17 +1,39 @@
 """Tables of figures, as text."""
 
 from collections.abc import Iterable
+from dataclasses import asdict, replace
 
 from rich.console import Console
 from rich.table import Table as Grid
 from rich.text import Text
 
+from pudica.reports.report import Report
 from pudica.reports.text import printable
-from pudica.validators.table import Cell, Table
+from pudica.validators.table import Cell, Row, Table
+
+
+def tables_of(report: Report) -> list[Table]:
+    """All its figures: those of its cases, its throughput, and its own."""
+    tables = [
+        table
+        if case.target in table.title
+        else replace(table, title=f"{case.title}: {table.title}")
+        for case in report.cases
+        for table in case.tables
+    ]
+    if report.throughput:
+        rows: list[Row] = [asdict(row) for row in report.throughput]
+        note = "Private-key operations through the socket. Spread is (highest - lowest) / median."
+        tables.append(Table("throughput", "Throughput", rows, note))
+    return tables + report.tables
 
 
 def columns(table: Table) -> list[str]:
     return list(dict.fromkeys(key for row in table.rows for key in row))
+
+
+def text_columns(table: Table) -> set[str]:
+    return {key for row in table.rows for key, cell in row.items() if isinstance(cell, str)}
 
 
 def cell_text(cell: Cell) -> str:
@@ -25,10 +47,10 @@ def cell_text(cell: Cell) -> str:
 def print_tables(console: Console, tables: Iterable[Table]) -> None:
     for table in tables:
         grid, keys = Grid(box=None, pad_edge=False, header_style="bold"), columns(table)
+        texts = text_columns(table)
         for key in keys:
-            is_text = any(isinstance(row.get(key), str) for row in table.rows)
             heading = Text(printable(key.replace("_", " ")))
-            grid.add_column(heading, justify="left" if is_text else "right", overflow="fold")
+            grid.add_column(heading, justify="left" if key in texts else "right", overflow="fold")
         for row in table.rows:
             grid.add_row(*(Text(cell_text(row.get(key, "-"))) for key in keys))
         console.print(printable(table.title), style="bold", soft_wrap=True)

@@ -1,5 +1,10 @@
 """Text that came from users, their files or their programs."""
 
+import os
+import re
+import shlex
+from collections.abc import Iterable
+
 
 def printable(text: str) -> str:
     """Control characters become visible escapes, so that they cannot act on a terminal."""
@@ -16,3 +21,24 @@ def byte_count(size: float) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(names: Iterable[str], separator: str = ", ", most: int = 8) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - most:,} more" if distinct[most:] else ""
+    return separator.join(distinct[:most]) + more
+
+
+def shell_line(words: Iterable[str]) -> str:
+    """For bash. Control characters and undecodable bytes are spelled out, and mean the same."""
+
+    def quoted(word: str) -> str:
+        if word.isprintable():
+            return shlex.quote(word)
+        try:
+            data = os.fsencode(word)
+        except UnicodeError:
+            data = word.encode(errors="backslashreplace")
+        return "$'" + re.sub(rb"[^ -~]|['\\]", lambda m: b"\\x%02x" % m[0][0], data).decode() + "'"
+
+    return " ".join(map(quoted, words))

@@ -30,6 +30,7 @@ class Finding:
     flipped_bits: int = 0
     allowed: bool = False  # by the user's policy
     problem: Problem = Problem.COPY  # for the others, `part` says what happened
+    capture_size: int = 0  # where the offsets of its capture end; 0 if it is not in one
 
 
 @dataclass(frozen=True)

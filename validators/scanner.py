@@ -41,11 +41,10 @@ class Scanner:
         """The marker is added to the stream, unless the caller has `planted` it in the memory."""
         detectors: list[Detector] = [PatternDetector(self._index, capture.size), *self._detectors]
         tally = _Tally()
-        scanned = 0
+        scanned = end = 0
 
         def chunks_then_marker() -> Iterator[Chunk]:
-            nonlocal scanned
-            end = 0
+            nonlocal scanned, end
             for chunk in capture.chunks():
                 scanned, end = scanned + len(chunk.data), chunk.offset + len(chunk.data)
                 if copy_to:
@@ -68,6 +67,7 @@ class Scanner:
         tally.drop_aliases(capture)
         marker_found = tally.counts.pop(MARKER, 0) > 0
         listed = (finding for finding in tally.findings if identity_of(finding) != MARKER)
+        size = max(end, capture.size or 0)
         return ScanResult(
             capture.name,
             capture.format,
@@ -75,7 +75,7 @@ class Scanner:
             marker_found,
             capture.damage,
             capture.gaps,
-            [_locate(capture, finding) for finding in sorted(listed, key=lambda f: f.offset)],
+            [_locate(capture, size, finding) for finding in sorted(listed, key=lambda f: f.offset)],
             combine([tally.finders[who].exposure(who, n) for who, n in tally.counts.items()]),
         )
 
@@ -84,11 +84,13 @@ def _overlaps(finding: Finding, offset: int, length: int) -> bool:
     return -finding.length < finding.offset - offset < length
 
 
-def _locate(capture: Capture, finding: Finding) -> Finding:
+def _locate(capture: Capture, size: int, finding: Finding) -> Finding:
     place = capture.place(finding.offset)
     owner = capture.namer(place.address) if capture.namer and place.address is not None else ""
     where = f"{owner}, {place.text}" if owner else place.text
-    return replace(finding, where=where, address=place.address, capture=capture.name)
+    return replace(
+        finding, where=where, address=place.address, capture=capture.name, capture_size=size
+    )
 
 
 def _search(detectors: list[Detector], blocks: Iterable[Block]) -> Iterator[tuple[Detector, Hits]]:

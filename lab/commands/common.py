@@ -2,9 +2,10 @@
 
 import os
 import sys
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -12,11 +13,12 @@ from pudica.lab.overall import EXIT_CODES
 from pudica.reports.json_file import to_json
 from pudica.reports.report import Report
 from pudica.reports.text import printable
-from pudica.validators.errors import InputError
-from pudica.validators.files import write_atomically
+
+if TYPE_CHECKING:
+    from pudica.lab.recorder import Recorder
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write report.json into DIR.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the report's files into DIR.")]
 PassphraseFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Read the key file's passphrase from FILE; - is stdin."),
@@ -39,23 +41,45 @@ RequireComplete = Annotated[
 ]
 
 
+# The command's run, from `prepare_folder` to `finish`, and whether it prints JSON.
+_under_way: "tuple[Recorder, bool | None] | None" = None
+
+
 def tell(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    with suppress(OSError):  # a full or closed log must not cost the report
+        print(printable(message), file=sys.stderr, flush=True)
 
 
-def prepare_folder(folder: Path | None) -> None:
-    """Before the work, so that a bad path does not waste it."""
-    if folder is None:
+def prepare_folder(folder: Path | None, as_json: bool | None = None) -> None:
+    """Before the work, so that a bad path does not waste it.
+
+    With `as_json` given, a run that is cut off also prints what it has.
+    """
+    from pudica.lab.recorder import Recorder
+
+    global _under_way
+    _under_way = Recorder(folder, ["pudica", *sys.argv[1:]]), as_json
+    _under_way[0].begin(sys.argv[1] if sys.argv[1:] else "")
+
+
+def checkpoint(report: Report) -> None:
+    if _under_way:
+        _under_way[0].checkpoint(report)
+
+
+def abandon(cause: str, bad_input: bool = False) -> None:
+    """Leaves the finished cases in a report that is no pass."""
+    global _under_way
+    if not _under_way:
         return
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"cannot write into the folder {folder}")
+    (recorder, as_json), _under_way = _under_way, None
+    report = recorder.abandon(cause, bad_input)
+    if as_json is not None and not bad_input and report.cases:
+        with suppress(OSError):
+            show(report, as_json)
 
 
-def finish(report: Report, as_json: bool, out: Path | None) -> NoReturn:
+def show(report: Report, as_json: bool) -> None:
     try:
         if as_json:
             print(to_json(report), end="", flush=True)
@@ -63,9 +87,20 @@ def finish(report: Report, as_json: bool, out: Path | None) -> NoReturn:
             from pudica.reports.terminal import print_report
 
             print_report(report)
-    except BrokenPipeError:
-        # The reader has seen enough; the file and the exit code still count.
+    except OSError as error:
+        # Python would fail again on what is left in its buffer.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if out:
-        write_atomically(out / "report.json", to_json(report).encode())
+        # After a broken pipe the reader has seen enough; the files and the exit code still count.
+        if not isinstance(error, BrokenPipeError):
+            raise
+
+
+def finish(report: Report, as_json: bool, out: Path | None) -> NoReturn:
+    global _under_way
+    if not _under_way:
+        prepare_folder(out)
+    assert _under_way
+    report = _under_way[0].finish(report)
+    _under_way = None
+    show(report, as_json)
     raise typer.Exit(EXIT_CODES[report.verdict])

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from pudica.lab.commands.common import Json, Out, finish, prepare_folder, tell
+from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder, tell
 from pudica.targets.limits import DEFAULT_READS, MAX_SPLITS
 
 
@@ -43,29 +43,10 @@ def run(
     out: Out = None,
 ) -> None:
     """Attack the RSA services under load; report verdicts and throughput."""
-    from dataclasses import replace
+    from pudica.lab.plan import make_plan
 
-    from pudica.lab.catalogue import all_attacks, all_targets, pick
-    from pudica.lab.runner import Runner
-    from pudica.lab.settings import Settings
-    from pudica.targets.wrapping import check_key_size
-
-    check_key_size(bits)
-    known_targets, known_attacks = all_targets(), all_attacks()
-    listed = [known for known in known_targets.values() if not known.control_only]
-    usual = [each for each in known_attacks.values() if each.quick or everything]
-    targets = pick(known_targets, target or (), "target") or listed
-    # A target that no quick attack applies to gets the slow ones when it is named.
-    if not all(any(one.variant_for(each.needs) for each in usual) for one in targets) and target:
-        usual = list(known_attacks.values())
-    attacks = pick(known_attacks, attack or (), "attack") or usual
-    prepare_folder(out)
-    named = bool(target or attack or everything)
-    settings = Settings(bits, splits, reads, named=named, require_native=require is not None)
-    runner = Runner(settings if seed is None else replace(settings, seed=seed), progress=tell)
-    report = runner.run(targets, attacks)
-    if not named:
-        left_out = ", ".join(each.name for each in known_attacks.values() if not each.quick)
-        note = f"Not run: {left_out}. `pudica run --all` builds a guest once, and runs them."
-        report = replace(report, notes=[note])
-    finish(report, as_json, out)
+    plan = make_plan(
+        target or (), attack or (), everything, require is not None, bits, splits, reads, seed
+    )
+    prepare_folder(out, as_json)
+    finish(plan.run(tell, checkpoint), as_json, out)

@@ -9,11 +9,11 @@ from pudica.lab.commands.common import (
     Out,
     PasswordFile,
     RequireComplete,
+    checkpoint,
     finish,
     prepare_folder,
     tell,
 )
-from pudica.lab.passphrases import key_password
 from pudica.validators.errors import InputError
 
 
@@ -41,26 +41,13 @@ def scan(
 ) -> None:
     """Search dump files for keys, in every form that programs hold them."""
     from pudica.lab.check.scenario import Scenario, load_scenario
-    from pudica.lab.scanning import scan_dumps
-    from pudica.validators.blocks import Detector
-    from pudica.validators.divisors import DivisorDetector
-    from pudica.validators.scanner import Scanner
-    from pudica.validators.unknown_aes import UnknownAesDetector
-    from pudica.validators.user_keys import load_moduli, load_user_key
+    from pudica.lab.scanning import build_scanner, scan_dumps
 
-    if not (keys or certificates or find_aes):
-        raise InputError("say what to search for, with --key, --cert or --find-aes")
     if [*dumps, *(keys or ()), password_file].count(Path("-")) > 1:
         raise InputError("stdin can serve only one purpose")
-    loaded = [load_user_key(p, lambda name: key_password(password_file, name)) for p in keys or ()]
-    detectors: list[Detector] = [
-        DivisorDetector(n, str(p)) for p in certificates or () for n in load_moduli(p)
-    ]
-    detectors += [UnknownAesDetector()] * find_aes
+    scanner = build_scanner(keys or (), certificates or (), find_aes, password_file)
     rules = (load_scenario(policy) if policy else Scenario()).policy
-    prepare_folder(out)
-    scanner = Scanner([secret for key in loaded for secret in key.secrets], detectors)
-    report = scan_dumps(
-        dumps, scanner, rules, require is not None, bool(certificates), tell, symbols
-    )
+    prepare_folder(out, as_json)
+    complete, by_certificate = require is not None, bool(certificates)
+    report = scan_dumps(dumps, scanner, rules, complete, by_certificate, tell, symbols, checkpoint)
     finish(report, as_json, out)

@@ -1,7 +1,11 @@
 """The forms in which programs hold a secret. An encoding is one function from secret to forms."""
 
+from functools import cache
+
 from pudica.validators.encodings import aes, integers, text
 from pudica.validators.encodings.form import Encoding, Form
+from pudica.validators.errors import InputError
+from pudica.validators.extensions import ENCODING_GROUP, load_extensions
 from pudica.validators.secret import Secret
 
 # Where two forms match equally well, the earlier one names the finding.
@@ -22,9 +26,17 @@ ENCODINGS: list[Encoding] = [
 ]
 
 
+@cache
+def _outside_encodings() -> list[Encoding]:
+    return load_extensions(ENCODING_GROUP, callable, "a function")
+
+
 def forms_of(secret: Secret) -> list[Form]:
     distinct: dict[bytes, Form] = {}
-    for encoding in ENCODINGS:
+    for encoding in ENCODINGS + _outside_encodings():
         for form in encoding(secret):
+            # The search reads both in C, to the length of the data.
+            if not form.data or len(form.weights) != len(form.data):
+                raise InputError(f"the form {form.name!r} needs data, and a weight for each byte")
             distinct.setdefault(form.data, form)
     return list(distinct.values())

@@ -1,0 +1,132 @@
+"""How to fix each kind of finding."""
+
+import re
+from dataclasses import dataclass
+
+from pudica.validators.findings import Finding, Problem
+
+
+@dataclass(frozen=True)
+class Advice:
+    name: str  # SARIF's rule; it stays as it is
+    title: str
+    fix: str
+    severity: float = 7.5  # as CVSS has it
+
+
+LOG = Advice(
+    "key-in-log",
+    "Keep the key out of the kernel's log",
+    "Linux prints registers, debug registers included, on an oops, a WARN and SysRq-l. Stop those "
+    "paths from seeing the key, and treat any key that was logged as lost.",
+)
+REGISTER = Advice(
+    "key-in-register",
+    "Clear the registers",
+    "Registers go into every core file, and onto the stack at a signal or a lazily bound call. "
+    "Clear those that held the key before returning, and keep no long-lived key in one.",
+)
+WORKSPACE = Advice(
+    "key-in-workspace",
+    "Use the key only inside a transaction",
+    "Unwrap, use and wipe the key within one transaction, so that no reader sees the plaintext. "
+    "Wipe the whole workspace before the commit, temporaries included.",
+)
+STACK = Advice(
+    "key-on-stack",
+    "Wipe the stack",
+    "Wipe local buffers with explicit_bzero, as the compiler drops a plain memset, and wipe as "
+    "deep as the callees went. Link with -z now: lazy binding spills registers to the stack.",
+)
+FREED = Advice(
+    "key-in-freed-memory",
+    "Wipe before releasing",
+    "Memory that is unmapped or freed keeps its content until it is reused. Call explicit_bzero "
+    "first, also on a buffer that realloc may move.",
+)
+TEXT = Advice(
+    "key-as-text",
+    "Wipe what the key was read through",
+    "The key's file or text is still in a buffer. Read it with read(2), not stdio, into a buffer "
+    "that you wipe once it is parsed. Never pass it in arguments or the environment.",
+)
+HEAP = Advice(
+    "key-on-heap",
+    "Wipe the heap, or move the key out",
+    "Wipe each copy before it is freed, with explicit_bzero or OPENSSL_clear_free. A key that must "
+    "stay belongs wrapped, or in another process; MADV_DONTDUMP at least keeps it out of cores.",
+)
+MASTER = Advice(
+    "master-key",
+    "Hide the master key",
+    "It unwraps every other key. Keep it in memfd_secret behind a protection key, and wipe its "
+    "schedule after use. Against readers of physical memory, keep it out of RAM altogether.",
+    9.1,
+)
+MEMORY = Advice(
+    "key-in-memory",
+    "Find the owner, and wipe the copy",
+    "Wipe each copy with explicit_bzero as soon as it has been used, and keep a long-lived key "
+    "wrapped or in another process. If others could read this capture, replace the key.",
+)
+OTHERS = {
+    Problem.DEPENDENCE: Advice(
+        "depends-on-key",
+        "Wipe what was computed from the key",
+        "State that is visible outside the transaction changes with the key, and a single "
+        "Montgomery temporary can give away a prime. Extend the wipe to this place, or seal it.",
+    ),
+    Problem.CIPHERTEXT: Advice(
+        "weak-ciphertext",
+        "Encrypt it, with a fresh nonce",
+        "Declared ciphertext is none, or a nonce came twice. Seal all state that outlives "
+        "a transaction, and take the nonce from something that an abort cannot roll back.",
+    ),
+    Problem.TIMING: Advice(
+        "key-dependent-timing",
+        "Make it constant-time",
+        "A branch or an address depends on the key. Select with masks, read every entry of a "
+        "table, and check the compiled code, as optimisers bring branches back.",
+        5.9,
+    ),
+    Problem.ABORT: Advice(
+        "cannot-commit",
+        "Let the transaction commit",
+        "Move system calls, CPUID, PAUSE and first touches of pages out of the transaction, and "
+        "split it until what it writes fits in the first-level cache.",
+        5.3,
+    ),
+    Problem.FALLBACK: Advice(
+        "unprotected-fallback",
+        "Remove the fallback",
+        "An attacker can force aborts, so work that is done without a transaction is always "
+        "reachable. Retry a bounded number of times, and then return an error.",
+    ),
+    Problem.FORGERY: Advice(
+        "forgery-accepted",
+        "Authenticate it",
+        "Tampering was accepted or went unnoticed. Cover each message with a MAC over its "
+        "direction, session and sequence number, verify that before use, and stop at a failure.",
+        8.1,
+    ),
+}
+_BY_PLACE = [
+    (r"\blog\b", LOG),
+    (r"\bregisters?\b|\b[xyz]mm\d", REGISTER),
+    (r"\bworkspace\b|\bsymbol workers\b", WORKSPACE),
+    (r"\bstack\b", STACK),
+    (r"\bgiven back\b|\bfree page\b", FREED),
+]
+
+
+def advice_for(finding: Finding) -> Advice:
+    if finding.problem is not Problem.COPY:
+        return OTHERS[finding.problem]
+    for pattern, advice in _BY_PLACE:
+        if re.search(pattern, finding.where, re.IGNORECASE):
+            return advice
+    if finding.secret == "master":
+        return MASTER
+    if re.search(r"\b(base64|PEM|DER|hex|decimal|text)\b", finding.encoding):
+        return TEXT
+    return HEAP if "heap" in finding.where else MEMORY

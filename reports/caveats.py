@@ -1,0 +1,62 @@
+"""What a run does not show."""
+
+from collections import Counter, defaultdict
+
+from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.text import byte_count, counted, listed
+from pudica.targets.evidence import Evidence
+
+MODEL_NOTE = (
+    "the transactions ran in Pudica's RTM model, not on hardware. It assumes secrecy "
+    "inside a transaction and tests everything around it."
+)
+ALWAYS = (
+    "Nothing here covers side channels, transient-execution leaks (TAA, MDS, L1TF, GDS), an "
+    "attacker who can run code in the program, or a key in a form that the search does not know."
+)
+
+
+def left_out(case: Case) -> list[str]:
+    """The memory that its captures lack, largest first."""
+    sizes: Counter[str] = Counter()
+    for gap in case.gaps:
+        if not gap.harmless:
+            sizes[gap.reason] += gap.size or 0
+    return [reason + f" ({byte_count(size)})" * bool(size) for reason, size in sizes.most_common()]
+
+
+def _by_text(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    """For each text, the names that it is true of."""
+    names = defaultdict(list)
+    for text, name in pairs:
+        names[text].append(name)
+    return {text: listed(each) for text, each in names.items() if text}
+
+
+def caveats(report: Report) -> list[str]:
+    cases, found = report.cases, []
+    if not report.complete:
+        missed = f" It did not get to: {listed(report.unfinished, '; ')}." * bool(report.unfinished)
+        found.append(f"The run did not finish.{missed}")
+    evidence = Counter(case.evidence for case in cases if case.verdict is not Verdict.SKIPPED)
+    if count := evidence[Evidence.MODEL]:
+        found.append(
+            f"In {counted(count, 'case')} {MODEL_NOTE} It says nothing of real abort rates."
+        )
+    if count := evidence[Evidence.EMULATED]:
+        found.append(f"In {counted(count, 'case')} the guest ran under software emulation.")
+    skipped = [(case.reason, case.title) for case in cases if case.verdict is Verdict.SKIPPED]
+    found += [f"Skipped, as {why} ({names})." for why, names in _by_text(skipped).items()]
+    found += report.notes
+    for limits, attacks in _by_text([(case.limits, case.attack) for case in cases]).items():
+        found.append(
+            f"A pass covers {limits}." if report.is_search else f"Limits of {attacks}: {limits}."
+        )
+    if gaps := [gap for case in cases for gap in left_out(case)]:
+        found.append(f"The captures leave out: {listed(gaps, '; ')}.")
+    if count := sum(finding.allowed for case in cases for finding in case.findings):
+        found.append(
+            f"The policy accepts {counted(count, 'listed copy', 'listed copies')} of a key. "
+            "An attacker can read those all the same."
+        )
+    return [*found, ALWAYS] if cases else found

@@ -1,0 +1,61 @@
+"""The report as JUnit XML."""
+
+from collections import Counter
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from pudica.reports.advice import advice_for
+from pudica.reports.caveats import caveats
+from pudica.reports.leaks import failing_leaks
+from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.text import printable, shell_line
+
+SHOWN_LEAKS = 25
+TAGS = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error", Verdict.SKIPPED: "skipped"}
+
+
+def _explanation(case: Case) -> list[str]:
+    leaks = failing_leaks(case)
+    lines = [f"evidence: {case.evidence}", f"controls caught: {', '.join(case.controls) or 'none'}"]
+    lines += map(str, leaks[:SHOWN_LEAKS])
+    fixes = dict.fromkeys(advice_for(leak.first) for leak in leaks)
+    return lines + [f"{advice.title}. {advice.fix}" for advice in fixes]
+
+
+def _test(names: tuple[str, str], verdict: Verdict, reason: str, lines: list[str]) -> Element:
+    test = Element("testcase", classname=printable(names[0]), name=printable(names[1]))
+    message = printable(f"{verdict}: {reason}")
+    if verdict in TAGS:
+        body = SubElement(test, TAGS[verdict], message=message, type=verdict.value)
+    else:
+        body = SubElement(test, "system-out")
+    body.text = "\n".join([message, *map(printable, lines)])
+    return test
+
+
+def to_junit(report: Report) -> str:
+    """The run's own verdict is a test too, as a run can fall short though no case does."""
+    name = printable(f"pudica.{report.command}")
+    suite = Element("testsuite", name=name)
+    lines = caveats(report) + [shell_line(report.repeat)] * bool(report.repeat)
+    suite.append(_test((name, "verdict"), report.verdict, report.reason, lines))
+    seen: Counter[tuple[str, str]] = Counter()
+    for case in report.cases:
+        # GitLab drops a test whose names repeat.
+        seen[names := (printable(case.target), printable(case.attack))] += 1
+        attack = case.attack + f" ({seen[names]})" * (seen[names] > 1)
+        test = _test(
+            (f"{name}.{case.target}", attack), case.verdict, case.reason, _explanation(case)
+        )
+        test.set("time", f"{case.seconds:.3f}")
+        suite.append(test)
+    totals = {
+        "tests": str(len(suite)),
+        "failures": str(len(suite.findall("*/failure"))),
+        "errors": str(len(suite.findall("*/error"))),
+        "time": f"{sum(case.seconds for case in report.cases):.3f}",
+    }
+    suite.attrib |= totals | {"skipped": str(len(suite.findall("*/skipped")))}
+    root = Element("testsuites", totals)
+    root.append(suite)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'

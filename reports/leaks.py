@@ -1,0 +1,62 @@
+"""Findings, gathered into the kinds that a person would count as one."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from pudica.reports.report import Case, Verdict
+from pudica.reports.text import counted
+from pudica.validators.findings import Finding, Problem
+
+
+def place_of(finding: Finding) -> str:
+    """Without the addresses, offsets, lines and thread numbers that differ from run to run."""
+    place = re.sub(r"\s*\+\s*(0x[0-9a-f]+|\d+)\b", "", finding.where)
+    return re.sub(r"\b(0x[0-9a-f]+|\d+(,\d{3})*)\b", "N", place)
+
+
+@dataclass(frozen=True)
+class Leak:
+    findings: list[Finding]  # the longest first
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def name(self) -> str:
+        return self.first.part or self.first.secret
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The same in another run, where a fresh key may match best in another form."""
+        first = self.first
+        name = self.name if first.problem is Problem.COPY else re.sub(r"\d[\d,]*", "N", self.name)
+        return first.problem, first.secret, name, first.key, place_of(first)
+
+    @property
+    def what(self) -> str:
+        first = self.first
+        if first.problem is not Problem.COPY:
+            return self.name
+        flipped = f", {counted(first.flipped_bits, 'flipped bit')}" * bool(first.flipped_bits)
+        return f"{self.name}: {counted(first.length, 'byte')}, {first.encoding}{flipped}"
+
+    def __str__(self) -> str:
+        more = len(self.findings) - 1
+        where = f"; {self.first.where}" * bool(self.first.where)
+        return self.what + where + f" (and {more:,} like it)" * bool(more)
+
+
+def leaks_of(case: Case) -> list[Leak]:
+    """The worst first: those that no policy allows, then the longest."""
+    kinds: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
+    for finding in sorted(case.findings, key=lambda finding: (finding.allowed, -finding.length)):
+        kinds[finding.allowed, finding.encoding, *Leak([finding]).identity].append(finding)
+    return [Leak(findings) for findings in kinds.values()]
+
+
+def failing_leaks(case: Case) -> list[Leak]:
+    """Those that make the case fail. A control's are meant to be there."""
+    leaks = leaks_of(case) if case.verdict is Verdict.FAIL else []
+    return [leak for leak in leaks if not leak.first.allowed]

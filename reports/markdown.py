@@ -1,0 +1,55 @@
+"""A summary in Markdown, for a job's page or a merge request."""
+
+import re
+from collections.abc import Sequence
+
+from pudica.reports.advice import advice_for
+from pudica.reports.caveats import caveats
+from pudica.reports.leaks import failing_leaks
+from pudica.reports.report import Report, Verdict
+from pudica.reports.tables import cell_text, columns, tables_of
+from pudica.reports.text import printable, shell_line
+
+MAX_ROWS, MAX_TEXT = 100, 500  # GitHub drops a summary over 1 MiB
+
+
+def _text(text: str) -> str:
+    """No markup, link, mention, emoji or formula."""
+    text = printable(text)
+    text = text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "..."
+    text = re.sub(r"[\\`*_\[\]<>|&~$#!]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)\.", r"\\\g<0>", text)
+    return text.replace("@", "@&#8203;")
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [[*map(_text, row)] for row in (headings, *rows[:MAX_ROWS])]
+    lines.insert(1, ["---"] * len(headings))
+    more = f"\n\n{len(rows) - MAX_ROWS:,} more are in report.json." * (len(rows) > MAX_ROWS)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
+
+
+def to_markdown(report: Report) -> str:
+    blocks = [f"## Pudica {_text(report.command)}: {report.verdict.upper()}", _text(report.reason)]
+    if report.cases:
+        worst_first = sorted(
+            report.cases,
+            key=lambda c: (c.verdict != Verdict.FAIL, c.verdict != Verdict.INCONCLUSIVE),
+        )
+        rows = [(c.target, c.attack, c.verdict, c.evidence, c.reason) for c in worst_first]
+        blocks.append(_table(("target", "attack", "verdict", "evidence", "reason"), rows))
+    leaks = [(case, leak) for case in report.cases for leak in failing_leaks(case)]
+    if leaks:
+        found = [(case.title, str(leak), advice_for(leak.first).title) for case, leak in leaks]
+        fixes = dict.fromkeys(advice_for(leak.first) for _, leak in leaks)
+        blocks += ["### Findings", _table(("case", "finding", "fix"), found)]
+        blocks.append("\n".join(f"- **{advice.title}.** {_text(advice.fix)}" for advice in fixes))
+    for table in tables_of(report):
+        keys = columns(table)
+        cells = [[cell_text(row.get(key, "-")) for key in keys] for row in table.rows]
+        grid = _table([key.replace("_", " ") for key in keys], cells) if keys else ""
+        blocks += [f"### {_text(table.title)}", grid, _text(table.note)]
+    if limits := caveats(report):
+        blocks += ["### What this run does not show", "\n".join(f"- {_text(x)}" for x in limits)]
+    if report.repeat:
+        blocks += ["To repeat it:", f"    {shell_line(report.repeat)}"]
+    return "\n\n".join(filter(None, blocks)) + "\n"

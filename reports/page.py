@@ -1,0 +1,137 @@
+"""The report as one HTML page, with no script and nothing to fetch."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib.resources import files
+
+from jinja2 import Environment, FunctionLoader, StrictUndefined, Template
+from markupsafe import Markup
+
+from pudica.reports import comparison, tables, text
+from pudica.reports.advice import advice_for
+from pudica.reports.caveats import caveats, left_out
+from pudica.reports.leaks import leaks_of
+from pudica.reports.maps import maps_of
+from pudica.reports.plots import plots_of
+from pudica.reports.report import Report, Verdict
+from pudica.targets.evidence import Evidence
+
+WORST_FIRST = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.PASS, Verdict.EXPOSED]
+ATTACKS_PER_TABLE = 5  # what fits across a printed page
+_LEAK_NAMES = {
+    "tsx_async_abort": "TAA",
+    "mds": "MDS",
+    "l1tf": "L1TF",
+    "gather_data_sampling": "GDS",
+}
+_MACHINE_NAMES = {"cpu": "CPU", "microcode": "Microcode", "kernel": "Kernel"}
+
+
+def _tsx_state(machine: Mapping[str, object]) -> str:
+    if machine.get("rtm"):
+        return "works: a real transaction committed"
+    if machine.get("rtm_listed") or machine.get("rtm_always_aborts"):
+        return "present, but every transaction aborts"
+    return "absent or switched off" if "rtm" in machine else "not examined"
+
+
+def _machine_rows(machine: Mapping[str, object]) -> dict[str, object]:
+    rows = {title: machine.get(key, "unknown") for key, title in _MACHINE_NAMES.items()}
+    rows["TSX"] = _tsx_state(machine)
+    if isinstance(leaks := machine.get("vulnerabilities"), dict):
+        rows |= {_LEAK_NAMES.get(name, str(name)): state for name, state in leaks.items()}
+    for title, wanted in (("Has", True), ("Lacks", False)):
+        if names := [n for n, has in machine.items() if has is wanted and not n.startswith("rtm")]:
+            rows[title] = ", ".join(names)
+    return rows
+
+
+def _binaries(report: Report) -> dict[tuple[str, str], str]:
+    """For each program and hash, the targets that ran it."""
+    users = defaultdict(list)
+    for case in report.cases:
+        if digest := case.details.get("sha256"):
+            users[str(case.details.get("program", case.target)), str(digest)].append(case.target)
+    return {binary: text.listed(targets) for binary, targets in users.items()}
+
+
+def _grids(report: Report) -> list[tuple[list[str], dict[str, list[list[int]]]]]:
+    """Each has its attacks, and for each target and attack the numbers of the cases."""
+    numbers = defaultdict(list)
+    for number, case in enumerate(report.cases):
+        numbers[case.target, case.attack].append(number)
+    attacks = list(dict.fromkeys(attack for _, attack in numbers))
+    count = -(-len(attacks) // ATTACKS_PER_TABLE)
+    grids = []
+    for part in range(count):
+        some = attacks[part * len(attacks) // count : (part + 1) * len(attacks) // count]
+        rows = {target: [numbers.get((target, a), []) for a in some] for target, _ in numbers}
+        grids.append((some, {target: row for target, row in rows.items() if any(row)}))
+    return grids
+
+
+def _headline(report: Report) -> str:
+    """What the verdict rests on."""
+    deciding = [case for case in report.cases if case.verdict is report.verdict]
+    if report.verdict is not Verdict.PASS:
+        return f"{deciding[0].title}: {deciding[0].reason}" if deciding else ""
+    attacks = defaultdict(list)
+    for case in deciding:
+        attacks[case.target].append(case.attack)
+    passed = [f"{target} ({text.listed(names)})" for target, names in attacks.items()]
+    return f"Passed: {text.listed(passed, '; ', 5)}." if passed else ""
+
+
+def detail_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=lambda _: "?")
+
+
+def _as_text(value: object) -> object:
+    """Applied to all that the template prints, before it is escaped."""
+    return value if isinstance(value, Markup) else text.printable(str(value))
+
+
+HELPERS: list[Callable[..., object]] = [
+    *(advice_for, detail_text, leaks_of, left_out, maps_of, plots_of),
+    *(tables.cell_text, tables.columns, tables.text_columns),
+    *(text.byte_count, text.counted, text.listed, text.shell_line),
+]
+
+
+@cache
+def _template() -> Template:
+    folder = files("pudica.reports") / "templates"
+    environment = Environment(
+        loader=FunctionLoader(lambda name: (folder / name).read_text("utf-8")),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for helper in HELPERS:
+        environment.globals[helper.__name__] = helper
+    return environment.get_template("report.html")
+
+
+def to_html(report: Report) -> str:
+    cases = report.cases
+    figures = tables.tables_of(report)
+    changes = [t for t in figures if t.name in (comparison.CHANGES, comparison.VERDICTS)]
+    fixes = dict.fromkeys(advice_for(finding) for case in cases for finding in case.findings)
+    ran = Counter(case.evidence for case in cases if case.verdict is not Verdict.SKIPPED)
+    return _template().render(
+        report=report,
+        headline=_headline(report),
+        evidence={kind: ran[kind] for kind in Evidence if ran[kind]},
+        grids=_grids(report),
+        cases=sorted(enumerate(cases), key=lambda pair: WORST_FIRST.index(pair[1].verdict)),
+        caveats=caveats(report),
+        changes=changes,
+        figures=[table for table in figures if table not in changes],
+        fixes=list(fixes),
+        machine=_machine_rows(report.machine),
+        binaries=_binaries(report),
+    )

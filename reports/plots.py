@@ -1,0 +1,88 @@
+"""Bar charts of the tables that have one."""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from pudica.reports.tables import cell_text
+from pudica.validators.table import Row, Table
+
+
+class Chart(NamedTuple):
+    title: str
+    value: str  # the column to draw
+    label: str  # the column that names a bar
+    group: tuple[str, ...] = ()  # the columns that name a group of bars
+    is_fraction: bool = False
+
+
+_RATE = "Operations per second"
+_ABORT_GROUP = ("cause", "per_million_instructions")
+CHARTS = {
+    "throughput": [Chart(_RATE, "ops_per_second", "target", ("bits", "threads"))],
+    "cache_loads": [
+        Chart(_RATE, "ops_per_second", "load", ("target",)),
+        Chart("Latency in ms, 95th percentile", "p95_ms", "load", ("target",)),
+    ],
+    "model_aborts": [
+        Chart("Work lost to aborts, in the model", "wasted", "splits", _ABORT_GROUP, True)
+    ],
+    "transactions": [Chart("Counts", "count", "event", ("source",))],
+}
+
+
+class Bar(NamedTuple):
+    label: str
+    text: str
+    percent: float | None  # of the axis; None if it could not be measured
+
+
+class Plot(NamedTuple):
+    title: str
+    groups: dict[str, list[Bar]]
+    ticks: list[tuple[float, str]]  # percent of the axis, and text
+
+
+def _value(row: Row, key: str) -> float | None:
+    cell = row.get(key)
+    return cell if isinstance(cell, int | float) and 0 <= cell < 1e18 else None
+
+
+def _name(row: Row, key: str) -> str:
+    cell = row.get(key)
+    return cell if isinstance(cell, str) else f"{key.replace('_', ' ')}: {cell_text(cell)}"
+
+
+def _axis(highest: float) -> list[float]:
+    """From zero, in at most four round steps."""
+    highest = highest if highest > 1e-9 else 1
+    unit = 10 ** math.floor(math.log10(highest / 4))
+    step = next(unit * factor for factor in (1, 2, 5, 10) if highest <= 4.001 * unit * factor)
+    return [step * number for number in range(math.ceil(highest / step) + 1)]
+
+
+def _plot(table: Table, chart: Chart) -> Plot:
+    def text(value: float | None) -> str:
+        return (
+            f"{100 * value:.3g}%" if chart.is_fraction and value is not None else cell_text(value)
+        )
+
+    highest = max(_value(row, chart.value) or 0 for row in table.rows)
+    axis = [0, 0.25, 0.5, 0.75, 1] if chart.is_fraction else _axis(highest)
+    groups = defaultdict(list)
+    for row in table.rows:
+        value = _value(row, chart.value)
+        percent = None if value is None else round(min(100 * value / axis[-1], 100), 2)
+        group = ", ".join(_name(row, key) for key in chart.group if row.get(key) is not None)
+        groups[group].append(Bar(_name(row, chart.label), text(value), percent))
+    ticks = [(round(100 * value / axis[-1], 2), text(float(value))) for value in axis]
+    return Plot(chart.title, dict(groups), ticks)
+
+
+def plots_of(table: Table) -> list[Plot]:
+    """None where nothing was measured: an empty axis would read as zeros."""
+    return [
+        _plot(table, chart)
+        for chart in CHARTS.get(table.name, ())
+        if any(_value(row, chart.value) is not None for row in table.rows)
+    ]

@@ -99,11 +99,12 @@ class Attack(ABC):
     needs_clients: bool = True  # otherwise it makes its own requests, and counts them in the load
     only_in_model: bool = False  # even on RTM hardware
     loads: tuple[CacheLoad, ...] = ()  # under which the run also measures throughput
+    slow: bool = False
 
     @property
     def quick(self) -> bool:
         """Whether plain `pudica run` includes it."""
-        return Capability.GUEST not in self.needs
+        return not self.slow and Capability.GUEST not in self.needs
 
     @abstractmethod
     def run(self, scene: Scene) -> Observations: ...

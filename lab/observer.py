@@ -76,6 +76,8 @@ class Observer:
                         self._progress(f"{opinion.tool} missed its own control: no cross-check")
         except (PudicaError, OSError) as error:
             outcome.problems.append(str(error) or type(error).__name__)
+        if proofs:
+            outcome.tables = []  # a control's figures would only repeat the case's
         outcome.seconds = round(time.monotonic() - started, 2)
         return outcome
 

@@ -26,6 +26,9 @@ def judge(
         return Verdict.FAIL, f"the target gave {outcome.wrong_results} wrong result(s)"
     if outcome.finding_count:
         found = [summarise(outcome.exposures)] if outcome.exposures else []
+        places = [finding.where for finding in outcome.findings]
+        if not outcome.breaches and places and all(at.startswith("register ") for at in places):
+            found.append(f"only in registers, such as {places[0]}")
         found += [f"{first.part}: {first.where}" for first in outcome.breaches[:1]]
         return Verdict.FAIL if claimed else Verdict.EXPOSED, "; ".join(found)
     if doubt := _doubt(outcome, aims, claimed, controls):

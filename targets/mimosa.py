@@ -6,15 +6,20 @@ from pathlib import Path
 
 from pudica.targets.base import Capability, Setup
 from pudica.targets.evidence import Evidence
+from pudica.targets.guest.image import build_image, guest_lacks
 from pudica.targets.guest.loaded_module import ModuleService
 from pudica.targets.guest.module import build_module
 from pudica.targets.guest.service import GuestTarget
 from pudica.targets.machine import Machine
+from pudica.targets.replica.module import ModuleReplica
+from pudica.targets.replica.target import ReplicaTarget
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mimosa(GuestTarget):
-    capabilities: frozenset[Capability] = frozenset({Capability.GUEST, Capability.MODULE})
+    capabilities: frozenset[Capability] = frozenset(
+        {Capability.GUEST, Capability.MODULE, Capability.RSA_CORE}
+    )
     faults: tuple[str, ...] = ()  # PUDICA_LAB_ macros
 
     def prepare(self, machine: Machine, progress: Callable[[str], None]) -> None:
@@ -35,16 +40,36 @@ class Mimosa(GuestTarget):
         return service
 
 
+def _replica(name: str, *faults: str) -> ReplicaTarget:
+    """The model needs no help to load it, so without faults it is the module that users deploy."""
+
+    def build(progress: Callable[[str], None]) -> Path:
+        return build_module(build_image(progress).kernel, faults, progress) / "mimosa.ko"
+
+    return ReplicaTarget(
+        name=name,
+        kind=ModuleReplica,
+        build=build,
+        missing=guest_lacks,
+        transactional="NO_TSX" not in faults,
+    )
+
+
+_NOTSX_REPLICA = _replica("mimosa-notsx", "NO_TSX")
+_NOWIPE_REPLICA = _replica("mimosa-nowipe", "NO_WIPE", "MODEL")
+
 NOTSX = Mimosa(
     name="mimosa-notsx",
     summary="mimosa without its transactions: a control",
     faults=("NO_TSX",),
     transactional=False,
+    variants=(_NOTSX_REPLICA,),
 )
 NOWIPE = Mimosa(
     name="mimosa-nowipe",
     summary="mimosa without its wipe: shows that the model lets leaks through",
     faults=("NO_WIPE",),
+    variants=(_NOWIPE_REPLICA,),
     control_only=True,
 )
 NOGUARD = Mimosa(
@@ -56,9 +81,10 @@ NOGUARD = Mimosa(
 MIMOSA = Mimosa(
     name="mimosa",
     summary="the kernel module",
-    claims=frozenset({"devmem", "kdump", "cold-boot", "register-log"}),
+    claims=frozenset({"devmem", "kdump", "cold-boot", "register-log", "eviction"}),
     twin=NOTSX,
     other_twins={"register-log": NOGUARD},
     unwiped=NOWIPE,
+    variants=(_replica("mimosa").with_controls(_NOTSX_REPLICA, _NOWIPE_REPLICA),),
 )
 TARGETS = [MIMOSA, NOTSX, NOWIPE, NOGUARD]

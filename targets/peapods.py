@@ -6,12 +6,14 @@ from pudica.targets.base import Capability, Setup, Target
 from pudica.targets.evidence import Evidence
 from pudica.targets.guest.program import GuestProgram
 from pudica.targets.machine import Machine
+from pudica.targets.replica.service import ServiceReplica
+from pudica.targets.replica.target import ReplicaTarget
 from pudica.targets.service import ProcessService
 from pudica.validators.native import native_file
 
 # What hides the master key from each attack. DONTDUMP alone keeps it out of cores.
 _STORAGE_NEEDS = {"live-read": ["memfd_secret"], "over-read": ["protection_keys"]}
-_CAPABILITIES = frozenset({Capability.PROCESS, Capability.HEARTBEAT})
+_CAPABILITIES = frozenset({Capability.PROCESS, Capability.HEARTBEAT, Capability.RSA_CORE})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +52,19 @@ def _in_guest(name: str, program: str, transactional: bool) -> GuestProgram:
     )
 
 
+def _replica(name: str, program: str, transactional: bool = True) -> ReplicaTarget:
+    return ReplicaTarget(
+        name=name,
+        kind=ServiceReplica,
+        build=lambda _: native_file(program),
+        transactional=transactional,
+    )
+
+
+_NOTSX_REPLICA = _replica("peapods-notsx", "lab-peapods-notsx", transactional=False)
+_NOWIPE_REPLICA = _replica("peapods-nowipe", "lab-peapods-nowipe")
+_REPLICA = _replica("peapods", "pudica-service").with_controls(_NOTSX_REPLICA, _NOWIPE_REPLICA)
+
 NOTSX = Peapods(
     name="peapods-notsx",
     summary="peapods without its transactions: a control",
@@ -57,7 +72,7 @@ NOTSX = Peapods(
     program="lab-peapods-notsx",
     lab_program="lab-peapods-notsx",
     transactional=False,
-    variants=(_in_guest("peapods-notsx", "lab-peapods-notsx", transactional=False),),
+    variants=(_in_guest("peapods-notsx", "lab-peapods-notsx", transactional=False), _NOTSX_REPLICA),
 )
 NOWIPE = Peapods(
     name="peapods-nowipe",
@@ -66,16 +81,17 @@ NOWIPE = Peapods(
     program="lab-peapods-nowipe",
     lab_program="lab-peapods-nowipe",
     control_only=True,
+    variants=(_NOWIPE_REPLICA,),
 )
 PEAPODS = Peapods(
     name="peapods",
     summary="the protected service that `pudica serve` runs",
     capabilities=_CAPABILITIES,
-    claims=frozenset({"live-read", "over-read", "core-dump"}),
+    claims=frozenset({"live-read", "over-read", "core-dump", "eviction"}),
     twin=NOTSX,
     unwiped=NOWIPE,
     program="pudica-service",
     lab_program="lab-peapods",
-    variants=(_in_guest("peapods", "pudica-service", transactional=True),),
+    variants=(_in_guest("peapods", "pudica-service", transactional=True), _REPLICA),
 )
 TARGETS = [PEAPODS, NOTSX, NOWIPE]

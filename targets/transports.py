@@ -9,8 +9,8 @@ import struct
 from typing import Protocol
 
 # See native/kernel/ioctl.h.
-_EXCHANGE = struct.Struct("<IIIIQQ")
-_IOCTL_EXCHANGE, _IOCTL_LOCK, _IOCTL_VERSION = 0x4020B901, 0xB903, 1
+EXCHANGE = struct.Struct("<IIIIQQ")
+IOCTL_EXCHANGE, _IOCTL_LOCK, IOCTL_VERSION = 0x4020B901, 0xB903, 1
 _MAX_REPLY = 8 + 2048
 
 
@@ -32,8 +32,8 @@ class Device:
     def sendall(self, data: bytes, /) -> None:
         request, reply = array.array("B", data), array.array("B", bytes(_MAX_REPLY))
         addresses = request.buffer_info()[0], reply.buffer_info()[0]
-        call = bytearray(_EXCHANGE.pack(_IOCTL_VERSION, len(data), _MAX_REPLY, 0, *addresses))
-        size = fcntl.ioctl(self._file, _IOCTL_EXCHANGE, call)
+        call = bytearray(EXCHANGE.pack(IOCTL_VERSION, len(data), _MAX_REPLY, 0, *addresses))
+        size = fcntl.ioctl(self._file, IOCTL_EXCHANGE, call)
         self._replies += reply[:size].tobytes()
 
     def recv(self, size: int, /) -> bytes:

@@ -78,7 +78,10 @@ def rejection_key(key: rsa.RSAPrivateNumbers) -> bytes:
     return hashlib.sha256(key.d.to_bytes(key.public_numbers.n.bit_length() // 8)).digest()
 
 
-def wrap_key(key_id: str, key: rsa.RSAPrivateNumbers, master: bytes) -> WrappedKey:
+def wrap_key(
+    key_id: str, key: rsa.RSAPrivateNumbers, master: bytes, nonce: bytes = b""
+) -> WrappedKey:
+    """Only the sweep, with throwaway keys, chooses the nonce."""
     n, e = key.public_numbers.n, key.public_numbers.e
     _check_supported(n, e)
     half = n.bit_length() // 2
@@ -87,6 +90,6 @@ def wrap_key(key_id: str, key: rsa.RSAPrivateNumbers, master: bytes) -> WrappedK
     r_squared = [pow(2, 2 * half, prime) for prime in (key.p, key.q)]
     numbers = (key.p, key.q, key.dmp1, key.dmq1, *r_squared, key.iqmp % key.p)
     plain = b"".join(number.to_bytes(half // 8, "little") for number in numbers)
-    nonce = os.urandom(NONCE_SIZE)
+    nonce = nonce or os.urandom(NONCE_SIZE)
     sealed = AESOCB3(master).encrypt(nonce, plain + rejection_key(key), _public_part(n, e))
     return WrappedKey(key_id, n, e, nonce, sealed)

@@ -2,8 +2,7 @@
  * The model's hooks that fire too often for Python. targets/model/hooks.py mirrors these types.
  * Unicorn's functions arrive as pointers, so nothing here links against it.
  */
-#include <stddef.h>
-#include <stdint.h>
+#include "write_set.h"
 
 #define EXPORT __attribute__((visibility("default")))
 #define SET_LOG 16
@@ -52,11 +51,28 @@ EXPORT void pudica_gate_block(void *engine, uint64_t address, uint32_t size, str
     }
 }
 
-/* UC_HOOK_MEM_WRITE: collects the numbers of the cache lines written. */
+struct translation {
+    uint64_t address;
+    int rights;
+};
+
+/*
+ * UC_HOOK_TLB_FILL: the identity. Unicorn's own grants one kind of access at a time, and so refills
+ * whenever reads and writes alternate. The rights of the mapping are still enforced.
+ */
+EXPORT _Bool pudica_translate(void *engine, uint64_t address, int type, struct translation *out,
+                              void *unused)
+{
+    enum { READ = 1, WRITE = 2, EXECUTE = 4, UC_MEM_FETCH = 18 };
+    (void)engine, (void)unused;
+    *out = (struct translation){address, type == UC_MEM_FETCH ? READ | EXECUTE : READ | WRITE};
+    return 1;
+}
+
+/* UC_HOOK_MEM_WRITE */
 EXPORT void pudica_note_write(void *engine, int type, uint64_t address, int size, int64_t value,
-                              struct set *lines)
+                              struct write_set *written)
 {
     (void)engine, (void)type, (void)value;
-    pudica_set_add(lines, address / 64);
-    pudica_set_add(lines, (address + (uint64_t)size - 1) / 64);
+    add_write(written, address, (uint64_t)size);
 }

@@ -4,7 +4,7 @@ import re
 import select
 import socket
 
-from pudica.targets.model.transaction import GENERAL, VECTOR, Registers
+from pudica.targets.model.cpu import GENERAL, VECTOR, Registers
 from pudica.validators.errors import PudicaError
 
 # Offsets and sizes in the reply to `g`, as QEMU's i386-64bit.xml lays it out.

@@ -10,6 +10,8 @@ from unicorn.unicorn_py3.unicorn import uclib
 from pudica.validators.errors import PudicaError
 from pudica.validators.native import native_file
 
+L1_SETS, L1_WAYS = 64, 8  # 32 KiB of 64-byte lines
+
 
 class ModelError(PudicaError):
     """The model met something that it cannot judge, so the run proves nothing."""
@@ -27,10 +29,16 @@ class NumberSet(ctypes.Structure):
         if not library().pudica_set_add(ctypes.byref(self), c_uint64(value)):
             raise ModelError("the transaction has more code than the model can follow")
 
-    def drain(self) -> set[int]:
-        values = set(memoryview(self.slots).cast("B").cast("Q")) - {0}
-        ctypes.memset(ctypes.byref(self), 0, ctypes.sizeof(self))
-        return values
+
+class WriteSet(ctypes.Structure):
+    _fields_ = (("counts", c_uint64 * L1_SETS), ("lines", c_uint64 * 16 * L1_SETS))
+
+    def clear(self) -> None:
+        ctypes.memset(self.counts, 0, ctypes.sizeof(self.counts))
+
+    def by_set(self) -> list[list[int]]:
+        """The numbers of the lines, each set's in the order of their first writes."""
+        return [self.lines[at][:count] for at, count in enumerate(self.counts) if count]
 
 
 class Gate(ctypes.Structure):

@@ -10,9 +10,10 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from iced_x86 import Decoder, Mnemonic
 
+from pudica.targets.model.cpu import VECTOR
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.pages import Access
-from pudica.targets.model.transaction import VECTOR, Model, ModelSettings
+from pudica.targets.model.transaction import Model, ModelSettings
 from pudica.targets.process import ptrace
 from pudica.targets.process.memory import ProcessMemory
 from pudica.targets.process.supervisor import Process, Supervisor, Watcher

@@ -1,39 +1,19 @@
 """One transaction, from XBEGIN to its commit or abort."""
 
 import random
-from collections import Counter
 from dataclasses import dataclass, field
 
 import unicorn
-from iced_x86 import Decoder, FlowControl, Instruction
-from unicorn import Uc, UcError, x86_const
 
-from pudica.targets.model.hooks import Gate, ModelError, NumberSet, add_native_hook
-from pudica.targets.model.instructions import Role, role_of
-from pudica.targets.model.pages import PAGE, Bus, PrivatePages
+from pudica.targets.model.cpu import ARITHMETIC_FLAGS, FLAGS, GENERAL, VECTOR, Cpu, Registers
+from pudica.targets.model.hooks import L1_WAYS, WriteSet, add_native_hook
+from pudica.targets.model.instructions import Role
+from pudica.targets.model.pages import Bus, PrivatePages
+from pudica.targets.model.recorder import Recorder
 
-EXPLICIT, RETRY, CONFLICT, CAPACITY, NESTED = 1, 2, 4, 8, 32
-L1_SETS, L1_WAYS = 64, 8  # 32 KiB of 64-byte lines
+EXPLICIT, RETRY, CONFLICT, CAPACITY, DEBUG, NESTED = 1, 2, 4, 8, 16, 32
 MAX_NESTING = 7
 INJECTED_ABORT_RATE = 0.05  # in the lab's runs
-# On hardware, a timer interrupt ends a transaction that runs on and on.
-MAX_BLOCKS = 50_000_000
-
-GENERAL = ("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)))
-VECTOR = tuple(f"xmm{n}" for n in range(16))
-_IDS = {
-    name: getattr(x86_const, f"UC_X86_REG_{name.upper()}")
-    for name in (*GENERAL, *VECTOR, "rip", "eflags", "mxcsr", "fs_base", "gs_base")
-}
-_ARITHMETIC_FLAGS, _DIRECTION_FLAG = 0x8D5, 0x400
-_FLAGS = _ARITHMETIC_FLAGS | _DIRECTION_FLAG
-_FAULTS = {
-    getattr(unicorn, f"UC_ERR_{access}_{cause}")
-    for access in ("READ", "WRITE", "FETCH")
-    for cause in ("UNMAPPED", "PROT")
-} | {unicorn.UC_ERR_EXCEPTION}
-
-Registers = dict[str, int]
 
 
 @dataclass
@@ -52,129 +32,104 @@ class ModelSettings:
         return {"model_commits": self.commits, "model_aborts": self.aborts}
 
 
+@dataclass(frozen=True)
+class Injection:
+    """An abort from outside, after so many instructions. More than none needs a recorder."""
+
+    status: int
+    after: int = 0
+
+
+@dataclass(frozen=True)
+class Abort:
+    status: int
+    cause: str = ""  # if it is the transaction's own doing
+    instruction: int = 0  # that caused it
+    line: int = 0  # that did not fit the cache
+
+
 class Model:
-    """The model of one address space. It keeps its translated code between transactions."""
+    """The model of one address space."""
 
-    def __init__(self, bus: Bus, settings: ModelSettings) -> None:
-        self._bus, self._settings = bus, settings
-        self._engine = Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
-        self._engine.ctl_set_cpu_model(x86_const.UC_CPU_X86_BROADWELL)
-        # For kernel addresses. The method is newer than the binding's type stubs.
-        self._engine.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)  # type: ignore[attr-defined]
-        self._pages = PrivatePages(self._engine, bus)
-        self._special: dict[int, tuple[Role, Instruction]] = {}
-        self._gate, self._written = Gate(), NumberSet()
-        add_native_hook(self._engine, unicorn.UC_HOOK_BLOCK, "pudica_gate_block", self._gate)
-        if settings.track_writes:
+    def __init__(self, bus: Bus, settings: ModelSettings, recorder: Recorder | None = None) -> None:
+        self.cpu = Cpu(bus.read)
+        self.written = WriteSet()  # by the last transaction, if writes are tracked
+        self.last_abort: Abort | None = None  # None after a commit
+        self._settings, self._recorder = settings, recorder
+        self._pages = PrivatePages(self.cpu.engine, bus)
+        if recorder:
+            recorder.watch_inside(self.cpu, self.written)
+        elif settings.track_writes:
             hook = unicorn.UC_HOOK_MEM_WRITE
-            add_native_hook(self._engine, hook, "pudica_note_write", self._written)
+            add_native_hook(self.cpu.engine, hook, "pudica_note_write", self.written)
 
-    def decode(self, address: int) -> Instruction:
-        return Decoder(64, self._bus.read(address, 15), ip=address).decode()
-
-    def run(self, registers: Registers) -> Registers:
+    def run(self, registers: Registers, injection: Injection | None = None) -> Registers:
         """From a thread's registers at an XBEGIN to those after the commit or abort."""
-        xbegin = self.decode(registers["rip"])
         settings = self._settings
         if settings.randomness.random() < settings.abort_rate:
             # An abort undoes everything, so from outside it does not matter where it struck.
-            status: int | None = settings.randomness.choice((0, CONFLICT | RETRY, CAPACITY))
+            injection = Injection(settings.randomness.choice((0, CONFLICT | RETRY, CAPACITY)))
+        if injection and not injection.after:
+            self.last_abort = Abort(injection.status)
         else:
-            status = self._transact(registers | {"rip": xbegin.next_ip})
-        if status is not None:
-            return self.abort(registers, status)
+            self.last_abort = self._transact(registers, injection)
+        if self.last_abort:
+            return self.abort(registers, self.last_abort.status)
         settings.commits += 1
-        after = {name: self._read(name) for name in (*GENERAL, *VECTOR, "rip")}
-        flags = registers["eflags"] & ~_FLAGS | self._read("eflags") & _FLAGS
+        after = {name: self.cpu[name] for name in (*GENERAL, *VECTOR, "rip")}
+        flags = registers["eflags"] & ~FLAGS | self.cpu["eflags"] & FLAGS
         return registers | after | {"eflags": flags}
 
     def abort(self, registers: Registers, status: int) -> Registers:
         self._settings.aborts += 1
-        return registers | {"rax": status, "rip": self.decode(registers["rip"]).near_branch_target}
+        fallback = self.cpu.decode(registers["rip"]).near_branch_target
+        return registers | {"rax": status, "rip": fallback}
 
-    def _read(self, name: str) -> int:
-        return int(self._engine.reg_read(_IDS[name]))
-
-    def _write(self, name: str, value: int) -> None:
-        self._engine.reg_write(_IDS[name], value)
-
-    def _transact(self, registers: Registers) -> int | None:
-        """The abort status, or None after a commit."""
+    def _transact(self, registers: Registers, injection: Injection | None) -> Abort | None:
         self._pages.refresh()
-        for name in _IDS:
-            self._write(name, registers[name] & _FLAGS | 2 if name == "eflags" else registers[name])
-        status = self._run_to_end(registers)
-        if self._settings.track_writes and not self._fits_cache():
-            return CAPACITY
-        if status is None and not self._pages.publish():
-            return CONFLICT | RETRY
-        return status
+        self.written.clear()
+        self.cpu.load(registers | {"rip": self.cpu.decode(registers["rip"]).next_ip})
+        if self._recorder and injection:
+            self._recorder.stop_after(injection.after)
+        abort = self._run_to_end(registers)
+        if self._recorder and self._recorder.has_stopped() and injection:
+            abort = Abort(injection.status)
+        if self._settings.track_writes and (line := self._line_beyond_cache()):
+            return Abort(CAPACITY, f"more than {L1_WAYS} lines in one cache set", line=line)
+        if abort is None and not self._pages.publish():
+            return Abort(CONFLICT | RETRY)
+        return abort
 
-    def _fits_cache(self) -> bool:
-        lines, settings = self._written.drain(), self._settings
-        fullest = max(Counter(line % L1_SETS for line in lines).values(), default=0)
-        settings.most_lines = max(settings.most_lines, len(lines))
-        settings.fullest_set = max(settings.fullest_set, fullest)
-        return fullest <= L1_WAYS
+    def _line_beyond_cache(self) -> int:
+        counts, settings = self.written.counts[:], self._settings
+        settings.most_lines = max(settings.most_lines, sum(counts))
+        settings.fullest_set = max(settings.fullest_set, *counts)
+        return max(self.written.by_set(), key=len)[L1_WAYS] if max(counts) > L1_WAYS else 0
 
-    def _run_to_end(self, before: Registers) -> int | None:
-        depth = 1
-        self._gate.blocks_left = MAX_BLOCKS
+    def _is_cut_short(self) -> bool:
+        if self._pages.error:
+            raise self._pages.error
+        return self._pages.faulted or bool(self._recorder and self._recorder.expired)
+
+    def _run_to_end(self, before: Registers) -> Abort | None:
+        cpu, depth = self.cpu, 1
         while depth:
             nested = NESTED if depth > 1 else 0
-            if (reached := self._run_to_special()) is None:
-                return nested
+            if (reached := cpu.run(self._is_cut_short)) is None:
+                return Abort(nested, "a fault, or no end", cpu["rip"])
             role, instruction = reached
-            if role is Role.UNSUPPORTED:
-                raise ModelError(f"the model cannot run `{instruction}` at {instruction.ip:#x}")
             if role is Role.XABORT:
-                return EXPLICIT | nested | instruction.immediate8 << 24
-            if role is Role.ABORTS or (role is Role.XBEGIN and depth == MAX_NESTING):
-                return nested
-            if role is Role.READS_DEBUG_REGISTER:
-                to, source = (operand.strip() for operand in f"{instruction:n}"[3:].split(","))
-                if source not in before:  # user space, where it faults
-                    return nested
-                self._write(to, before[source])
+                status = EXPLICIT | nested | instruction.immediate8 << 24
+                return Abort(status, "XABORT", instruction.ip)
+            if role is Role.XBEGIN and depth == MAX_NESTING:
+                return Abort(nested, "too deep a nesting", instruction.ip)
+            if role is Role.ABORTS or (
+                role is Role.READS_DEBUG_REGISTER
+                and not cpu.read_debug_register(instruction, before)
+            ):
+                return Abort(nested, "an instruction that aborts RTM", instruction.ip)
             if role is Role.XTEST:
-                self._write("eflags", self._read("eflags") & ~_ARITHMETIC_FLAGS)
+                cpu["eflags"] &= ~ARITHMETIC_FLAGS
             depth += (role is Role.XBEGIN) - (role is Role.XEND)
-            self._write("rip", instruction.next_ip)
+            cpu["rip"] = instruction.next_ip
         return None
-
-    def _run_to_special(self) -> tuple[Role, Instruction] | None:
-        """Runs up to an instruction that Unicorn must not run. None on a fault or a time-out."""
-        while (address := self._read("rip")) not in self._special:
-            self._gate.unknown_size = 0
-            try:
-                self._engine.emu_start(address, 0)
-            except UcError as error:
-                if error.errno in _FAULTS:
-                    return None
-                raise ModelError(f"Unicorn stopped at {self._read('rip'):#x}: {error}") from None
-            if self._pages.error:
-                raise self._pages.error
-            if self._pages.faulted or not self._gate.blocks_left or not self._read("rip"):
-                return None
-            if self._gate.unknown_size:
-                self._vet(self._read("rip"))
-            elif self._read("rip") not in self._special:
-                raise ModelError(f"Unicorn stopped at {self._read('rip'):#x} for no known reason")
-        return self._special[address]
-
-    def _vet(self, start: int) -> None:
-        """Reads up to the next branch, and sets a trap at the first instruction that needs one."""
-        for instruction in Decoder(64, self._bus.read(start, 2 * PAGE), ip=start):
-            if (role := role_of(instruction)) is not Role.RUNS:
-                if (address := instruction.ip) not in self._special:
-                    self._special[address] = (role, instruction)
-                    self._engine.hook_add(unicorn.UC_HOOK_CODE, _stop, None, address, address)
-                    self._engine.ctl_remove_cache(start, address + 1)
-                break
-            if instruction.flow_control != FlowControl.NEXT:
-                break
-        self._gate.vetted.add(start)
-
-
-def _stop(engine: Uc, *_: object) -> None:
-    engine.emu_stop()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -11,6 +12,9 @@ TESTS = Path(__file__).parent.parent
 NATIVE = TESTS.parent / "native"
 PUDICA = [sys.executable, "-P", "-m", "pudica.lab"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+# A shell's background job starts with SIGINT ignored, and its children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pudica(*arguments, **options):

@@ -1,0 +1,109 @@
+"""A Unicorn CPU that runs only the instructions that it is known to get right."""
+
+from collections.abc import Callable
+
+import unicorn
+from iced_x86 import Decoder, FlowControl, Instruction
+from unicorn import Uc, UcError, x86_const
+
+from pudica.targets.model.hooks import Gate, ModelError, add_native_hook
+from pudica.targets.model.instructions import Role, role_of
+from pudica.targets.model.pages import PAGE
+
+# On hardware, a timer interrupt ends a transaction that runs on and on.
+MAX_BLOCKS = 50_000_000
+
+GENERAL = ("rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)))
+VECTOR = tuple(f"xmm{n}" for n in range(16))
+REGISTER_IDS = {
+    name: getattr(x86_const, f"UC_X86_REG_{name.upper()}")
+    for name in (*GENERAL, *VECTOR, "rip", "eflags", "mxcsr", "fs_base", "gs_base")
+}
+ARITHMETIC_FLAGS, ZERO_FLAG = 0x8D5, 0x40
+FLAGS = ARITHMETIC_FLAGS | 0x400  # and the direction
+_FAULTS = {
+    getattr(unicorn, f"UC_ERR_{access}_{cause}")
+    for access in ("READ", "WRITE", "FETCH")
+    for cause in ("UNMAPPED", "PROT")
+} | {unicorn.UC_ERR_EXCEPTION}
+
+Registers = dict[str, int]
+
+
+class Cpu:
+    """It keeps its translated code from one run to the next."""
+
+    def __init__(self, read_code: Callable[[int, int], bytes]) -> None:
+        self.engine = Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
+        self.engine.ctl_set_cpu_model(x86_const.UC_CPU_X86_BROADWELL)
+        # For kernel addresses. The method is newer than the binding's type stubs.
+        self.engine.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)  # type: ignore[attr-defined]
+        self.on_vetted: Callable[[Instruction], None] = lambda _: None  # before it first runs
+        self._read_code = read_code
+        self._special: dict[int, tuple[Role, Instruction]] = {}
+        self._gate = Gate()
+        add_native_hook(self.engine, unicorn.UC_HOOK_BLOCK, "pudica_gate_block", self._gate)
+        add_native_hook(self.engine, unicorn.UC_HOOK_TLB_FILL, "pudica_translate", self._gate)
+
+    def __getitem__(self, name: str) -> int:
+        return int(self.engine.reg_read(REGISTER_IDS[name]))
+
+    def __setitem__(self, name: str, value: int) -> None:
+        self.engine.reg_write(REGISTER_IDS[name], value)
+
+    def registers(self) -> Registers:
+        return {name: self[name] for name in REGISTER_IDS}
+
+    def load(self, registers: Registers) -> None:
+        for name in REGISTER_IDS:
+            self[name] = registers[name] & FLAGS | 2 if name == "eflags" else registers[name]
+        self._gate.blocks_left = MAX_BLOCKS
+
+    def decode(self, address: int) -> Instruction:
+        return Decoder(64, self._read_code(address, 15), ip=address).decode()
+
+    def read_debug_register(self, instruction: Instruction, values: Registers) -> bool:
+        """False in user space, where it faults."""
+        to, source = (operand.strip() for operand in f"{instruction:n}"[3:].split(","))
+        if source in values:
+            self[to] = values[source]
+        return source in values
+
+    def run(self, is_cut_short: Callable[[], bool]) -> tuple[Role, Instruction] | None:
+        """Runs up to an instruction that Unicorn must not run. None on a fault or a time-out."""
+        while True:
+            self._gate.unknown_size = 0
+            try:
+                self.engine.emu_start(self["rip"], 0)
+            except UcError as error:
+                if error.errno in _FAULTS:
+                    return None
+                raise ModelError(f"Unicorn stopped at {self['rip']:#x}: {error}") from None
+            if is_cut_short() or not self._gate.blocks_left or not (address := self["rip"]):
+                return None
+            if self._gate.unknown_size:
+                self._vet(address)
+            elif address not in self._special:
+                raise ModelError(f"Unicorn stopped at {address:#x} for no known reason")
+            elif (reached := self._special[address])[0] is Role.UNSUPPORTED:
+                raise ModelError(f"the model cannot run `{reached[1]}` at {address:#x}")
+            else:
+                return reached
+
+    def _vet(self, start: int) -> None:
+        """Reads up to the next branch, and sets a trap at the first instruction that needs one."""
+        for instruction in Decoder(64, self._read_code(start, 2 * PAGE), ip=start):
+            if (role := role_of(instruction)) is not Role.RUNS:
+                if (address := instruction.ip) not in self._special:
+                    self._special[address] = (role, instruction)
+                    self.engine.hook_add(unicorn.UC_HOOK_CODE, _stop, None, address, address)
+                    self.engine.ctl_remove_cache(start, address + 1)
+                break
+            self.on_vetted(instruction)
+            if instruction.flow_control != FlowControl.NEXT:
+                break
+        self._gate.vetted.add(start)
+
+
+def _stop(engine: Uc, *_: object) -> None:
+    engine.emu_stop()

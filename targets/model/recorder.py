@@ -1,0 +1,125 @@
+"""The ctypes face of native/model/recorder.c."""
+
+import ctypes
+import mmap
+from collections.abc import Sequence
+from ctypes import c_int, c_uint64, c_void_p
+
+import unicorn
+from iced_x86 import Instruction
+from unicorn.unicorn_py3.unicorn import uclib
+
+from pudica.targets.model import operands
+from pudica.targets.model.cpu import GENERAL, REGISTER_IDS, VECTOR, Cpu
+from pudica.targets.model.hooks import ModelError, WriteSet, add_native_hook, library
+from pudica.validators.recording import CHANGE
+
+NEVER = (1 << 64) - 1
+MAX_TRACE, MAX_CHANGES, MAX_EXEMPT = 1 << 28, 1 << 20, 32
+# By the word, in the order of their addresses in a Change.
+REGISTER_WORDS = (*GENERAL, "eflags", *(name for name in VECTOR for _ in range(2)))
+_Span = c_uint64 * 2
+_COUNTERS = ("time", "deadline", "expired", "instruction", "trace", "trace_size", "trace_capacity")
+
+
+def address_of(buffer: mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
+
+
+def blank(size: int) -> mmap.mmap:
+    """It takes memory only as it is filled."""
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+
+
+class Recorder(ctypes.Structure):
+    expired: int
+
+    _fields_ = (
+        ("stop", c_void_p),
+        ("read_register", c_void_p),
+        ("read_registers", c_void_p),
+        *((name, c_uint64) for name in _COUNTERS),
+        *((name, c_uint64) for name in ("changes", "change_count", "change_capacity")),
+        *((name, c_uint64) for name in ("operands", "written", "memory", "seen")),
+        ("mapped", _Span),
+        ("unnoticed", _Span),
+        ("exempt_count", c_uint64),
+        ("exempt", _Span * MAX_EXEMPT),
+        ("registers", c_uint64 * len(REGISTER_WORDS)),
+        ("register_ids", c_int * len(set(REGISTER_WORDS))),
+    )
+
+    def __init__(self, memory: mmap.mmap, base: int) -> None:
+        functions = (uclib.uc_emu_stop, uclib.uc_reg_read, uclib.uc_reg_read_batch)
+        super().__init__(*(ctypes.cast(function, c_void_p) for function in functions))
+        self._seen, self._operands = blank(len(memory)), blank(len(memory) * operands.SIZE)
+        self.operands = address_of(self._operands)
+        self.memory, self.seen = address_of(memory), address_of(self._seen)
+        self.mapped, self.deadline = (base, base + len(memory)), NEVER
+        self.register_ids[:] = [REGISTER_IDS[name] for name in dict.fromkeys(REGISTER_WORDS)]
+        self.start_afresh()
+
+    def watch_outside(self, cpu: Cpu) -> None:
+        accesses = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
+        add_native_hook(cpu.engine, unicorn.UC_HOOK_CODE, "pudica_visible_instruction", self)
+        add_native_hook(cpu.engine, accesses, "pudica_visible_access", self)
+
+    def watch_inside(self, cpu: Cpu, written: WriteSet) -> None:
+        self.written, cpu.on_vetted = ctypes.addressof(written), self._learn
+        add_native_hook(cpu.engine, unicorn.UC_HOOK_CODE, "pudica_hidden_instruction", self)
+
+    def _learn(self, instruction: Instruction) -> None:
+        at = (instruction.ip - self.mapped[0]) * operands.SIZE
+        self._operands[at : at + operands.SIZE] = operands.memory_operands(instruction)
+
+    def start_afresh(self) -> None:
+        """In new buffers, so that what was read from the old ones stays valid."""
+        self._trace, self._changes = blank(4 * MAX_TRACE), blank(CHANGE.size * MAX_CHANGES)
+        self.trace, self.trace_capacity = address_of(self._trace), MAX_TRACE
+        self.changes, self.change_capacity = address_of(self._changes), MAX_CHANGES
+        self.time = self.trace_size = self.change_count = 0
+
+    def rewind_to(self, memory: bytes) -> None:
+        """Forgets all that was seen since the memory had this content."""
+        self._seen[:] = memory
+        self.registers[:] = [0] * len(REGISTER_WORDS)
+        self.instruction = 0
+        self.start_afresh()
+
+    def recorded_trace(self) -> memoryview:
+        if self.trace_size > MAX_TRACE:
+            raise ModelError("the operation is too long to record")
+        return memoryview(self._trace)[: 4 * self.trace_size].cast("I")
+
+    def recorded_changes(self) -> bytes:
+        return self._changes[: CHANGE.size * self.change_count]
+
+    def is_complete(self) -> bool:
+        return bool(self.change_count <= MAX_CHANGES)
+
+    def set_exempt(self, spans: Sequence[tuple[int, int]]) -> None:
+        if len(spans) > MAX_EXEMPT:
+            raise ModelError(f"a target may declare {MAX_EXEMPT} ranges at most")
+        self.exempt[: len(spans)] = [_Span(*span) for span in spans]
+        self.exempt_count = len(spans)
+
+    def notice(self, address: int, size: int) -> None:
+        """Of a change to the memory that no instruction in plain view made."""
+        library().pudica_notice(ctypes.byref(self), c_uint64(address), c_uint64(address + size))
+
+    def stop_after(self, instructions: int) -> None:
+        self.deadline = self.time + instructions
+
+    def has_stopped(self) -> bool:
+        """Asking ends the countdown."""
+        stopped = bool(self.expired)
+        self.expired, self.deadline = 0, NEVER
+        return stopped
+
+
+def last_write(trace: memoryview, before: int, address: int, size: int) -> int:
+    """The position in the trace of the last write that starts in this memory, or 0."""
+    search = library().pudica_last_write
+    search.restype = c_uint64
+    entries = ctypes.c_char.from_buffer(trace)
+    return int(search(ctypes.byref(entries), *map(c_uint64, (before, address, size))))

@@ -1,0 +1,77 @@
+"""The layout of a program's structures, from its debugging information."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
+
+from pudica.targets.model.hooks import ModelError
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A structure or one of its members."""
+
+    offset: int
+    size: int
+    members: "dict[str, Layout]" = field(default_factory=dict)
+
+    def find(self, path: str) -> "Layout":
+        """For instance "job.sealed.state", with its offset from this structure's start."""
+        found = Layout(0, self.size, self.members)
+        for name in path.split("."):
+            if (member := found.members.get(name)) is None:
+                raise ModelError(f"the program's structure has no member {path}")
+            found = Layout(found.offset + member.offset, member.size, member.members)
+        return found
+
+    def name_at(self, offset: int) -> str:
+        for name, member in self.members.items():
+            if 0 <= offset - member.offset < member.size:
+                return f".{name}{member.name_at(offset - member.offset)}"
+        return f"+{offset:#x}" if offset else ""
+
+
+def _layout(kind: Any, offset: int) -> Layout:
+    while "DW_AT_byte_size" not in kind.attributes and kind.tag != "DW_TAG_array_type":
+        kind = kind.get_DIE_from_attribute("DW_AT_type")
+    if kind.tag == "DW_TAG_array_type":
+        size = _layout(kind.get_DIE_from_attribute("DW_AT_type"), 0).size
+        for bounds in (child.attributes for child in kind.iter_children()):
+            counted = "DW_AT_count" in bounds
+            size *= (
+                bounds["DW_AT_count"].value if counted else bounds["DW_AT_upper_bound"].value + 1
+            )
+        return Layout(offset, size)
+    members = {
+        child.attributes["DW_AT_name"].value.decode(): _layout(
+            child.get_DIE_from_attribute("DW_AT_type"),
+            child.attributes["DW_AT_data_member_location"].value,
+        )
+        for child in kind.iter_children()
+        if {"DW_AT_name", "DW_AT_data_member_location"} <= child.attributes.keys()
+    }
+    return Layout(offset, kind.attributes["DW_AT_byte_size"].value, members)
+
+
+def read_layouts(path: Path, source: str, *names: str) -> list[Layout]:
+    """Of structures that the source file of that name uses."""
+    return _read(path, path.stat().st_mtime_ns, source, names)
+
+
+@lru_cache(maxsize=32)
+def _read(path: Path, _modified: int, source: str, names: tuple[str, ...]) -> list[Layout]:
+    found = {}
+    with path.open("rb") as stream:
+        for unit in ELFFile(stream).get_dwarf_info().iter_CUs():
+            top = unit.get_top_DIE()
+            for entry in top.iter_children() if top.get_full_path().endswith(source) else ():
+                if entry.tag == "DW_TAG_structure_type" and "DW_AT_byte_size" in entry.attributes:
+                    name = entry.attributes.get("DW_AT_name")
+                    if name and name.value.decode() in names:
+                        found[name.value.decode()] = _layout(entry, 0)
+    if missing := [name for name in names if name not in found]:
+        raise ModelError(f"{path.name} has no debugging information on struct {missing[0]}")
+    return [found[name] for name in names]

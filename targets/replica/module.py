@@ -1,0 +1,91 @@
+"""The kernel module as a replica: from its ioctl down, with the kernel stubbed."""
+
+import struct
+
+from pudica.targets.client import HASHES, MAX_BODY, REPLY, REQUEST
+from pudica.targets.model.hooks import ModelError
+from pudica.targets.model.pages import PAGE
+from pudica.targets.replica.base import (
+    Conditions,
+    Ready,
+    Replica,
+    declare_job,
+    digest_stub,
+    fill_keyring,
+)
+from pudica.targets.replica.layouts import read_layouts
+from pudica.targets.replica.sandbox import Sandbox
+from pudica.targets.transports import EXCHANGE, IOCTL_EXCHANGE, IOCTL_VERSION
+from pudica.validators.recording import Content, Declared
+
+TOKEN = 0x70CE
+_NO_EFFECT = (
+    "__cond_resched _raw_spin_lock _raw_spin_unlock down_read_killable up_read kernel_fpu_end "
+    "kernel_fpu_begin_mask usleep_range_state wait_for_random_bytes"
+)
+
+
+class ModuleReplica(Replica):
+    def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
+        path = self.program.path
+        job, *keyring = read_layouts(
+            path, "/requests.c", "pudica_job", "pudica_keyring", "pudica_named_key"
+        )
+        (workspace,) = read_layouts(path, "/step.c", "pudica_workspace")
+        # The job is the first member of what the ioctl allocates.
+        allocated = sandbox.allocate("worker", 4 * PAGE)
+        sandbox.names.add("worker.job", allocated, job)
+        space = sandbox.allocate("the CPU's space", workspace.size + PAGE)
+        sandbox.names.add("workspace", space, workspace)
+        spaces = sandbox.allocate("mimosa_spaces[]", 8)
+        sandbox.write(spaces, space.to_bytes(8, "little"))
+        sandbox.set("mimosa_spaces", spaces)
+        sandbox.set("current_task", sandbox.allocate("task", 4 * PAGE))
+        sandbox.set("splits", conditions.splits, 4)
+        sandbox.set("boot_cpu_data", 0 if conditions.portable else (1 << 2048) - 1, 256)
+        for number in HASHES.values():
+            sandbox.set("hashes", number, offset=8 * number)
+        sandbox.set("token", TOKEN)
+        halves = struct.unpack("<QQ", conditions.master)
+        sandbox.debug_registers = {"dr0": halves[0], "dr1": halves[1], "dr2": TOKEN}
+        _add_stubs(sandbox, allocated, 4 * PAGE)
+
+        file = sandbox.allocate("file", PAGE)
+        sandbox.write(file, b"\xff" * PAGE)  # opened with every right
+        call = sandbox.allocate("the caller's argument", EXCHANGE.size)
+        request = sandbox.allocate("the caller's request", REQUEST.size + MAX_BODY)
+        reply = sandbox.allocate("the caller's reply", capacity := REPLY.size + MAX_BODY)
+
+        def answer(data: bytes) -> bytes:
+            sandbox.show(request, data)
+            sandbox.show(call, EXCHANGE.pack(IOCTL_VERSION, len(data), capacity, 0, request, reply))
+            if (size := sandbox.call("mimosa_ioctl", file, IOCTL_EXCHANGE, call)) > capacity:
+                raise ModelError(f"the module's ioctl failed with error {(1 << 64) - size}")
+            return sandbox.read(reply, size)
+
+        declared = declare_job(allocated, job)
+        declared += fill_keyring(sandbox, keyring[0], keyring[1], conditions.key)
+        return Ready(answer, [*declared, Declared("DR0 and DR1", Content.MASTER_KEY, None, 16)])
+
+
+def _add_stubs(sandbox: Sandbox, allocated: int, capacity: int) -> None:
+    def kmalloc(size: int, *_: int) -> int:
+        return allocated if size <= capacity else 0
+
+    def kfree_sensitive(address: int, *_: int) -> None:
+        sandbox.show(address, bytes(capacity))
+
+    def copy(to: int, source: int, size: int, *_: int) -> None:
+        sandbox.show(to, sandbox.read(source, size))
+
+    def get_random_bytes(out: int, size: int, *_: int) -> None:
+        sandbox.show(out, sandbox.randomness.randbytes(size))
+
+    def digest(number: int, data: int, size: int, out: int, *_: int) -> None:
+        digest_stub(sandbox, number, data, size, out)
+
+    sandbox.stubs |= dict.fromkeys(_NO_EFFECT.split(), lambda *_: 0)
+    sandbox.stubs |= dict.fromkeys(("kmalloc_large", "__kmalloc_large_noprof"), kmalloc)
+    sandbox.stubs |= {"_copy_from_user": copy, "_copy_to_user": copy}
+    sandbox.stubs |= {"kfree_sensitive": kfree_sensitive, "get_random_bytes": get_random_bytes}
+    sandbox.stubs["crypto_shash_tfm_digest"] = digest

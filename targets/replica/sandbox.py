@@ -1,0 +1,133 @@
+"""A program's memory and its one thread. Transactions go to the model, as from a live process."""
+
+import random
+from collections.abc import Callable
+
+import unicorn
+from iced_x86 import Instruction, Mnemonic
+
+from pudica.targets.model.cpu import ARITHMETIC_FLAGS, ZERO_FLAG, Cpu, Registers
+from pudica.targets.model.hooks import ModelError
+from pudica.targets.model.instructions import Role
+from pudica.targets.model.pages import PAGE, Access
+from pudica.targets.model.recorder import Recorder, address_of, blank
+from pudica.targets.model.transaction import Model, ModelSettings
+from pudica.targets.replica.layouts import Layout
+from pudica.targets.replica.names import ProgramNames
+from pudica.targets.replica.program import Program
+
+HEAP_SIZE, STACK_SIZE = 1 << 20, 1 << 17
+ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
+# They abort a transaction, but outside one they do nothing that the model keeps.
+_WITHOUT_EFFECT = (Mnemonic.CLI, Mnemonic.STI, Mnemonic.PAUSE, Mnemonic.WRPKRU)
+
+Stub = Callable[..., int | None]  # takes the six argument registers; None returns 0
+
+
+class Sandbox:
+    def __init__(self, program: Program, settings: ModelSettings, seed: int, record: bool) -> None:
+        self.program, self.names = program, ProgramNames(program)
+        self.stubs: dict[str, Stub] = {}  # for the imported functions
+        self.debug_registers: Registers = {}
+        self.randomness = random.Random(seed)
+        self._free = len(program.image) + -len(program.image) % PAGE
+        self.memory = blank(self._free + HEAP_SIZE)
+        self.memory[: len(program.image)] = program.image
+        self.recorder = Recorder(self.memory, program.base) if record else None
+        self.model = Model(_Bus(self), settings, self.recorder)
+        self.transact: Callable[[Registers], Registers] = self.model.run
+        self._cpu = Cpu(self.read)
+        if self.recorder:
+            self.recorder.watch_outside(self._cpu)
+        code_size = program.writable_from - program.base
+        self._map(0, code_size, unicorn.UC_PROT_EXEC)
+        self._map(code_size, len(self.memory) - code_size, unicorn.UC_PROT_WRITE)
+        self._cpu["fs_base"] = self.allocate("thread data", 2 * PAGE) + PAGE
+        self._stack_top = self.allocate("stack", STACK_SIZE) + STACK_SIZE
+
+    def _map(self, offset: int, size: int, right: int) -> None:
+        address, pointer = self.program.base + offset, address_of(self.memory) + offset
+        self._cpu.engine.mem_map_ptr(address, size, unicorn.UC_PROT_READ | right, pointer)
+
+    def allocate(self, name: str, shape: int | Layout) -> int:
+        """Whole pages of zeros."""
+        size, address = shape if isinstance(shape, int) else shape.size, self._free
+        self._free += size + -size % PAGE
+        if self._free > len(self.memory):
+            raise ModelError("the replica is out of memory")
+        self.names.add(name, self.program.base + address, shape)
+        return self.program.base + address
+
+    def read(self, address: int, size: int) -> bytes:
+        offset = address - self.program.base
+        return self.memory[offset : offset + size] if offset >= 0 else b""
+
+    def write(self, address: int, data: bytes) -> None:
+        offset = address - self.program.base
+        if not 0 <= offset <= len(self.memory) - len(data):
+            raise ModelError(f"the replica has no memory at {address:#x}")
+        self.memory[offset : offset + len(data)] = data
+
+    def show(self, address: int, data: bytes) -> None:
+        """A write that the recorder sees, as a stub should make it."""
+        self.write(address, data)
+        if self.recorder:
+            self.recorder.notice(address, len(data))
+
+    def set(self, symbol: str, value: int, size: int = 8, offset: int = 0) -> None:
+        self.write(self.program.address_of(symbol) + offset, value.to_bytes(size, "little"))
+
+    def call(self, function: str, *arguments: int) -> int:
+        cpu, stack = self._cpu, self._stack_top - 8
+        self.show(stack, self.program.return_address.to_bytes(8, "little"))
+        entry = {"rip": self.program.address_of(function), "rsp": stack}
+        cpu.load(cpu.registers() | dict(zip(ARGUMENTS, arguments, strict=False)) | entry)
+        while True:
+            if (reached := cpu.run(lambda: False)) is None:
+                raise ModelError(f"the code faults or hangs near {self.names.place(cpu['rip'])}")
+            if reached[1].ip == self.program.return_address:
+                return cpu["rax"]
+            self._stand_in(*reached)
+
+    def _stand_in(self, role: Role, instruction: Instruction) -> None:
+        cpu = self._cpu
+        if role is Role.XBEGIN:
+            cpu.load(self.transact(cpu.registers() | self.debug_registers))
+            return
+        cpu["rip"] = instruction.next_ip
+        if name := self.program.stubs.get(instruction.ip):
+            if name not in self.stubs:
+                raise ModelError(f"the code calls {name}, for which the replica has no stub")
+            cpu["rax"] = (self.stubs[name](*(cpu[each] for each in ARGUMENTS)) or 0) % (1 << 64)
+            cpu["rip"] = int.from_bytes(self.read(cpu["rsp"], 8), "little")
+            cpu["rsp"] += 8
+        elif role is Role.XTEST:
+            cpu["eflags"] = cpu["eflags"] & ~ARITHMETIC_FLAGS | ZERO_FLAG
+        elif instruction.mnemonic == Mnemonic.POPFQ:
+            cpu["rsp"] += 8
+        elif instruction.mnemonic not in _WITHOUT_EFFECT and not (
+            role is Role.READS_DEBUG_REGISTER
+            and cpu.read_debug_register(instruction, self.debug_registers)
+        ):
+            raise ModelError(f"the replica cannot run {self.names.instruction(instruction.ip)}")
+
+
+class _Bus:
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._program, self._size = sandbox.program, len(sandbox.memory)
+        self._sandbox = sandbox
+
+    def access(self, page: int) -> Access | None:
+        if not 0 <= page - self._program.base < self._size:
+            return None
+        writable = page >= self._program.writable_from
+        return Access(writable, not writable)
+
+    def read(self, address: int, size: int) -> bytes:
+        return self._sandbox.read(address, size)
+
+    def write(self, address: int, data: bytes) -> None:
+        self._sandbox.write(address, data)
+
+    def read_hidden(self, address: int) -> None:
+        return None

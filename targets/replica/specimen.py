@@ -1,0 +1,189 @@
+"""One copy of a target under one pair of keys, answering requests with aborts injected."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import unicorn
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+
+from pudica.targets.client import Status
+from pudica.targets.model.cpu import Registers
+from pudica.targets.model.hooks import ModelError
+from pudica.targets.model.pages import LINE
+from pudica.targets.model.recorder import Recorder, last_write
+from pudica.targets.model.transaction import Abort, Injection, ModelSettings
+from pudica.targets.replica.base import Conditions, Replica
+from pudica.targets.replica.questions import KEY_ID, Answer, Question, reply_of
+from pudica.targets.replica.sandbox import Sandbox
+from pudica.targets.wrapping import NONCE_SIZE, wrap_key
+from pudica.validators.recording import Commit, Content, Declared, Recording, Seal
+
+MAX_ATTEMPTS = 5000  # at one transaction
+SEAL_FUNCTION = "pudica_ocb_seal"
+
+# Given how many transactions have committed, and how often the next has aborted.
+AbortPlan = Callable[[int, int], Injection | None]
+
+
+@dataclass
+class Run:
+    reply: bytes = field(default=b"", repr=False)
+    is_right: bool = False
+    commits: int = 0
+    injected: int = 0
+    lengths: list[int] = field(default_factory=list)  # of the transactions, if recorded
+    starts: list[int] = field(default_factory=list)  # their positions in the trace
+    own_abort: str = ""  # the cause of one that was not injected
+    own_abort_site: str = ""
+
+    @property
+    def gave_up(self) -> bool:
+        return self.reply == reply_of(Status.ABORTED)
+
+
+class Specimen:
+    def __init__(
+        self,
+        replica: Replica,
+        key: RSAPrivateKey,
+        master: bytes,
+        splits: int,
+        *,
+        portable: bool = False,
+        record: bool = False,
+        track_writes: bool = False,
+    ) -> None:
+        self.key, self.model = key, ModelSettings(track_writes=record or track_writes)
+        self.sandbox = Sandbox(replica.program, self.model, replica.setup.seed, record)
+        pristine = self.sandbox.memory[:]
+        # The nonce is public, and decides a branch, so all specimens share it.
+        wrapped = wrap_key(KEY_ID, key.private_numbers(), master, bytes(range(NONCE_SIZE)))
+        ready = replica.set_up(self.sandbox, Conditions(wrapped, master, splits, portable))
+        self.declared, self._answer = ready.declared, ready.answer
+        self._commits: list[Commit] = []
+        self._seals: list[Seal] = []
+        self._run, self._attempts, self._doom = Run(), 0, Injection(0)
+        self._ciphertexts = self._declared_as(Content.CIPHERTEXT, Content.TAG)
+        if recorder := self.sandbox.recorder:
+            self._start_recording(recorder, pristine)
+        self.sandbox.transact = self._transact
+
+    def ask(
+        self, question: Question, plan: AbortPlan = lambda *_: None, shown: Answer | None = None
+    ) -> Run:
+        """The result is public, but it differs between specimens. So once it is seen to be right
+        it is replaced by `shown`, and from there on all that is visible must be equal."""
+        self._plan, self._attempts, self._run = plan, 0, Run()
+        self._own = question.answer(self.key)
+        self._shown = shown or self._own
+        self._run.reply = self._answer(question.request())
+        self._run.is_right = self._run.reply in (self._own.reply, self._shown.reply)
+        return self._run
+
+    def take_recording(self, title: str) -> Recording:
+        """Of all that happened since the last one."""
+        if (recorder := self.sandbox.recorder) is None:
+            raise ModelError("this specimen does not record")
+        logs = recorder.recorded_trace(), recorder.recorded_changes(), self._commits
+        recording = Recording(
+            title, *logs, recorder.time, recorder.is_complete(), self.sandbox.names
+        )
+        recorder.start_afresh()
+        self._commits = []
+        return recording
+
+    def visible_memory(self) -> bytes:
+        """All of it but the master key's own place."""
+        memory = bytearray(self.sandbox.memory)
+        for declared, address in self._declared_as(Content.MASTER_KEY).items():
+            at = address - self.sandbox.program.base
+            memory[at : at + declared.size] = bytes(declared.size)
+        return bytes(memory)
+
+    def _declared_as(self, *contents: Content) -> dict[Declared, int]:
+        return {d: d.address for d in self.declared if d.content in contents and d.address}
+
+    def _start_recording(self, recorder: Recorder, pristine: bytes) -> None:
+        program = self.sandbox.program
+        recorder.rewind_to(pristine)
+        recorder.set_exempt([(at, at + d.size) for d, at in self._declared_as(*Content).items()])
+        recorder.notice(program.base, len(pristine))
+        recorder.set_exempt([(at, at + d.size) for d, at in self._ciphertexts.items()])
+        images = self._ciphertext_images()
+        self._commits = [Commit(0, 0, {d: (bytes(d.size), images[d]) for d in images}, [])]
+        if seal := program.symbols.get(SEAL_FUNCTION):
+            engine = self.sandbox.model.cpu.engine
+            engine.hook_add(unicorn.UC_HOOK_CODE, self._on_seal, None, seal.address, seal.address)
+
+    def _ciphertext_images(self) -> dict[Declared, bytes]:
+        return {d: self.sandbox.read(address, d.size) for d, address in self._ciphertexts.items()}
+
+    def _on_seal(self, engine: unicorn.Uc, *_: object) -> None:
+        """The cipher's state starts with its key."""
+        cpu = self.sandbox.model.cpu
+        key, plain = engine.mem_read(cpu["rdi"], 16), engine.mem_read(cpu["rdx"], cpu["rcx"])
+        nonce = cpu["xmm0"].to_bytes(16, "little")[:NONCE_SIZE]
+        self._seals.append(Seal(bytes(key), nonce, bytes(plain), cpu["rsi"]))
+
+    def _transact(self, registers: Registers) -> Registers:
+        run, model, recorder = self._run, self.sandbox.model, self.sandbox.recorder
+        if self._attempts == MAX_ATTEMPTS:
+            raise ModelError(f"the code is still retrying after {MAX_ATTEMPTS} aborts")
+        # A transaction that has aborted by itself would do so again.
+        injection = self._doom if run.own_abort else self._plan(run.commits, self._attempts)
+        time, position = (recorder.time, recorder.trace_size) if recorder else (0, 0)
+        before, self._seals = self._ciphertext_images(), []
+        registers = model.run(registers, injection)
+        if abort := model.last_abort:
+            self._attempts += 1
+            self._note_abort(abort)
+            if recorder:
+                recorder.trace_size = position  # the commit will trace the same again
+            return registers
+        run.commits, self._attempts = run.commits + 1, 0
+        self._replace_result()
+        if recorder:
+            run.lengths.append(recorder.time - time)
+            run.starts.append(position)
+            for line in sorted(line for ways in model.written.by_set() for line in ways):
+                recorder.notice(line * LINE, LINE)
+            images = {d: (before[d], after) for d, after in self._ciphertext_images().items()}
+            self._commits.append(Commit(recorder.time, recorder.trace_size, images, self._seals))
+        return registers
+
+    def _note_abort(self, abort: Abort) -> None:
+        run, recorder, names = self._run, self.sandbox.recorder, self.sandbox.names
+        if not abort.cause:
+            run.injected += not run.own_abort
+            return
+        self._doom = Injection(abort.status)
+        run.own_abort, sites = abort.cause, []
+        if abort.line:
+            sites.append(names.place(abort.line * LINE))
+        if recorder and (abort.line or abort.instruction in self.sandbox.program.stubs):
+            so_far = Recording("", recorder.recorded_trace(), b"", [], 0, True, names)
+            end = len(so_far.trace)
+            # Of a call, the last write is that of its return address.
+            written = (
+                (abort.line * LINE, LINE) if abort.line else (self.sandbox.model.cpu["rsp"], 8)
+            )
+            writer = so_far.instruction_before(last_write(so_far.trace, end, *written))
+            sites.append(f"{'written by' if abort.line else 'from'} {names.instruction(writer)}")
+        if abort.instruction:
+            sites.insert(0, names.instruction(abort.instruction))
+        run.own_abort_site = ", ".join(sites)
+
+    def _replace_result(self) -> None:
+        """Not if any part of it is other than it should be: that must show in the comparison."""
+        size = self.key.key_size // 8
+        places = self._declared_as(Content.RESULT, Content.RESULT_SIZE)
+
+        def image(declared: Declared, answer: Answer) -> bytes:
+            if declared.content is Content.RESULT:
+                return answer.released.rjust(size, b"\0")
+            return len(answer.released).to_bytes(declared.size, "little")
+
+        expected = {address: image(declared, self._own) for declared, address in places.items()}
+        if all(self.sandbox.read(at, len(data)) == data for at, data in expected.items()):
+            for declared, address in places.items():
+                self.sandbox.write(address, image(declared, self._shown))

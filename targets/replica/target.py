@@ -1,0 +1,38 @@
+"""The variant of a target whose compiled code runs in a Sandbox."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from pudica.targets.base import Capability, Setup, Target
+from pudica.targets.evidence import Evidence
+from pudica.targets.machine import Machine
+from pudica.targets.replica.base import Replica
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplicaTarget(Target):
+    summary: str = "the same, wholly in the model"
+    capabilities: frozenset[Capability] = frozenset({Capability.REPLICA})
+    kind: Callable[[Path, Setup], Replica]
+    build: Callable[[Progress], Path]  # gives the program
+    missing: Callable[[], str] = str  # what the build lacks, with the fix
+    transactional: bool = True
+
+    def with_controls(self, twin: "ReplicaTarget", unwiped: "ReplicaTarget") -> Self:
+        return replace(self, claims=frozenset({"sweep"}), twin=twin, unwiped=unwiped)
+
+    def evidence(self, machine: Machine) -> Evidence:
+        return Evidence.MODEL if self.transactional else Evidence.EMULATED
+
+    def lacks(self, machine: Machine, attack: str) -> str:
+        return self.missing()
+
+    def prepare(self, machine: Machine, progress: Progress) -> None:
+        self.build(progress)
+
+    def start(self, setup: Setup) -> Replica:
+        return self.kind(self.build(lambda _: None), setup)

@@ -64,7 +64,7 @@ class Scene:
     figures: dict[str, object] = field(default_factory=dict)  # for the report
     tables: list[Table] = field(default_factory=list)  # likewise
     # Starts the same target once more, with another capability.
-    also: Callable[[Capability], AbstractContextManager[Service]] | None = None
+    also: Callable[[Capability], AbstractContextManager[Service]] = field(kw_only=True)
     _last_progress: tuple[int, float] = field(default=(-1, 0.0), init=False)
 
     def service_as(self, kind: type[S]) -> S:

@@ -4,7 +4,8 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import cycle
 from typing import Self
 
@@ -64,22 +65,35 @@ class Load:
         self._keys = {key_id: key.public_key() for key_id, key in keys.private.items()}
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._deadline = time.monotonic() + MAX_SECONDS
-        self._threads = [
-            threading.Thread(target=self._work, args=(number,), daemon=True)
-            for number in range(clients)
-        ]
+        self._clients, self._running = clients, ExitStack()
 
     def __enter__(self) -> Self:
-        for thread in self._threads:
-            thread.start()
+        self._running.enter_context(self.clients(self._clients))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop.set()
-        # A client that waits on a hung service is released when the service is ended.
-        deadline = time.monotonic() + 2
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        self._running.close()
+
+    @contextmanager
+    def clients(self, count: int) -> Iterator[None]:
+        """For a load that has none of its own, and so is idle otherwise."""
+        self._stop.clear()
+        threads = [
+            threading.Thread(target=self._work, args=(n,), daemon=True) for n in range(count)
+        ]
+        try:
+            for thread in threads:
+                thread.start()
+            yield
+        finally:
+            self._stop.set()
+            # A client that waits on a hung service is released when the service is ended.
+            deadline = time.monotonic() + 2
+            for thread in (thread for thread in threads if thread.is_alive()):
+                thread.join(max(deadline - time.monotonic(), 0))
+
+    def ask_once(self, client: Client) -> None:
+        self._check(client, EXERCISES[0], next(iter(self._keys)))
 
     def _going(self) -> bool:
         return not self._stop.is_set() and time.monotonic() < self._deadline

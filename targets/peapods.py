@@ -63,7 +63,11 @@ def _replica(name: str, program: str, transactional: bool = True) -> ReplicaTarg
 
 _NOTSX_REPLICA = _replica("peapods-notsx", "lab-peapods-notsx", transactional=False)
 _NOWIPE_REPLICA = _replica("peapods-nowipe", "lab-peapods-nowipe")
-_REPLICA = _replica("peapods", "pudica-service").with_controls(_NOTSX_REPLICA, _NOWIPE_REPLICA)
+
+
+def replica_of(name: str, program: str) -> ReplicaTarget:
+    return _replica(name, program).with_controls(_NOTSX_REPLICA, _NOWIPE_REPLICA)
+
 
 NOTSX = Peapods(
     name="peapods-notsx",
@@ -92,6 +96,9 @@ PEAPODS = Peapods(
     unwiped=NOWIPE,
     program="pudica-service",
     lab_program="lab-peapods",
-    variants=(_in_guest("peapods", "pudica-service", transactional=True), _REPLICA),
+    variants=(
+        _in_guest("peapods", "pudica-service", transactional=True),
+        replica_of("peapods", "pudica-service"),
+    ),
 )
 TARGETS = [PEAPODS, NOTSX, NOWIPE]

@@ -21,7 +21,15 @@ RULES = {
     "nested_abort": "7000021 1",
     "system_call": "0 1",
     "fault": "0 1",
+    "write_to_constant": "0 1",
+    "identify_cpu": "0 1",
+    "spin_hint": "0 1",
+    "too_deep": "20 1",
+    "half_a_cache_set": "ffffffff 2",
     "one_cache_set": "8 1",
+    "beyond_the_cache": "8 1",
+    "conflict": "6 1",
+    "registers": "1 1",  # a general and a vector register, both 1 before the abort
 }
 
 

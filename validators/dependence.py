@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding, Problem
 from pudica.validators.recording import KIND_SHIFT, REGISTERS_END, Change, Recording
 
@@ -50,6 +51,8 @@ def differing_state(one: Recording, other: Recording, varied: Varied) -> list[Fi
                 problem=Problem.DEPENDENCE,
             )
         )
+    if not findings:
+        raise PudicaError(f"the recordings of {one.title} differ, but at no single moment")
     return findings
 
 
@@ -66,7 +69,7 @@ def _differences(*recordings: Recording) -> list[_Difference]:
         for _, side, change in moment:
             values.setdefault(change.address, [change.before] * 2)[side] = change.after
             touched.setdefault(change.address, (side, change))
-        for address, (side, change) in sorted(touched.items()):
+        for address, (side, change) in sorted(touched.items(), key=_memory_first):
             # A register that gets a new secret value has lost the old one.
             if (known := showing.pop(address, None)) and known.ended is None:
                 known.ended = time
@@ -84,6 +87,10 @@ def _differences(*recordings: Recording) -> list[_Difference]:
         if len(found) == MAX_LISTED and (not showing or followed > MAX_FOLLOWED):
             return [each for each in found if each.ended is not None] or found
     return found
+
+
+def _memory_first(item: tuple[int, object]) -> tuple[bool, int]:
+    return item[0] < REGISTERS_END, item[0]
 
 
 def _timeline(recording: Recording, side: int) -> Iterator[tuple[int, int, Change]]:

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from ctypes import c_int, c_uint64, c_void_p
 
 import unicorn
@@ -75,6 +76,8 @@ class Recorder(ctypes.Structure):
     def start_afresh(self) -> None:
         """In new buffers, so that what was read from the old ones stays valid."""
         self._trace, self._changes = blank(4 * MAX_TRACE), blank(CHANGE.size * MAX_CHANGES)
+        with suppress(OSError):  # it only saves page faults
+            self._trace.madvise(mmap.MADV_HUGEPAGE)
         self.trace, self.trace_capacity = address_of(self._trace), MAX_TRACE
         self.changes, self.change_capacity = address_of(self._changes), MAX_CHANGES
         self.time = self.trace_size = self.change_count = 0

@@ -58,10 +58,17 @@ class ProgramNames:
                 return line
         return self.place(address)
 
+    def symbol(self, address: int) -> str:
+        """The function that holds the address, with the file and line of its start."""
+        holders = (s for s in self._program.symbols.values() if s.holds(self._whole(address)))
+        return self.function(next((holder.address for holder in holders), address))
+
     def instruction(self, address: int) -> str:
         if name := self._program.stubs.get(self._whole(address)):
             return f"a call to {name}"
-        return f"`{self._decode(address):g}` in {self.function(address)}"
+        decoded = self._decode(address)
+        text = f"{decoded:g}".partition(" ")[0] if decoded.near_branch_target else f"{decoded:g}"
+        return f"`{text}` in {self.function(address)}"
 
     def writer(self, recording: Recording, time: int, address: int, fallback: int) -> int:
         commit = next((each for each in recording.commits if each.time == time), None)

@@ -1,12 +1,13 @@
 """One copy of a target under one pair of keys, answering requests with aborts injected."""
 
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import unicorn
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
-from pudica.targets.client import Status
+from pudica.targets.client import REPLY, Request, Statistics, Status, pack_request
 from pudica.targets.model.cpu import Registers
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.pages import LINE
@@ -32,7 +33,8 @@ class Run:
     commits: int = 0
     injected: int = 0
     lengths: list[int] = field(default_factory=list)  # of the transactions, if recorded
-    starts: list[int] = field(default_factory=list)  # their positions in the trace
+    spans: list[range] = field(default_factory=list)  # their places in the trace
+    lines: list[int] = field(default_factory=list)  # in their write sets
     own_abort: str = ""  # the cause of one that was not injected
     own_abort_site: str = ""
 
@@ -79,6 +81,11 @@ class Specimen:
         self._run.reply = self._answer(question.request())
         self._run.is_right = self._run.reply in (self._own.reply, self._shown.reply)
         return self._run
+
+    def statistics(self) -> Statistics:
+        """As the target itself has counted."""
+        reply = self._answer(pack_request(Request.STATISTICS))
+        return Statistics(*struct.unpack_from("<6Q", reply, REPLY.size))
 
     def take_recording(self, title: str) -> Recording:
         """Of all that happened since the last one."""
@@ -144,7 +151,8 @@ class Specimen:
         self._replace_result()
         if recorder:
             run.lengths.append(recorder.time - time)
-            run.starts.append(position)
+            run.spans.append(range(position, recorder.trace_size))
+            run.lines.append(sum(model.written.counts))
             for line in sorted(line for ways in model.written.by_set() for line in ways):
                 recorder.notice(line * LINE, LINE)
             images = {d: (before[d], after) for d, after in self._ciphertext_images().items()}

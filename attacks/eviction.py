@@ -1,0 +1,148 @@
+"""Cache loads and aborts try to make the service leak, err or go unprotected (Mimosa VI-B).
+
+They may slow it down or starve it, as long as it recovers. The run times it separately.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import product
+
+from pudica.attacks.base import Attack, Checked, Observations, Scene, Taken
+from pudica.targets.base import Capability, Service
+from pudica.targets.cache_loads import CacheLoad, pin, place, running
+from pudica.targets.client import Statistics
+from pudica.targets.guest.ram import PAGE
+from pudica.targets.guest.service import GuestService
+from pudica.targets.replica.base import Replica
+from pudica.targets.replica.disturbance import Cause, Disturbed
+from pudica.targets.service import ProcessService
+from pudica.validators.capture import MemoryCapture
+from pudica.validators.errors import PudicaError
+from pudica.validators.findings import Finding, Problem
+from pudica.validators.table import Row, Table
+
+WORKSPACE, ABORTS, RECOVERY = "the workspace under load", "induced aborts", "a recovery"
+SEEDED = "memory after seeded aborts"
+CLIENTS, LOAD_SECONDS, POLLS = 2, 1.0, 100
+ABORT_RATE_UNDER_LOAD = 0.5  # in the model, which no real load can reach
+SPLITS, RATES, OPERATIONS = (1, 128, 256), (0.1, 1.0, 10.0), 3
+
+Watched = ProcessService | GuestService
+
+
+class Eviction(Attack):
+    name = "eviction"
+    order = 90
+    needs = frozenset({Capability.RSA_CORE})
+    aims = (WORKSPACE, ABORTS, RECOVERY, SEEDED)
+    proofs = (WORKSPACE,)
+    limits = "not availability: a neighbour can starve the service; the model's rates are chosen"
+    needs_clients = False
+    slow = True
+    loads = tuple(CacheLoad)
+
+    def run(self, scene: Scene) -> Observations:
+        service = _watched(scene.service)
+        if isinstance(service, ProcessService):
+            pin(service.supervisor.pid, place(CacheLoad.SAME_SET).service)
+        before = _statistics(service)
+        for load in self.loads:
+            aborting = _aborting(service, ABORT_RATE_UNDER_LOAD)
+            with running(load), scene.load.clients(CLIENTS), aborting:
+                taken = _poll(service, scene, f"polls beside the {load} load")
+            yield taken
+        if _aborts(_statistics(service)) == _aborts(before):
+            return
+        # Where the model runs the transactions, it can also abort every one of them.
+        with _aborting(service, 1.0), service.connect() as client:
+            scene.load.ask_once(client)
+        answered, commits = scene.load.verified, _statistics(service).commits - before.commits
+        scene.figures["aborts_under_load"] = _aborts(_statistics(service)) - _aborts(before)
+
+        with scene.also(Capability.REPLICA) as replica:
+            if not isinstance(replica, Replica):
+                raise PudicaError("the target has no replica")
+            yield Checked(ABORTS, _fallback(commits < answered * replica.splits, "under load"))
+            with scene.load.clients(CLIENTS):
+                scene.wait_for(max(scene.operations, answered + CLIENTS + 1))
+                yield Taken(RECOVERY, _poll(service, scene, "polls after the loads").capture)
+            yield from _seeded(replica, scene)
+
+
+def _watched(service: Service) -> Watched:
+    if not isinstance(service, ProcessService | GuestService):
+        raise PudicaError("the target runs neither as a process nor in a guest")
+    return service
+
+
+def _statistics(service: Service) -> Statistics:
+    with service.connect() as client:
+        return client.statistics()
+
+
+def _aborts(counted: Statistics) -> int:
+    return counted.conflict_aborts + counted.capacity_aborts + counted.other_aborts
+
+
+@contextmanager
+def _aborting(service: Watched, rate: float) -> Iterator[None]:
+    usual, service.model.abort_rate = service.model.abort_rate, rate
+    try:
+        yield
+    finally:
+        service.model.abort_rate = usual
+
+
+def _workspaces(service: Watched) -> Iterator[tuple[bytes, str, int]]:
+    if isinstance(service, ProcessService):
+        for span in service.workspaces():
+            yield service.memory.read(span.address, span.size), span.label, span.address
+    else:
+        for page in service.workspaces[-1].pages:
+            yield service.guest.ram.data[page : page + PAGE], "the workspace", page
+
+
+def _poll(service: Watched, scene: Scene, name: str) -> Taken:
+    """On hardware each of these reads is a conflict, and so an abort too."""
+    capture, hits = MemoryCapture(name), 0
+    for _ in range(POLLS):
+        was_busy = service.is_busy()
+        for piece in _workspaces(service):
+            capture.add(*piece)
+        hits += was_busy and service.is_busy()
+        time.sleep(scene.randomness.uniform(0, 2 * LOAD_SECONDS / POLLS))
+    return Taken(WORKSPACE, capture, on_target=hits > 0)
+
+
+def _fallback(happened: bool, when: str) -> list[Finding]:
+    part, where = "an operation went on without its transactions", f"too few commits {when}"
+    return [Finding("key", "counts", 0, 0, where, part=part, problem=Problem.FALLBACK)] * happened
+
+
+def _seeded(replica: Replica, scene: Scene) -> Observations:
+    rows: list[Row] = []
+    note = f"In the model, at chosen rates; {OPERATIONS} requests a row. Not real abort rates."
+    scene.tables.append(Table("model_aborts", "Seeded interrupts and evictions", rows, note))
+    for splits in SPLITS:
+        disturbed = Disturbed(replica, splits, scene.randomness)
+        for cause, rate in product(Cause, RATES):
+            totals = disturbed.run({cause: rate}, OPERATIONS)
+            scene.load.wrong += totals.wrong
+            row: Row = {"cause": cause, "per_million_instructions": rate, "splits": splits}
+            row |= {"operations": totals.operations, "given_up": totals.given_up}
+            row |= {"commits": totals.commits, "aborts": totals.aborts.total()}
+            rows.append(row | {"wasted": totals.wasted})
+            if totals.unprotected:
+                yield Checked(ABORTS, _fallback(True, f"at {splits} split(s)"))
+        if not disturbed.run({}, 1).operations:
+            raise PudicaError(f"the target did not recover at {splits} split(s)")
+        capture = MemoryCapture(f"memory after aborts at {splits} split(s)")
+        sandbox = disturbed.specimen.sandbox
+        capture.add(disturbed.specimen.visible_memory(), "the replica", sandbox.program.base)
+        capture.namer = sandbox.names.place
+        yield Taken(SEEDED, capture)
+    rows.sort(key=lambda row: (row["cause"], row["per_million_instructions"]))
+
+
+ATTACK = Eviction()

@@ -1,0 +1,38 @@
+"""Intel's RTM events, under the names of each generation (from intel/perfmon)."""
+
+import re
+from pathlib import Path
+
+STARTS, COMMITS, ABORTS = "rtm_retired.start", "rtm_retired.commit", "rtm_retired.aborted"
+IN_TRANSACTIONS, IN_COMMITTED = "cycles-t", "cycles-ct"
+GENERAL = ("task-clock", "context-switches", "page-faults", "cycles", "instructions")
+
+_HASWELL_AND_BROADWELL = {0x3C, 0x3F, 0x45, 0x46, 0x3D, 0x47, 0x4F, 0x56}
+_SKYLAKE_CORES = {0x4E, 0x5E, 0x55, 0x8E, 0x9E, 0xA5, 0xA6}
+_UMASKS = (0x08, 0x10, 0x20, 0x40, 0x80)
+
+
+def cpu_model() -> int:
+    found = re.search(r"^model\s*: (\d+)", Path("/proc/cpuinfo").read_text(), re.M)
+    return int(found[1]) if found else 0
+
+
+def abort_causes(model: int) -> dict[str, int]:
+    """Names and their umasks."""
+    causes = ["mem", "timer", "unfriendly", "memtype", "events"]
+    if model in _HASWELL_AND_BROADWELL:
+        causes = [f"misc{number}" for number in range(1, 6)]
+    return {
+        f"{ABORTS}_{cause}": umask
+        for cause, umask in zip(causes, _UMASKS, strict=True)
+        if cause != "timer" or model in _SKYLAKE_CORES
+    }
+
+
+def rtm_events(model: int) -> dict[str, str]:
+    """By number, since a perf that is older than the CPU has no names for them."""
+    umasks = {STARTS: 0x01, COMMITS: 0x02, ABORTS: 0x04} | abort_causes(model)
+    events = {
+        name: f"cpu/event=0xc9,umask={umask:#x},name={name}/" for name, umask in umasks.items()
+    }
+    return events | {name: f"cpu/{name}/" for name in (IN_TRANSACTIONS, IN_COMMITTED)}

@@ -1,0 +1,1 @@
+install(DIRECTORY . DESTINATION pudica/native/defects PATTERN CMakeLists.txt EXCLUDE)

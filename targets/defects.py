@@ -1,0 +1,95 @@
+"""Builds of `peapods` with one seeded defect each. The patches are in native/defects."""
+
+import os
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pudica.targets.base import Target
+from pudica.targets.guest.cache import Progress, ensure, entry, run_step
+from pudica.targets.peapods import PEAPODS, replica_of
+from pudica.validators.errors import InputError, PudicaError
+from pudica.validators.native import native_file
+
+FOLDERS = ("core", "requests", "service")
+PROGRAMS = ("pudica-service", "lab-peapods")
+
+
+@dataclass(frozen=True)
+class Defect:
+    name: str
+    summary: str
+    patch: Path
+
+
+def all_defects() -> dict[str, Defect]:
+    """A patch's first line says what it does."""
+    patches = sorted(native_file("defects/Makefile").parent.glob("*.patch"))
+    return {p.stem: Defect(p.stem, p.read_text().partition("\n")[0], p) for p in patches}
+
+
+def _require_tools() -> None:
+    packages = {"cc": "gcc", "make": "make", "patch": "patch"}
+    if missing := [package for tool, package in packages.items() if not shutil.which(tool)]:
+        raise PudicaError(f"the build needs more tools: apt-get install {' '.join(missing)}")
+
+
+def _make(tree: Path, title: str, progress: Progress) -> None:
+    run_step(title, ["make", "-s", f"-j{len(os.sched_getaffinity(0))}"], tree, progress)
+
+
+def _sound_tree(progress: Progress) -> Path:
+    """Built, so that a copy of it recompiles only what a patch changes."""
+    _require_tools()
+    source, makefile = native_file("source/Kbuild").parent, native_file("defects/Makefile")
+    files = [makefile, *sorted(path for name in FOLDERS for path in (source / name).iterdir())]
+
+    def build(out: Path) -> None:
+        shutil.copyfile(makefile, out / "Makefile")
+        for name in FOLDERS:
+            shutil.copytree(source / name, out / name, copy_function=shutil.copyfile)
+        _make(out, "building the service from its source", progress)
+
+    return ensure(entry("service", map(Path.read_bytes, files)), build, progress)
+
+
+def check_out(defect: Defect, folder: Path, progress: Progress) -> None:
+    """Fills an empty folder with the service's source, defect included."""
+    shutil.copytree(_sound_tree(progress), folder, dirs_exist_ok=True)
+    argv = ["patch", "-p1", "--batch", "--no-backup-if-mismatch", "-i", str(defect.patch)]
+    run_step(f"applying {defect.name}", argv, folder, lambda _: None)
+
+
+def defective_target(defect: Defect | None, progress: Progress) -> Target:
+    """Without a defect, it shows that this way of building is not what the attacks catch."""
+    sound = _sound_tree(progress)
+    if defect is None:
+        return _target("none", sound / "build")
+
+    def build(out: Path) -> None:
+        check_out(defect, out / "tree", progress)
+        _make(out / "tree", f"building {defect.name}", progress)
+        for program in PROGRAMS:
+            (out / "tree" / "build" / program).rename(out / program)
+        shutil.rmtree(out / "tree")
+
+    inputs = sound.name.encode(), defect.patch.read_bytes()
+    return _target(defect.name, ensure(entry("defect", inputs), build, progress))
+
+
+def edited_target(tree: Path, progress: Progress) -> Target:
+    """Of a folder that `check_out` filled."""
+    if not all((tree / name).exists() for name in ("Makefile", *FOLDERS)):
+        raise InputError(f"{tree} is no folder that `pudica defects checkout` made")
+    _require_tools()
+    try:
+        _make(tree, "building", progress)
+    except PudicaError as error:
+        raise InputError(str(error)) from None
+    return _target("edited", tree.absolute() / "build")
+
+
+def _target(name: str, folder: Path) -> Target:
+    program, lab_program = (str(folder / each) for each in PROGRAMS)
+    variants = (replica_of(name, program),)
+    return replace(PEAPODS, name=name, program=program, lab_program=lab_program, variants=variants)

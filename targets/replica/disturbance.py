@@ -1,0 +1,88 @@
+"""Seeded interrupts and evictions that strike a replica's transactions at given rates.
+
+The core is constant-time, so one recorded operation tells how long each transaction is. A strike
+that falls within that length aborts it. The real code then retries, or gives up.
+"""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from pudica.targets.model.hooks import L1_SETS, L1_WAYS, ModelError
+from pudica.targets.model.transaction import CAPACITY, Injection
+from pudica.targets.replica.base import Replica
+from pudica.targets.replica.questions import Questions
+from pudica.targets.replica.specimen import Specimen
+
+
+class Cause(StrEnum):
+    INTERRUPT = "interrupt"
+    EVICTION = "eviction"  # of any one line of the first-level cache
+
+
+_STATUSES = {Cause.INTERRUPT: 0, Cause.EVICTION: CAPACITY}
+
+
+@dataclass
+class Totals:
+    operations: int = 0
+    wrong: int = 0
+    given_up: int = 0
+    unprotected: int = 0  # operations that were answered with too few commits
+    commits: int = 0
+    aborts: Counter[Cause] = field(default_factory=Counter)
+    sites: Counter[int] = field(default_factory=Counter)  # of the aborts
+    committed_instructions: int = 0
+    aborted_instructions: int = 0
+
+    @property
+    def wasted(self) -> float | None:
+        everything = self.committed_instructions + self.aborted_instructions
+        return round(self.aborted_instructions / everything, 3) if everything else None
+
+
+class Disturbed:
+    def __init__(self, replica: Replica, splits: int, randomness: random.Random) -> None:
+        keys, self._randomness = replica.setup.keys, randomness
+        key = next(iter(keys.private.values()))
+        self._questions = Questions(randomness, key)
+        surveyor = Specimen(replica, key, keys.unlocked.master, splits, record=True)
+        self._survey = surveyor.ask(self._questions.raw())
+        if not (self._survey.is_right and self._survey.commits):
+            raise ModelError(self._survey.own_abort or "an undisturbed operation did not commit")
+        self._recording = surveyor.take_recording("")
+        self.specimen = Specimen(replica, key, keys.unlocked.master, splits)
+
+    def run(self, per_million_instructions: Mapping[Cause, float], operations: int) -> Totals:
+        self._rates, self._totals = per_million_instructions, Totals()
+        totals, lengths = self._totals, self._survey.lengths
+        for _ in range(operations):
+            run = self.specimen.ask(self._questions.raw(), self._strike)
+            totals.operations += run.is_right
+            totals.given_up += run.gave_up
+            totals.wrong += not (run.is_right or run.gave_up)
+            totals.unprotected += run.is_right and run.commits < len(lengths)
+            totals.commits += run.commits
+            totals.committed_instructions += sum(lengths[: run.commits])
+        return totals
+
+    def _strike(self, transaction: int, _attempts: int) -> Injection | None:
+        survey, totals = self._survey, self._totals
+        # As if the write set were whole from the start, which overstates the aborts a little.
+        exposure = {Cause.EVICTION: survey.lines[transaction] / (L1_SETS * L1_WAYS)}
+        strikes = [
+            (self._randomness.expovariate(rate * exposure.get(cause, 1) / 1e6), cause)
+            for cause, rate in self._rates.items()
+            if rate
+        ]
+        after, cause = min(strikes, default=(math.inf, Cause.INTERRUPT))
+        if after >= (length := survey.lengths[transaction]):
+            return None
+        span = survey.spans[transaction]
+        totals.sites[self._recording.instruction_before(span[int(after / length * len(span))])] += 1
+        totals.aborts[cause] += 1
+        totals.aborted_instructions += int(after)
+        return Injection(_STATUSES[cause])

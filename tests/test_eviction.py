@@ -1,0 +1,101 @@
+"""The eviction attack, its loads, and the seeded aborts."""
+
+import math
+import os
+import random
+import signal
+import subprocess
+
+import pytest
+
+from pudica.lab.catalogue import all_attacks
+from pudica.lab.runner import Runner
+from pudica.lab.settings import Settings
+from pudica.targets.base import Setup
+from pudica.targets.cache_loads import CacheLoad, place, running
+from pudica.targets.defects import all_defects, defective_target
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.machine import this_machine
+from pudica.targets.replica.disturbance import Cause, Disturbed
+from pudica.targets.replica.service import ServiceReplica
+from pudica.validators.native import native_file
+from support.keys import seeded_key
+from support.tools import children_of, report_of
+
+pytestmark = pytest.mark.needs("aesni")
+
+
+def test_peapods_survives_and_is_timed_under_its_own_name():
+    report = report_of("run", "--target", "peapods", "--attack", "eviction", "--bits", 1024)
+    case, *controls = report["cases"]
+    assert case["verdict"] == "pass", case["reason"]
+    assert {control["verdict"] for control in controls} == {"exposed"}
+    assert case["details"]["aborts_under_load"] > 0
+    rows = case["tables"][0]["rows"]
+    assert {row["splits"] for row in rows} == {1, 128, 256}
+    worst = {
+        r["splits"]: r
+        for r in rows
+        if (r["cause"], r["per_million_instructions"]) == ("interrupt", 10)
+    }
+    assert worst[1]["wasted"] > 0.7 > worst[256]["wasted"] > 0
+
+    (table,) = report["tables"]
+    timed = {"openssl", "peapods-notsx"} | ({"peapods"} if this_machine().rtm else set())
+    loads = ("none", *CacheLoad)
+    assert {(r["target"], r["load"]) for r in table["rows"]} == {
+        (t, n) for t in timed for n in loads
+    }
+    assert all(r["p95_ms"] >= r["median_ms"] > 0 for r in table["rows"] if r["target"] != "peapods")
+
+
+def test_a_fallback_is_caught():
+    target = defective_target(all_defects()["fallback"], print)
+    runner = Runner(Settings(1024, throughput=False))
+    case = runner.run([target], [all_attacks()["eviction"]]).cases[0]
+    assert case.verdict == "fail"
+    assert "fallback" in {finding.problem for finding in case.findings}
+
+
+def test_seeded_aborts_come_at_their_rate_and_repeat_with_their_seed(folder):
+    setup = Setup(LabKeys.of({"k": seeded_key(1024)}), this_machine(), folder)
+    replica = ServiceReplica(native_file("pudica-service"), setup)
+    first, again = (
+        Disturbed(replica, 16, random.Random(5)).run({Cause.INTERRUPT: 20}, 10) for _ in range(2)
+    )
+    assert first == again
+    assert (first.operations, first.commits, first.wrong, first.unprotected) == (10, 160, 0, 0)
+    expected = 20 * (first.committed_instructions + first.aborted_instructions) / 1e6
+    assert abs(first.aborts.total() - expected) < 4 * math.sqrt(expected)
+    starved = Disturbed(replica, 1, random.Random(5)).run({Cause.EVICTION: 1000}, 2)
+    assert (starved.given_up, starved.aborts.total(), starved.wasted) == (2, 400, 1)
+
+
+@pytest.mark.parametrize("load", CacheLoad)
+def test_a_load_stops_by_itself_and_with_the_lab(load):
+    alone = subprocess.run([native_file("pudica-load"), load, "1"], capture_output=True, timeout=30)
+    assert (alone.returncode, alone.stdout) == (-signal.SIGALRM, b"!")
+    before = set(children_of(os.getpid()))
+    with running(load):
+        (pid,) = set(children_of(os.getpid())) - before
+        assert os.sched_getaffinity(pid) == {place(load).load}
+    assert pid not in children_of(os.getpid())
+
+
+@pytest.mark.parametrize(
+    ("siblings", "same_set", "stream"),
+    [
+        (["0,2", "1,3", "0,2", "1,3"], (3, 1, "sibling thread"), (3, 2, "another core")),
+        (["0-1", "0-1"], (1, 0, "sibling thread"), (1, 0, "sibling thread")),
+        (["0", "1"], (1, 0, "another core"), (1, 0, "another core")),
+        (["0"], (0, 0, "same CPU"), (0, 0, "same CPU")),
+    ],
+)
+def test_same_set_goes_to_the_sibling_thread(folder, monkeypatch, siblings, same_set, stream):
+    for cpu, text in enumerate(siblings):
+        (topology := folder / f"cpu{cpu}" / "topology").mkdir(parents=True)
+        (topology / "thread_siblings_list").write_text(text + "\n")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(len(siblings))))
+    for load, expected in ((CacheLoad.SAME_SET, same_set), (CacheLoad.STREAM, stream)):
+        found = place(load, folder)
+        assert (found.service, found.load, found.relation) == expected

@@ -22,12 +22,15 @@ def _modules(package: ModuleType) -> Iterator[ModuleType]:
 
 def _by_name(own: Sequence[T], group: str, kind: type) -> dict[str, T]:
     known = {each.name: each for each in own}
-    for each in load_extensions(group, lambda value: isinstance(value, kind), f"a {kind.__name__}"):
+    for each in load_extensions(
+        group, lambda value: isinstance(value, kind), f"of type {kind.__name__}"
+    ):
         for field in kind.__annotations__:
             if not hasattr(each, field):
                 raise InputError(f"{type(each).__name__}, in {group}, sets no `{field}`")
-        if known.setdefault(each.name, each) is not each:
+        if each.name in known:
             raise InputError(f"an extension in {group} reuses the name {each.name!r}")
+        known[each.name] = each
     return known
 
 

@@ -14,6 +14,7 @@ from pudica.targets.evidence import Evidence
 from pudica.validators.extensions import extension_versions
 
 WITHHELD = "<withheld>"
+_SEED_OPTIONS = {"run": "--seed", "profile": "--seed", "pytest": "--pudica-seed"}
 # Options of `check`: those with no value, and those whose value is never a secret.
 _FLAGS = ("--handshake", "--keep-captures", "--json")
 _HARMLESS = ("--scenario", "--key", "--password-file", "--timeout", "--require", "--out")
@@ -29,11 +30,11 @@ def _without_secrets(arguments: Sequence[str]) -> list[str]:
     rest = list(arguments)
     while rest and rest[0].startswith("--") and rest[0] != "--":
         name, equals, value = rest.pop(0).partition("=")
-        if not equals and name not in _FLAGS and rest and not rest[0].startswith("--"):
+        if not equals and name not in _FLAGS and rest:
             equals, value = "=", rest.pop(0)
         options.append((name, value if equals else None))
     program = rest[1:] if rest[:1] == ["--"] else rest
-    own_keys = any(name in ("--key", "--scenario") for name, _ in options)
+    own_keys = any(word.partition("=")[0] in ("--key", "--scenario") for word in arguments)
     words = []
     for name, given in options:
         words.append(name)
@@ -47,11 +48,12 @@ def _without_secrets(arguments: Sequence[str]) -> list[str]:
 
 
 def _repeat(report: Report, argv: Sequence[str]) -> list[str]:
-    if report.command == "check":
+    command = argv[0] if argv[0] == "pytest" else "".join(argv[1:2])
+    if command == "check":
         return [*argv[:2], *_without_secrets(argv[2:])]
-    option = {"run": "--seed", "pytest": "--pudica-seed"}.get(report.command)
+    option = _SEED_OPTIONS.get(command)
     given = any(word.partition("=")[0] == option for word in argv)
-    if argv and option and report.seed is not None and not given:
+    if option and report.seed is not None and not given:
         return [*argv, f"{option}={report.seed}"]
     return list(argv)
 

@@ -12,8 +12,8 @@ from pudica.lab.provenance import now, stamped
 from pudica.reports.folder import FILES, JSON, make_folder, render, write_report
 from pudica.reports.report import Report, Verdict
 from pudica.targets.identity import machine_identity
-from pudica.validators.errors import InputError
-from pudica.validators.files import write_atomically
+from pudica.validators.errors import InputError, PudicaError
+from pudica.validators.files import DiskFullError, write_atomically
 
 RESERVE = 8 << 20  # of the disk, for the last report
 UNDER_WAY = "the run is still going, or was killed"
@@ -35,7 +35,13 @@ class Recorder:
         make_folder(self._folder)
         for path in (self._folder / name for name in FILES):
             self._earlier[path] = path.read_bytes() if path.is_file() else None
-        write_report(self._stamped(cut_off(self._latest, UNDER_WAY)), self._folder)
+        try:
+            write_report(self._stamped(cut_off(self._latest, UNDER_WAY)), self._folder)
+        except DiskFullError as error:
+            # The command was sound, so this is a run that was cut off, and no earlier pass stays.
+            for path in self._earlier:
+                path.unlink(missing_ok=True)
+            raise PudicaError(str(error)) from None
         with suppress(OSError):
             file = self._reserve.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
             disk = os.fstatvfs(file.fileno())

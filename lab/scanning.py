@@ -54,6 +54,8 @@ def scan_dumps(
     symbols: Path | None = None,
     checkpoint: Callable[[Report], None] = lambda _: None,
 ) -> Report:
+    if not dumps:
+        raise InputError("name a dump to search")
     if dumps.count(STDIN) > 1:
         raise InputError("stdin can be scanned only once")
     for path in dumps:

@@ -122,11 +122,12 @@ _BY_PLACE = [
 def advice_for(finding: Finding) -> Advice:
     if finding.problem is not Problem.COPY:
         return OTHERS[finding.problem]
+    place = re.sub(r" /.*", "", finding.where)  # a file can have any name
     for pattern, advice in _BY_PLACE:
-        if re.search(pattern, finding.where, re.IGNORECASE):
+        if re.search(pattern, place, re.IGNORECASE):
             return advice
     if finding.secret == "master":
         return MASTER
     if re.search(r"\b(base64|PEM|DER|hex|decimal|text)\b", finding.encoding):
         return TEXT
-    return HEAP if "heap" in finding.where else MEMORY
+    return HEAP if "heap" in place else MEMORY

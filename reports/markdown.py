@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pudica.reports.advice import advice_for
 from pudica.reports.caveats import caveats
 from pudica.reports.leaks import failing_leaks
-from pudica.reports.report import Report, Verdict
+from pudica.reports.report import WORST_FIRST, Report
 from pudica.reports.tables import cell_text, columns, tables_of
 from pudica.reports.text import printable, shell_line
 
@@ -31,10 +31,7 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def to_markdown(report: Report) -> str:
     blocks = [f"## Pudica {_text(report.command)}: {report.verdict.upper()}", _text(report.reason)]
     if report.cases:
-        worst_first = sorted(
-            report.cases,
-            key=lambda c: (c.verdict != Verdict.FAIL, c.verdict != Verdict.INCONCLUSIVE),
-        )
+        worst_first = sorted(report.cases, key=lambda case: WORST_FIRST.index(case.verdict))
         rows = [(c.target, c.attack, c.verdict, c.evidence, c.reason) for c in worst_first]
         blocks.append(_table(("target", "attack", "verdict", "evidence", "reason"), rows))
     leaks = [(case, leak) for case in report.cases for leak in failing_leaks(case)]

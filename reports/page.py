@@ -15,10 +15,9 @@ from pudica.reports.caveats import caveats, left_out
 from pudica.reports.leaks import leaks_of
 from pudica.reports.maps import maps_of
 from pudica.reports.plots import plots_of
-from pudica.reports.report import Report, Verdict
+from pudica.reports.report import WORST_FIRST, Report, Verdict
 from pudica.targets.evidence import Evidence
 
-WORST_FIRST = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.PASS, Verdict.EXPOSED]
 ATTACKS_PER_TABLE = 5  # what fits across a printed page
 _LEAK_NAMES = {
     "tsx_async_abort": "TAA",

@@ -19,6 +19,9 @@ class Verdict(StrEnum):
     SKIPPED = "skipped"
 
 
+WORST_FIRST = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.PASS, Verdict.EXPOSED]
+
+
 @dataclass(frozen=True)
 class Case:
     target: str

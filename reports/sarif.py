@@ -48,9 +48,11 @@ def _message(text: str) -> dict[str, str]:
 
 
 def _file_of(report: Report, case: Case | None) -> str:
-    """GitHub wants a file for every result: the scenario, the dump, or else the target's name."""
+    """GitHub wants a file for every result: the scenario, dump or test, or the target's name."""
     scenarios = [path for option, path in pairwise(report.repeat) if option == "--scenario"]
-    return scenarios[0] if scenarios else case.target if case else "pudica"
+    if scenarios or case is None:
+        return scenarios[0] if scenarios else "pudica"
+    return case.target.partition("::")[0] if report.command == "pytest" else case.target
 
 
 def _uri(file: str) -> str:

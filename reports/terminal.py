@@ -1,5 +1,7 @@
 """The report for a terminal."""
 
+from io import StringIO
+
 from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
@@ -96,8 +98,14 @@ def _print_searches(console: Console, report: Report) -> None:
         console.print(f"A pass covers {printable(report.cases[0].limits)}.", soft_wrap=True)
 
 
-def print_report(report: Report, console: Console | None = None) -> None:
-    console = console or Console(highlight=False, markup=False, emoji=False)
+def report_text(report: Report, width: int = 100) -> str:
+    text = StringIO()
+    print_report(report, text, width)
+    return text.getvalue().rstrip()
+
+
+def print_report(report: Report, file: StringIO | None = None, width: int | None = None) -> None:
+    console = Console(file=file, width=width, highlight=False, markup=False, emoji=False)
     if report.cases:
         (_print_searches if report.is_search else _print_run)(console, report)
     print_tables(console, tables_of(report))

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from pudica.targets.machine import this_machine
+from support.hardware import HardwareTests
 
 settings.register_profile(
     "seeded",
@@ -19,6 +20,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 LACKING = "this machine lacks"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--hardware", action="store_true", help="Require RTM, and list its tests.")
+
+
+def pytest_configure(config):
+    if config.getoption("hardware"):
+        config.pluginmanager.register(HardwareTests())
 
 
 def pytest_runtest_setup(item):

@@ -12,6 +12,7 @@ from pudica.validators.crosscheck import CrossCheck
 from pudica.validators.encodings.aes import round_keys
 from pudica.validators.secret import rsa_secrets
 from support.keys import certificate, private_bytes
+from support.reports import validated
 from support.scans import KEY, NUMBERS, P, elf_core, noise
 from support.tools import PUDICA, assert_refused, pudica, report_of
 
@@ -36,7 +37,7 @@ def test_each_dump_is_a_case(folder, key):
     }
     paths = [dump(folder, data, name) for name, data in contents.items()]
     report = report_of("scan", *key, *paths, "--out", folder / "out")
-    assert report == json.loads((folder / "out" / "report.json").read_text())
+    assert report == validated(folder / "out")
     assert [case["verdict"] for case in report["cases"]] == [
         "pass",
         "fail",

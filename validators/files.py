@@ -1,10 +1,15 @@
 """Reading and writing the user's small files."""
 
+import errno
 import os
 import tempfile
 from pathlib import Path
 
 from pudica.validators.errors import InputError
+
+
+class DiskFullError(InputError):
+    pass
 
 
 def read_small(path: Path, limit: int, what: str) -> bytes:
@@ -31,7 +36,8 @@ def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
     try:
         _replace(path.resolve(), data, private)
     except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+        kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+        raise kind(f"cannot write {path}: {error.strerror}") from None
 
 
 def _replace(path: Path, data: bytes, private: bool) -> None:

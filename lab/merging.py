@@ -1,0 +1,48 @@
+"""One report from the reports of cases that ran apart, perhaps on other machines."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pudica.lab.overall import judge_run
+from pudica.lab.settings import Settings
+from pudica.reports.report import WORST_FIRST, Case, Report, Verdict
+from pudica.targets.identity import machine_identity
+
+
+def _rank(each: Case | Report) -> int:
+    return WORST_FIRST.index(each.verdict)
+
+
+def merge(command: str, parts: Sequence[Report], settings: Settings) -> Report:
+    """A control may have run beside several cases. The worst of its verdicts stands."""
+    here: dict[str, object] = dict(machine_identity())
+    machine = next((part.machine for part in parts if part.machine), here)
+    kept: dict[tuple[str, str], Case] = {}
+    elsewhere = []
+    for part in parts:
+        other = {k: v for k, v in part.machine.items() if machine.get(k, v) != v}
+        for case in part.cases:
+            case = replace(case, details=case.details | {"machine": other}) if other else case
+            kept[case.target, case.attack] = min(
+                kept.get((case.target, case.attack), case), case, key=_rank
+            )
+        if other and (part.cases or part.throughput):
+            what = ", ".join(dict.fromkeys(f"{c.target}/{c.attack}" for c in part.cases))
+            differences = ", ".join(f"{name}: {value}" for name, value in other.items())
+            elsewhere.append(f"{what or 'The timing'} ran on another machine ({differences}).")
+    targets = list(dict.fromkeys(target for target, _ in kept))
+    cases = sorted(kept.values(), key=lambda case: targets.index(case.target))
+    report = Report(
+        command,
+        *judge_run(cases, settings.named, settings.require_native),
+        machine,
+        cases,
+        [row for part in parts for row in part.throughput],
+        notes=elsewhere,
+        tables=[table for part in parts for table in part.tables],
+    )
+    # One lab case alone is no run: a control is only ever exposed. The other parts are whole.
+    for part in (part for part in parts if part.is_search or not part.cases):
+        if part.verdict is not Verdict.PASS and _rank(part) < _rank(report):
+            report = replace(report, verdict=part.verdict, reason=f"{report.reason}; {part.reason}")
+    return report

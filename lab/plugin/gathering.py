@@ -1,0 +1,102 @@
+"""Gathers what the tests found into one report, in the process that controls the session."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pytest
+
+from pudica.lab.merging import merge
+from pudica.lab.plugin.cases import Cases
+from pudica.lab.recorder import Recorder
+from pudica.lab.settings import Settings
+from pudica.reports.json_file import from_json
+from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.terminal import report_text
+from pudica.reports.text import listed
+from pudica.targets.evidence import Evidence
+from pudica.validators.errors import PudicaError
+
+COMMAND = "pytest"
+ENDED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
+
+
+def _never_checked() -> Report:
+    reason = "the test ended without a check"
+    case = Case("", "check", Verdict.INCONCLUSIVE, Evidence.NATIVE, reason)
+    return Report("check", Verdict.INCONCLUSIVE, reason, {}, [case])
+
+
+def _named(test: str, number: int, report: Report) -> Report:
+    prefix = test + f" #{number}" * (number > 1)
+    cases = [replace(c, target=f"{prefix} {c.target}".rstrip()) for c in report.cases]
+    return replace(report, cases=cases)
+
+
+class Gatherer:
+    def __init__(self, config: pytest.Config, cases: Cases | None) -> None:
+        out = config.option.pudica_out
+        self._cases, self._planned = cases, cases.test_ids if cases else []
+        self._selected = self._planned
+        self._results: dict[str, list[Report]] = {}
+        self._lost_worker = False
+        self._report: Report | None = None
+        folder = config.invocation_params.dir / out if out else None
+        self._recorder = Recorder(folder, [COMMAND, *config.invocation_params.args])
+        try:
+            self._recorder.begin(COMMAND)
+        except PudicaError as error:
+            raise pytest.UsageError(f"pudica: {error}") from None
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.pytest_xdist_node_collection_finished([item.nodeid for item in session.items])
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._selected = [test for test in self._planned if test in ids]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, error: object) -> None:
+        self._lost_worker |= error is not None
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if (texts := getattr(report, "pudica", None)) is None:
+            return
+        found = [*map(from_json, texts)]
+        if report.failed and not (found or report.nodeid in self._results):
+            found = [_never_checked()]
+        if found:
+            parts = self._results.setdefault(report.nodeid, [])
+            for part in found:
+                parts.append(
+                    _named(report.nodeid, len(parts) + 1, part) if part.is_search else part
+                )
+            self._recorder.checkpoint(self._merged())
+
+    def _merged(self) -> Report:
+        order = [*self._planned, *sorted(self._results.keys() - self._planned)]
+        parts = [part for test in order for part in self._results.get(test, ())]
+        if not self._cases:
+            return merge(COMMAND, parts, Settings())
+        plan = self._cases.plan
+        report = merge(COMMAND, parts, plan.settings)
+        left = [test for test in self._planned if test not in self._selected]
+        notes = plan.notes + [f"Deselected: {listed(left)}."] * bool(left) + report.notes
+        waiting = [test for test in self._selected if test not in self._results]
+        return replace(report, seed=plan.settings.seed, notes=notes, unfinished=waiting)
+
+    def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        report = self._merged()
+        stopped = exitstatus not in ENDED or session.shouldstop or session.shouldfail
+        if stopped or self._lost_worker or report.unfinished:
+            self._recorder.checkpoint(report)
+            self._report = self._recorder.abandon("pytest did not finish every test")
+        else:
+            self._report = self._recorder.finish(report)
+        # Each test can pass while the run does not: no case passed, or only in the model.
+        if self._report.verdict is not Verdict.PASS:
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self._report:
+            terminalreporter.section("pudica")
+            terminalreporter.write_line(report_text(self._report))

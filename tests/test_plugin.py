@@ -1,0 +1,182 @@
+"""The pytest plugin, in sessions of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from pudica.lab.merging import merge
+from pudica.lab.settings import Settings
+from pudica.reports.report import Case, Report, Verdict
+from pudica.targets.evidence import Evidence
+from pudica.targets.machine import this_machine
+from support.reports import sarif_results, validated
+from support.tools import TESTS, report_of, wait_until
+
+PYTEST = [sys.executable, "-P", "-m", "pytest", "-v", "-p", "no:hypothesispytest"]
+SIGNER = TESTS.parent / "examples" / "signer"
+LOG_TIMES = """
+import json, os
+def pytest_runtest_logreport(report):
+    if report.when == "call" and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+        with open("times", "a") as log:
+            print(json.dumps([report.nodeid, worker, report.start, report.stop]), file=log)
+"""
+
+
+def session(folder, *arguments, **options):
+    done = subprocess.run(
+        [*PYTEST, *arguments], cwd=folder, capture_output=True, text=True, timeout=300, **options
+    )
+    assert "INTERNALERROR" not in done.stdout + done.stderr
+    return done
+
+
+def verdicts(report):
+    return {(c["target"], c["attack"]): (c["verdict"], c["evidence"]) for c in report["cases"]}
+
+
+@pytest.mark.needs("aesni", "protection_keys")
+def test_two_workers_give_the_verdicts_of_one_and_of_the_command(folder):
+    (folder / "conftest.py").write_text(LOG_TIMES)
+    options = ["target=openssl", "target=peapods", "attack=over-read", "bits=1024"]
+    expected = report_of("run", *(f"--{each}" for each in options), "--out", folder / "command")
+    assert validated(folder / "command")["verdict"] == "pass"
+    for workers in "02":
+        arguments = [f"--pudica-{each}" for each in (*options, f"out={workers}")]
+        done = session(folder, "-n", workers, *arguments)
+        assert done.returncode == 0, done.stdout
+        report = validated(folder / workers)
+        assert (report["verdict"], verdicts(report)) == ("pass", verdicts(expected))
+        assert [r["target"] for r in report["throughput"]] == [
+            r["target"] for r in expected["throughput"]
+        ]
+    calls = [json.loads(line) for line in (folder / "times").read_text().splitlines()]
+    assert len({worker for _, worker, _, _ in calls}) == 2
+    ((_, _, start, stop),) = [call for call in calls if call[0] == "pudica::throughput"]
+    assert sum(call[2] < stop and start < call[3] for call in calls) == 1
+
+
+def test_timing_waits_for_the_users_own_tests(folder):
+    (folder / "conftest.py").write_text(LOG_TIMES)
+    (folder / "test_own.py").write_text("import time\ndef test_long(): time.sleep(2)")
+    done = session(folder, "-n2", "--pudica-target=openssl", "-k", "long or throughput")
+    first, second = sorted(
+        (json.loads(line) for line in (folder / "times").read_text().splitlines()),
+        key=lambda call: call[2],
+    )
+    assert first[1] != second[1]
+    assert first[3] <= second[2]
+    # Both tests passed, but no case did.
+    assert done.returncode == 1
+    assert "Deselected: pudica::openssl/live-read" in done.stdout
+
+
+@pytest.mark.needs("aesni", "protection_keys")
+def test_require_native(folder):
+    done = session(folder, "--pudica-require=native", "--pudica-bits=1024", "-k", "peapods/over")
+    assert done.returncode == (0 if this_machine().rtm else 1)
+    assert ("FAILED pudica::peapods/over-read" in done.stdout) != this_machine().rtm
+
+
+def test_the_fixture(folder):
+    (folder / "test_own.py").write_text(f"""
+def test_wiped(assert_no_key):
+    assert assert_no_key(scenario="{SIGNER}/after.toml").cases[0].bytes_scanned
+def test_left(assert_no_key):
+    assert_no_key(scenario="{SIGNER}/before.toml")
+def test_unused(assert_no_key):
+    assert_no_key("true {{aes}}")
+def test_missing(assert_no_key):
+    assert_no_key(["./missing", "{{aes}}"])
+""")
+    done = session(folder, "--pudica-out=out")
+    assert "3 failed, 1 passed" in done.stdout
+    assert "the AES key: 32 bytes, raw; heap" in done.stdout
+    found = {
+        name.split("::test_")[1]: v
+        for (name, _), (v, _) in verdicts(validated(folder / "out")).items()
+    }
+    assert found == {
+        "wiped signer": "pass",
+        "left signer": "fail",
+        "unused true": "inconclusive",
+        "missing": "inconclusive",
+    }
+    place = sarif_results(folder / "out")[0]["locations"][0]["physicalLocation"]
+    assert place["artifactLocation"]["uri"] == "test_own.py"
+
+
+@pytest.mark.parametrize("ending", ["Ctrl-C", "a lost worker"])
+def test_a_session_that_is_cut_off(folder, ending):
+    (folder / "test_own.py").write_text(f"""
+import os, time
+def test_first(assert_no_key):
+    assert_no_key(scenario="{SIGNER}/after.toml")
+def test_second():
+    open("second", "w").close()
+    os._exit(1) if "PYTEST_XDIST_WORKER" in os.environ else time.sleep(60)
+""")
+    command = [*PYTEST, "--pudica-out=out", "-n0" if ending == "Ctrl-C" else "-n1"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        wait_until((folder / "second").exists, 60)
+        if ending == "Ctrl-C":
+            process.send_signal(signal.SIGINT)
+        assert process.wait(60) != 0
+    report = validated(folder / "out")
+    assert (report["verdict"], report["complete"]) == ("inconclusive", False)
+    assert [case["verdict"] for case in report["cases"]] == ["pass"]
+
+
+def test_it_is_idle_unless_asked_and_refuses_bad_names(folder):
+    (folder / "test_own.py").write_text(
+        "import sys\ndef test_idle(): assert 'pudica.reports' not in sys.modules"
+    )
+    assert session(folder).returncode == 0
+    done = session(folder, "--pudica-target=nope")
+    assert (done.returncode, "choose from" in done.stderr) == (4, True)
+    listing = session(folder, "--pudica-all", "--collect-only", "--pudica-out=out").stdout
+    assert "mimosa/kdump" in listing
+    assert not (folder / "out").exists()
+
+
+def test_merging_keeps_the_worst_and_names_other_machines():
+    def part(cpu, *cases):
+        cases = [Case(target, "a", Verdict(word), Evidence.NATIVE, "") for target, word in cases]
+        return Report("run", Verdict.PASS, "", {"cpu": cpu}, cases)
+
+    first = part("one", ("t", "pass"), ("twin", "exposed"))
+    assert merge("pytest", [first, first], Settings()).verdict is Verdict.PASS
+    merged = merge("pytest", [first, part("two", ("twin", "inconclusive")), first], Settings())
+    assert [case.verdict for case in merged.cases] == ["pass", "inconclusive"]
+    assert merged.cases[1].details == {"machine": {"cpu": "two"}}
+    assert merged.notes == ["twin/a ran on another machine (cpu: two)."]
+    wrong_timing = replace(part("one"), verdict=Verdict.FAIL)
+    assert merge("pytest", [first, wrong_timing], Settings()).verdict is Verdict.FAIL
+
+
+@pytest.mark.parametrize(
+    ("rtm", "body", "status", "line"),
+    [
+        (False, "pass", 3, "not run  test_own.py::test_it"),
+        (True, "pass", 0, "1 of 1 passed"),
+        (True, "assert False", 1, "failed   test_own.py::test_it"),
+        (True, "pytest.skip()", 3, "skipped  test_own.py::test_it"),
+    ],
+)
+def test_the_summary_of_hardware_tests(folder, rtm, body, status, line):
+    (folder / "conftest.py").write_text(f"""
+from dataclasses import replace
+from support import hardware
+machine = replace(hardware.this_machine(), rtm={rtm})
+hardware.this_machine = lambda: machine
+def pytest_configure(config): config.pluginmanager.register(hardware.HardwareTests())
+""")
+    test = f"import pytest\n@pytest.mark.needs('rtm')\ndef test_it(): {body}"
+    (folder / "test_own.py").write_text(test)
+    done = session(folder, env=os.environ | {"PYTHONPATH": str(TESTS)})
+    assert (done.returncode, line in done.stdout) == (status, True)

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import closing
@@ -8,18 +9,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pudica.lab.commands.common import Json, PassphraseFile, PasswordFile, tell
+from pudica.lab.commands.common import Json, PassphraseFile, PasswordFile, prepare_folder, tell
 from pudica.lab.passphrases import key_file_passphrase, key_password
 from pudica.validators.errors import InputError
-from pudica.validators.files import write_atomically
+from pudica.validators.files import read_small, write_atomically
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+
+    from pudica.targets.wrapping import WrappedKey
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Manage wrapped key files.")
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The wrapped key file.")]
 NewId = Annotated[str, typer.Option("--id", help="The name by which clients ask for the key.")]
+ChosenId = Annotated[str | None, typer.Option("--id", help="Needed with several keys.")]
+OutFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Instead of stdout.")]
 
 
 def _add(
@@ -99,27 +104,64 @@ def list_keys(file: File, as_json: Json = False) -> None:
         print(f"{key.id:{width}}  RSA-{key.bits}  e={key.e}  sha256:{key.fingerprint()}")
 
 
-@app.command()
-def export(
-    file: File,
-    key_id: Annotated[str | None, typer.Option("--id", help="Needed with several keys.")] = None,
-    der: Annotated[bool, typer.Option("--der", help="DER rather than PEM.")] = False,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Instead of stdout.")] = None,
-) -> None:
-    """Print a public key. Needs no passphrase."""
+def _choose(file: Path, key_id: str | None) -> "WrappedKey":
     from pudica.targets.keyfile import KeyFile
 
     keys = KeyFile.load(file).keys
     chosen = [key for key in keys if key_id in (None, key.id)]
     if len(chosen) != 1:
         raise InputError(f"give --id one of the ids in {file}: {', '.join(k.id for k in keys)}")
-    if out and out.exists() and out.samefile(file):
-        raise InputError(f"--out would overwrite the key file {file}")
-    data = chosen[0].public_bytes(der)
-    if out:
-        write_atomically(out, data)
-    else:
+    return chosen[0]
+
+
+def _output(data: bytes, out: Path | None, key_file: Path) -> None:
+    if out is None:
         sys.stdout.buffer.write(data)
+        return
+    if out.exists() and out.samefile(key_file):
+        raise InputError(f"--out would overwrite the key file {key_file}")
+    if out.is_file() and b"PRIVATE KEY-----" in read_small(out, 1 << 20, "file to replace"):
+        raise InputError(f"--out would overwrite the private key in {out}")
+    write_atomically(out, data)
+
+
+@app.command()
+def export(
+    file: File,
+    key_id: ChosenId = None,
+    der: Annotated[bool, typer.Option("--der", help="DER rather than PEM.")] = False,
+    out: OutFile = None,
+) -> None:
+    """Print a public key. Needs no passphrase."""
+    _output(_choose(file, key_id).public_bytes(der), out, file)
+
+
+@app.command()
+def reference(
+    file: File,
+    service: Annotated[
+        Path, typer.Option(metavar="PATH", help="The service's socket, or /dev/mimosa.")
+    ],
+    key_id: ChosenId = None,
+    out: OutFile = None,
+) -> None:
+    """Print the PEM that stands for a key, for the OpenSSL provider. Needs no passphrase."""
+    from pudica.targets.provider import key_reference
+
+    if service.is_dir() or service.is_file():
+        raise InputError(f"{service} is neither a socket nor a device")
+    _output(key_reference(_choose(file, key_id), service), out, file)
+
+
+@app.command()
+def provider(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if need be.")],
+) -> None:
+    """Build the OpenSSL 3 provider: DIR/pudica.so, and DIR/openssl.cnf, which loads it."""
+    from pudica.targets.provider import install_provider
+
+    prepare_folder(folder)
+    tell(f"give programs OPENSSL_CONF={shlex.quote(str(install_provider(folder, tell)))}")
 
 
 Device = Annotated[Path, typer.Option(metavar="PATH", help="The kernel module's device.")]

@@ -1,6 +1,7 @@
 """The OpenSSL provider's three files: the module, its configuration, and a key reference."""
 
 import base64
+import ctypes
 import os
 import re
 from pathlib import Path
@@ -16,7 +17,7 @@ LABEL, FORMAT, VERSION, MAX_PATH = "PUDICA KEY REFERENCE", b"pudica-key-referenc
 INTEGER, OCTETS, TEXT, SEQUENCE = 0x02, 0x04, 0x0C, 0x30
 
 MODULE_FLAGS = ["-shared", "-fPIC", "-fvisibility=hidden", "-lcrypto"]
-SYSTEM_CONFIGURATION = Path("/etc/ssl/openssl.cnf")
+OPENSSL_INFO_CONFIG_DIR = 1001
 CONFIGURATION = """\
 # The system's settings, and Pudica's provider. Name this file in OPENSSL_CONF.
 {include}
@@ -62,11 +63,21 @@ def key_reference(key: WrappedKey, service: Path) -> bytes:
     return "\n".join(lines).encode()
 
 
+def _system_configuration() -> Path:
+    info = ctypes.CDLL("libcrypto.so.3").OPENSSL_info
+    info.restype = ctypes.c_char_p
+    return Path(os.fsdecode(info(OPENSSL_INFO_CONFIG_DIR)), "openssl.cnf")
+
+
 def install_provider(folder: Path, progress: Progress) -> Path:
     """Writes pudica.so and openssl.cnf into the folder, and returns the latter."""
     module, configuration = folder.absolute() / "pudica.so", folder.absolute() / "openssl.cnf"
     if re.search("[\r\n]", str(module)):
         raise InputError("OpenSSL's configuration cannot name a path with a line break")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
     heading = CONFIGURATION.partition("\n")[0].encode()
     if configuration.exists() and not configuration.read_bytes().startswith(heading):
         raise InputError(f"{configuration} exists, and is not Pudica's: name another folder")
@@ -74,8 +85,9 @@ def install_provider(folder: Path, progress: Progress) -> Path:
     needs = "openssl/opensslv.h", "libssl-dev"
     built = compile_cached(module.name, sources, MODULE_FLAGS, needs, progress)
     write_atomically(module, built.read_bytes())
+    system = _system_configuration()
     text = CONFIGURATION.format(
-        include=f".include {SYSTEM_CONFIGURATION}\n" * SYSTEM_CONFIGURATION.exists(),
+        include=f".include {system}\n" * system.exists(),
         module=re.sub(r'(["\\])', r"\\\1", str(module)),
     )
     write_atomically(configuration, os.fsencode(text))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pudica.lab.commands.common import Json, PassphraseFile, PasswordFile, prepare_folder, tell
+from pudica.lab.commands.common import Json, PassphraseFile, PasswordFile, tell
 from pudica.lab.passphrases import key_file_passphrase, key_password
 from pudica.validators.errors import InputError
 from pudica.validators.files import read_small, write_atomically
@@ -160,7 +160,6 @@ def provider(
     """Build the OpenSSL 3 provider: DIR/pudica.so, and DIR/openssl.cnf, which loads it."""
     from pudica.targets.provider import install_provider
 
-    prepare_folder(folder)
     tell(f"give programs OPENSSL_CONF={shlex.quote(str(install_provider(folder, tell)))}")
 
 

@@ -1,0 +1,1 @@
+"""`pudica bench`: speed, as ratios to peers in the same run."""

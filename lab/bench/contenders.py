@@ -1,0 +1,94 @@
+"""The services that are timed. All answer on the same kind of socket, with the same server code."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pudica.lab.bench.programs import running
+from pudica.targets.client import Client
+from pudica.targets.compiling import MissingPackageError, compile_cached
+from pudica.targets.guest.cache import Progress
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.launch import descriptor_holding, keyring_records, service_argv
+from pudica.targets.limits import DEFAULT_SPLITS
+from pudica.targets.machine import Machine
+from pudica.targets.openssl import _der
+from pudica.targets.peapods import NOTSX, PEAPODS
+from pudica.validators.native import native_file
+
+OPENSSL, OPENSSL_WITHOUT_IFMA, MBEDTLS = "openssl", "openssl-noifma", "mbedtls"
+MASK_IFMA = {"OPENSSL_ia32cap": ":~0x200000"}  # CPUID.7.0 EBX[21]
+
+
+@dataclass(frozen=True)
+class Started:
+    socket: Path
+    pid: int
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    program: Path
+    secret: Callable[[LabKeys], bytes] = _der
+    environment: Mapping[str, str] = field(default_factory=dict)
+    lacks: str = ""  # why it cannot be measured here
+
+    @contextmanager
+    def start(
+        self,
+        keys: LabKeys,
+        threads: int = 1,
+        splits: int = DEFAULT_SPLITS,
+        flags: Sequence[str] = (),
+    ) -> Iterator[Started]:
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pudica-")))
+            folder.chmod(0o711)  # the service decides who may connect
+            fds = keys_fd, secret_fd = [
+                descriptor_holding(data) for data in (keyring_records(keys.file), self.secret(keys))
+            ]
+            for fd in fds:
+                stack.callback(os.close, fd)
+            socket, flags = folder / "socket", ["--accept-weak-storage", *flags]
+            argv = service_argv(self.program, socket, keys_fd, secret_fd, threads, splits, flags)
+            program = stack.enter_context(running(argv, folder / "log", self.environment, fds))
+            program.wait_until(lambda: Client(socket).close())
+            yield Started(socket, program.process.pid)
+
+
+def has_ifma() -> bool:
+    return " avx512ifma" in Path("/proc/cpuinfo").read_text()
+
+
+def ours(machine: Machine) -> list[Contender]:
+    """The last is the deployed binary, which is never timed under the model."""
+    return [
+        Contender(
+            target.name,
+            native_file(target.program),
+            lambda keys: keys.unlocked.master,
+            lacks=machine.lacks("aesni", *["rtm"] * target.transactional),
+        )
+        for target in (NOTSX, PEAPODS)
+    ]
+
+
+def openssl(ifma: bool) -> list[Contender]:
+    """The last is the one that goals are held against: the core cannot use AVX-512."""
+    plain = Contender(OPENSSL, native_file("lab-openssl"))
+    masked = Contender(OPENSSL_WITHOUT_IFMA, plain.program, environment=MASK_IFMA)
+    return [plain, masked] if ifma else [plain]
+
+
+def mbedtls(progress: Progress) -> Contender:
+    files = [native_file("source/bench/backend_mbedtls.c"), native_file("libservice-host.a")]
+    flags = ["-Wl,--gc-sections", "-pthread", "-lmbedcrypto", "-l:libcrypto.so.3"]
+    needs = "mbedtls/version.h", "libmbedtls-dev"
+    try:
+        return Contender(MBEDTLS, compile_cached("lab-mbedtls", files, flags, needs, progress))
+    except MissingPackageError as error:
+        return Contender(MBEDTLS, Path(), lacks=str(error))

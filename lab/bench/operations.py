@@ -1,0 +1,172 @@
+"""Private-key operations per second: by key size, by threads and by splits."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from pudica.lab.bench.clients import Clients
+from pudica.lab.bench.contenders import MBEDTLS, Contender, Started
+from pudica.lab.bench.figures import Figures, interleave, median, spread
+from pudica.lab.bench.plan import Plan
+from pudica.lab.bench.programs import cpu_seconds
+from pudica.lab.throughput import known_answer
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.limits import DEFAULT_SPLITS
+from pudica.targets.wrapping import KEY_SIZES
+from pudica.validators.table import Row, Table
+
+ROUND_SECONDS, QUESTIONS = 0.15, 16
+IN_FLIGHT = 3  # on each of two connections a thread, so that no thread waits for the client
+
+OPENSSL_GOALS = {2048: 0.9, 3072: 0.85, 4096: 0.85}
+MBEDTLS_GOALS = {2048: 3.0}
+THREAD_GOALS = {2: 1.8}
+SPLIT_GOALS = {DEFAULT_SPLITS: 1.05, 128: 1.3}
+
+# Mimosa, Table I, with and without TSX; Peapods, section 6.1.
+MIMOSA_RATES = {
+    "peapods": {1024: 3726, 2048: 596, 3072: 199, 4096: 76},
+    "peapods-notsx": {1024: 3798, 2048: 646, 3072: 214, 4096: 95},
+}
+PEAPODS_RATES = {128: 341, 256: 352}
+
+Entry = tuple[str, int]  # a contender, and the number that a table varies
+
+
+@dataclass(frozen=True)
+class _Turn:
+    answers: int
+    seconds: float
+    cpu_seconds: float
+
+
+def _take_turn(clients: Clients, pid: int) -> _Turn:
+    cpu, started = cpu_seconds(pid), time.perf_counter()
+    answers = clients.drive(ROUND_SECONDS)
+    return _Turn(answers, time.perf_counter() - started, cpu_seconds(pid) - cpu)
+
+
+class _Race:
+    """Starts the services, and has them take turns."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        keys: LabKeys,
+        services: Mapping[Entry, tuple[AbstractContextManager[Started], int]],
+    ) -> None:
+        questions = [known_answer(keys) for _ in range(QUESTIONS)]
+        turns: dict[Entry, Callable[[], _Turn]] = {}
+        with ExitStack() as stack:
+            for entry, (service, threads) in services.items():
+                started = stack.enter_context(service)
+                clients = Clients(started.socket, questions, 2 * threads, IN_FLIGHT)
+                stack.enter_context(clients).drive(0)  # libraries set a key up at its first use
+                turns[entry] = partial(_take_turn, clients, started.pid)
+            self._turns = interleave(turns, plan.rounds)
+        self.answers = sum(turn.answers for each in self._turns.values() for turn in each)
+
+    def rates(self, name: str, number: int) -> list[float]:
+        return [turn.answers / turn.seconds for turn in self._turns.get((name, number), ())]
+
+    def cells(self, name: str, number: int) -> Row:
+        if not (rates := self.rates(name, number)):
+            return {"ops_per_second": None}
+        turns = self._turns[name, number]
+        costs = [1e6 * turn.cpu_seconds / turn.answers for turn in turns if turn.answers]
+        cost = median(costs) if costs else None
+        return {"ops_per_second": median(rates), "spread": spread(rates), "cpu_us_each": cost}
+
+
+def _measurable(contenders: list[Contender]) -> list[Contender]:
+    return [each for each in contenders if not each.lacks]
+
+
+def by_key_size(plan: Plan) -> Figures:
+    figures, rows = Figures(), []
+    for bits in KEY_SIZES:
+        keys = LabKeys.generate(bits)
+        services = {
+            (each.name, bits): (each.start(keys, splits=1), 1)
+            for each in _measurable(plan.everyone)
+        }
+        race = _Race(plan, keys, services)
+        figures.operations += race.answers
+        for each in plan.everyone:
+            rows.append({"bits": bits, "service": each.name, **race.cells(each.name, bits)})
+            if each.name in MIMOSA_RATES:
+                rows[-1]["mimosa_paper"] = MIMOSA_RATES[each.name][bits]
+        goals = {plan.openssl[-1].name: OPENSSL_GOALS, MBEDTLS: MBEDTLS_GOALS}
+        for our in plan.ours:
+            for peer in (each.name for each in plan.everyone if each not in plan.ours):
+                figures.compare(
+                    f"{our.name} / {peer}, {bits} bits",
+                    race.rates(our.name, bits),
+                    race.rates(peer, bits),
+                    goals.get(peer, {}).get(bits),
+                )
+    note = (
+        "One thread and one split, through the socket. The paper's figures are theirs, not ours: "
+        "Mimosa with and without TSX, on all four cores of an i7-4770S (Table I)."
+    )
+    figures.tables.append(Table("key_sizes", "Operations by key size", rows, note))
+    return figures
+
+
+def by_threads(plan: Plan) -> Figures:
+    counts = sorted({1 << power for power in range(plan.cpus.bit_length())} | {plan.cpus})
+    services = {
+        (each.name, count): (each.start(plan.keys, count), count)
+        for each in _measurable(plan.everyone)
+        for count in counts
+    }
+    race = _Race(plan, plan.keys, services)
+    figures, rows = Figures(operations=race.answers), []
+    for each in plan.everyone:
+        for count in counts:
+            rows.append({"service": each.name, "threads": count, **race.cells(each.name, count)})
+            if count > 1 and each in plan.ours:
+                figures.compare(
+                    f"{each.name}, {count} threads / 1",
+                    race.rates(each.name, count),
+                    race.rates(each.name, 1),
+                    THREAD_GOALS.get(count),
+                )
+    note = (
+        f"RSA-2048 and {DEFAULT_SPLITS} splits. The client shares the CPUs. In the Mimosa paper "
+        "(Figure 3), Mimosa, its twin and PolarSSL perform alike at every level."
+    )
+    figures.tables.append(Table("threads", "Operations by threads", rows, note))
+    return figures
+
+
+def by_splits(plan: Plan) -> Figures:
+    counts = (1, DEFAULT_SPLITS, 128, 256)
+    services = {
+        (our.name, count): (our.start(plan.keys, splits=count), 1)
+        for our in _measurable(plan.ours)
+        for count in counts
+    }
+    race = _Race(plan, plan.keys, services)
+    figures, rows = Figures(operations=race.answers), []
+    for our in plan.ours:
+        for count in counts:
+            rows.append({"service": our.name, "splits": count, **race.cells(our.name, count)})
+            if our is plan.ours[-1] and count in PEAPODS_RATES:
+                rows[-1]["peapods_paper"] = PEAPODS_RATES[count]
+        for count in counts[1:]:
+            figures.compare(
+                f"{our.name}, time of {count} splits / 1",
+                race.rates(our.name, 1),
+                race.rates(our.name, count),
+                SPLIT_GOALS.get(count),
+                is_cost=True,
+            )
+    note = (
+        "RSA-2048 on one thread. The paper's figures are theirs, not ours: four threads of an "
+        "i7-4770S, where plain PolarSSL made 391, so they lost 12.8% and 10.0% (section 6.1)."
+    )
+    figures.tables.append(Table("splits", "Operations by splits", rows, note))
+    return figures

@@ -1,0 +1,98 @@
+"""Runs the parts of the benchmark, and judges each."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+
+from pudica.lab.bench import https, neighbour, operations, soak
+from pudica.lab.bench.baseline import RATIOS, Baseline
+from pudica.lab.bench.figures import Figures, Ratio
+from pudica.lab.bench.plan import Plan
+from pudica.lab.overall import judge_run
+from pudica.lab.throughput import WrongResultError
+from pudica.reports.report import Case, Report, Verdict
+from pudica.targets.compiling import MissingPackageError
+from pudica.targets.evidence import Evidence
+from pudica.validators.errors import PudicaError
+from pudica.validators.table import Row, Table
+
+PARTS: Mapping[str, Callable[[Plan], Figures]] = {
+    "sizes": operations.by_key_size,
+    "threads": operations.by_threads,
+    "splits": operations.by_splits,
+    "https": https.over_https,
+    "neighbour": neighbour.beside_other_work,
+    "soak": soak.soak,
+}
+LIMITS = "right answers and the baseline, not the goals, and no protection"
+
+
+def _goals_met(ratios: Sequence[Ratio]) -> str:
+    met = [ratio.meets_goal for ratio in ratios if ratio.goal is not None]
+    return f"; goals met: {sum(met)} of {len(met)}" * bool(met)
+
+
+def _run_part(plan: Plan, part: str) -> tuple[Verdict, str, Figures]:
+    if plan.subject.lacks:
+        return Verdict.SKIPPED, plan.subject.lacks, Figures()
+    try:
+        figures = PARTS[part](plan)
+    except MissingPackageError as error:
+        return Verdict.SKIPPED, str(error), Figures()
+    except WrongResultError as error:
+        return Verdict.FAIL, str(error), Figures()
+    except (PudicaError, OSError) as error:
+        return Verdict.INCONCLUSIVE, str(error), Figures()
+    if figures.failure:
+        return Verdict.FAIL, figures.failure, figures
+    reason = f"{figures.operations:,} right answers{_goals_met(figures.ratios)}"
+    return Verdict.PASS, reason, figures
+
+
+def _notes(plan: Plan) -> list[str]:
+    notes = [f"Not measured: {each.name}, as {each.lacks}." for each in plan.everyone if each.lacks]
+    twin = "peapods-notsx is the service without its transactions: no protection, and no aborts."
+    return [twin, *notes]
+
+
+def run_bench(
+    plan: Plan,
+    parts: Sequence[str],
+    named: bool = True,
+    baseline: Baseline | None = None,
+    checkpoint: Callable[[Report], None] = lambda _: None,
+) -> Report:
+    cases: list[Case] = []
+    tables: list[Table] = []
+    ratios: list[tuple[str, Ratio]] = []
+
+    def so_far() -> Report:
+        verdict, reason = judge_run(cases, named)
+        rows: list[Row] = [{"part": part, **ratio.row()} for part, ratio in ratios]
+        note = "Each is taken round by round. Low and high are the quartiles."
+        return Report(
+            "bench",
+            verdict,
+            reason + _goals_met([ratio for _, ratio in ratios]),
+            asdict(plan.machine),
+            cases.copy(),
+            notes=_notes(plan),
+            tables=tables + [Table(RATIOS, "Ratios", rows, note)] * bool(rows),
+            unfinished=[*parts[len(cases) :]],
+        )
+
+    for number, part in enumerate(parts, 1):
+        checkpoint(so_far())
+        plan.progress(f"[{number}/{len(parts)}] {part}")
+        started = time.monotonic()
+        verdict, reason, figures = _run_part(plan, part)
+        head = plan.subject.name, part, verdict, Evidence.NATIVE, reason
+        seconds = round(time.monotonic() - started, 1)
+        cases.append(Case(*head, figures.operations, limits=LIMITS, seconds=seconds))
+        tables += figures.tables
+        ratios += [(part, ratio) for ratio in figures.ratios]
+    if baseline:
+        verdict, reason, table = baseline.judge([ratio for _, ratio in ratios])
+        cases.append(Case(plan.subject.name, "baseline", verdict, Evidence.NATIVE, reason))
+        tables.append(table)
+    return so_far()

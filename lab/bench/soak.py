@@ -1,0 +1,67 @@
+"""Many clients for a long time: every answer must be right, and the service must not grow."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+from pudica.lab.bench.clients import Clients
+from pudica.lab.bench.figures import Figures
+from pudica.lab.bench.plan import Plan
+from pudica.lab.throughput import known_answer
+from pudica.targets.base import Setup
+from pudica.targets.service import ProcessService
+from pudica.validators.errors import PudicaError
+from pudica.validators.table import Row, Table
+
+CLIENTS, REPLACED, STRETCH_SECONDS = 256, 32, 0.25
+QUESTIONS = 1021  # far more than are in flight, so a reply to the wrong client is a wrong one
+SLACK_KIB = 16  # the allocator may touch a new page while one connection replaces another
+
+
+def _footprint(pid: int) -> tuple[int, int]:
+    """KiB of memory and the number of descriptors. Unlike `status`, this file counts exactly."""
+    text = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    sizes = re.findall(r"^(?:Anonymous|Swap): +(\d+) kB", text, re.M)
+    return sum(map(int, sizes)), len(os.listdir(f"/proc/{pid}/fd"))
+
+
+def soak(plan: Plan) -> Figures:
+    subject, questions = plan.subject, [known_answer(plan.keys) for _ in range(QUESTIONS)]
+    setup = Setup(plan.keys, plan.machine, plan.folder, threads=max(min(plan.cpus, 8), 2))
+    # Traced, because the service hides its /proc files from its own user.
+    service = ProcessService(
+        subject.program, subject.secret(plan.keys), setup, flags=["--accept-weak-storage"]
+    )
+    figures, connections = Figures(), CLIENTS
+    with service, Clients(service.socket, questions, CLIENTS, 1) as clients:
+
+        def stretch() -> int:
+            clients.replace_oldest(REPLACED)
+            return clients.drive(STRETCH_SECONDS)
+
+        try:
+            clients.drive(0)
+            stretch()
+            before, started = _footprint(service.supervisor.pid), time.monotonic()
+            while (seconds := time.monotonic() - started) < plan.soak_seconds:
+                figures.operations += stretch()
+                connections += REPLACED
+            after = _footprint(service.supervisor.pid)
+        except OSError as error:
+            figures.failure = f"a client lost the service: {service.problem() or error}"
+            return figures
+    if not figures.operations:
+        raise PudicaError("no operation succeeded")
+
+    if after[0] > before[0] + SLACK_KIB:
+        figures.failure = f"the service grew from {before[0]} to {after[0]} KiB"
+    if after[1] > before[1]:
+        figures.failure = f"the service's descriptors grew from {before[1]} to {after[1]}"
+    row: Row = {"service": subject.name, "seconds": round(seconds, 1)}
+    row |= {"answers": figures.operations, "connections": connections}
+    row |= {"kib_before": before[0], "kib_after": after[0]}
+    row |= {"fds_before": before[1], "fds_after": after[1]}
+    note = f"{REPLACED} clients are replaced after each {STRETCH_SECONDS} s of requests."
+    figures.tables.append(Table("soak", f"{CLIENTS} clients at once", [row], note))
+    return figures

@@ -1,0 +1,231 @@
+"""`pudica bench`: that it measures, checks and judges. No test asks for a speed."""
+
+import json
+import os
+import signal
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from pudica.lab.bench import contenders, https, neighbour, operations
+from pudica.lab.bench.baseline import Baseline
+from pudica.lab.bench.figures import Figures, Ratio, interleave
+from pudica.lab.bench.plan import Plan
+from pudica.lab.bench.runner import run_bench
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.machine import this_machine
+from pudica.validators.errors import InputError
+from support.keys import seeded_key
+from support.tools import (
+    PUDICA,
+    assert_refused,
+    children_of,
+    is_running,
+    program,
+    pudica,
+    report_of,
+    wait_until,
+)
+
+pytestmark = pytest.mark.needs("aesni")
+
+TWIN = "peapods-notsx"
+
+
+@pytest.fixture
+def plan(folder, monkeypatch):
+    monkeypatch.setattr(operations, "ROUND_SECONDS", 0.02)
+    monkeypatch.setattr(https, "REQUESTS", {1: 4, 4: 8})
+    return Plan(replace(this_machine(), rtm=False), folder, 1, 2, print, ifma=False, cpus=2)
+
+
+@pytest.fixture
+def flawed(plan, folder, build_folder):
+    """Gives the plan's service one of the flaws in flawed.c."""
+
+    def add(flaw):
+        library, script = program(build_folder, "flawed", "-shared", "-fPIC"), folder / "flawed"
+        variables = f"FLAW={flaw} LD_PRELOAD={library}"
+        script.write_text(f'#!/bin/sh\n{variables} exec {plan.subject.program} "$@"\n')
+        script.chmod(0o700)
+        plan.ours[0] = replace(plan.subject, program=script)
+
+    return add
+
+
+def tables_of(report):
+    assert report.verdict == "pass", [case.reason for case in report.cases]
+    return {table.name: table.rows for table in report.tables}
+
+
+def test_operations(plan):
+    report = run_bench(plan, ["sizes", "threads", "splits"])
+    tables = tables_of(report)
+    services = [TWIN, "peapods", "openssl", "mbedtls"]
+    for name, column, values, names in (
+        ("key_sizes", "bits", (1024, 2048, 3072, 4096), services),
+        ("threads", "threads", (1, 2), services),
+        ("splits", "splits", (1, 8, 128, 256), services[:2]),
+    ):
+        rates = {(row["service"], row[column]): row["ops_per_second"] for row in tables[name]}
+        assert rates.keys() == {(service, value) for service in names for value in values}
+        assert all(rate is None if key[0] == "peapods" else rate > 0 for key, rate in rates.items())
+    assert any(note.startswith("Not measured: peapods, ") for note in report.notes)
+    assert {row["ratio"]: row["goal"] for row in tables["ratios"] if "goal" in row} == {
+        f"{TWIN} / openssl, 2048 bits": "at least 0.9",
+        f"{TWIN} / mbedtls, 2048 bits": "at least 3",
+        f"{TWIN} / openssl, 3072 bits": "at least 0.85",
+        f"{TWIN} / openssl, 4096 bits": "at least 0.85",
+        f"{TWIN}, 2 threads / 1": "at least 1.8",
+        f"{TWIN}, time of 8 splits / 1": "at most 1.05",
+        f"{TWIN}, time of 128 splits / 1": "at most 1.3",
+    }
+
+
+def test_with_ifma_the_goals_are_held_against_the_masked_openssl(plan, monkeypatch):
+    monkeypatch.setattr(operations, "KEY_SIZES", [2048])
+    plan = replace(plan, ifma=True)
+    goals = {row["ratio"]: "goal" in row for row in tables_of(run_bench(plan, ["sizes"]))["ratios"]}
+    assert goals[f"{TWIN} / openssl-noifma, 2048 bits"]
+    assert not goals[f"{TWIN} / openssl, 2048 bits"]
+
+    def capabilities(environment):
+        text = subprocess.check_output(["openssl", "info", "-cpusettings"], env=environment)
+        return [int(word, 16) for word in text.split()[0].partition(b"=")[2].split(b":")[:2]]
+
+    first, second = capabilities({})
+    assert capabilities(contenders.MASK_IFMA) == [first, second & ~(1 << 21)]
+
+
+def test_https(plan):
+    rows = tables_of(run_bench(plan, ["https"]))["https"]
+    measured = [row for row in rows if row["per_second"]]
+    assert {(row["server"], row["protocol"], row["key"]) for row in measured} == {
+        (server, protocol, key)
+        for server in ("nginx", "apache")
+        for protocol in ("TLS1.2", "TLS1.3")
+        for key in ("plain", TWIN)
+    }
+    assert all(row["p95_ms"] > 0 and row["cpu_us_each"] > 0 for row in measured)
+
+
+def test_refused_handshakes_are_no_speed(plan, monkeypatch):
+    other, start = LabKeys.of({"web": seeded_key()}), contenders.Contender.start
+    monkeypatch.setattr(
+        contenders.Contender, "start", lambda self, _, *a, **k: start(self, other, *a, **k)
+    )
+    report = run_bench(plan, ["https"])
+    assert report.verdict == "fail" and "served 0 of 8 pages" in report.cases[0].reason
+
+
+def test_neighbour(plan, monkeypatch):
+    monkeypatch.setattr(neighbour, "WORKLOADS", {"memory": neighbour.WORKLOADS["memory"]})
+    monkeypatch.setattr(neighbour, "RATE", 5)
+    rows = tables_of(run_bench(plan, ["neighbour"]))["neighbour"]
+    slowed = [row["beside"] for row in rows if row["score"] and "slowdown_percent" in row]
+    assert slowed == [TWIN, "openssl"]
+
+
+def test_a_missing_package_is_named(plan, monkeypatch, folder):
+    monkeypatch.setenv("PATH", str(folder))
+    report = run_bench(plan, ["neighbour"])
+    assert (report.verdict, report.cases[0].verdict) == ("inconclusive", "skipped")
+    assert "install stress-ng" in report.cases[0].reason
+    assert any("mbedtls" in note and "install gcc" in note for note in report.notes)
+
+
+def test_soak():
+    report = report_of("bench", "--part=soak", "--soak-seconds=3")
+    assert report["verdict"] == "pass", report["cases"][0]["reason"]
+    row = report["tables"][0]["rows"][0]
+    assert row["fds_before"] > 256 and row["connections"] > 256 and row["answers"] >= 256
+
+
+@pytest.mark.parametrize(
+    ("flaw", "cause"),
+    [
+        ("memory", "the service grew"),
+        ("descriptors", "descriptors grew"),
+        ("answer", "wrong result"),
+        ("death", "lost the service"),
+    ],
+)
+def test_the_soak_catches(plan, flawed, flaw, cause):
+    flawed(flaw)
+    vars(plan)["keys"] = LabKeys.of({"k": seeded_key(1024)})
+    report = run_bench(plan, ["soak"])
+    assert report.verdict == "fail" and cause in report.cases[0].reason
+
+
+def test_a_slowed_service_misses_its_goal_and_its_baseline(plan, flawed, monkeypatch):
+    monkeypatch.setattr(operations, "KEY_SIZES", [2048])
+    flawed("delay")
+    name = f"{TWIN} / openssl, 2048 bits"
+    vars(plan)["rounds"] = 5
+    report = run_bench(plan, ["sizes"], baseline=Baseline({name: 1}, "", 0.1))
+    assert report.verdict == "fail" and report.cases[-1].reason == f"regressed: {name}"
+    assert next(row for row in report.tables[-1].rows if row["ratio"] == name)["met"] == "no"
+
+
+@pytest.mark.parametrize(
+    ("rounds", "is_cost", "verdict"),
+    [
+        ([0.95] * 5, False, "pass"),
+        ([0.1, 0.95, 2, 2, 2], False, "pass"),
+        ([0.8, 0.8, 0.8, 0.8, 2], False, "fail"),
+        ([0.8, 0.8, 0.8, 1, 1], False, "inconclusive"),
+        ([0.5] * 5, True, "pass"),
+        ([1.2] * 5, True, "fail"),
+        ([], False, "inconclusive"),
+    ],
+)
+def test_baseline_verdicts(rounds, is_cost, verdict):
+    ratios = [Ratio("r", rounds, is_cost=is_cost)] if rounds else []
+    assert Baseline({"r": 1}, "", 0.1).judge([*ratios, Ratio("new", [0])])[0] == verdict
+
+
+def test_turns_alternate_and_ratios_pair_rounds():
+    clock = iter(range(1, 7))
+    samples = interleave({"a": lambda: next(clock), "b": lambda: next(clock)}, 3)
+    assert samples == {"a": [1, 4, 5], "b": [2, 3, 6]}
+    (figures := Figures()).compare("a / b", samples["a"], samples["b"])
+    assert figures.ratios[0].value == 5 / 6
+
+
+def test_the_baseline_option(folder):
+    bench, path = ["--part=splits", "--rounds=1"], folder / "report.json"
+    result = pudica("bench", *bench, "--out", folder)
+    assert result.returncode == 0 and "Operations by splits" in result.stdout
+    earlier = json.loads(path.read_text())
+
+    def against(median, *options, encoding="utf-8"):
+        for row in earlier["tables"][-1]["rows"]:
+            row["median"] = median
+        path.write_text(json.dumps(earlier), encoding)
+        return pudica("bench", "--baseline", path, *options)
+
+    assert against(1000, *bench, encoding="utf-16").returncode == 0
+    assert against(0.001, *bench, "--out", folder).returncode == 1
+    assert_refused(against(1, "--part=https"), "no ratio of the parts")
+
+    good = path.read_text()
+    bad = [good.replace('"median": 1', f'"median": {v}') for v in ("null", '"x"', "NaN", -1)]
+    for text in (*bad, "", "[]", "[" * 100_000, good.replace('"bench"', '"run"')):
+        path.write_text(text)
+        with pytest.raises(InputError, match="is not the JSON report"):
+            Baseline.load(path, ["splits"], 0.1)
+
+
+def test_an_interrupt_leaves_nothing(folder):
+    def family(pid):
+        return [each for child in children_of(pid) for each in (child, *family(child))]
+
+    folder.chmod(0o711)
+    environment = os.environ | {"TMPDIR": str(folder)}
+    with subprocess.Popen([*PUDICA, "bench", "--part=https"], env=environment) as process:
+        wait_until(lambda: list(folder.glob("*/percentiles")), 120)
+        started = family(process.pid)
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 128 + signal.SIGTERM and len(started) > 4
+    assert not any(map(is_running, started)) and not list(folder.iterdir())

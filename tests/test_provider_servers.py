@@ -1,0 +1,146 @@
+"""The provider under Debian's web servers, and over the kernel module's ioctl."""
+
+import os
+import shutil
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import padding
+
+from pudica.lab.bench.web_servers import APACHE, NGINX, PAGE, WORKER_USER
+from pudica.targets.guest.initramfs import with_libraries
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.mimosa import NOTSX
+from pudica.targets.provider import install_provider, key_reference
+from pudica.validators.errors import PudicaError
+from support.guests import guest_of
+from support.keys import seeded_key
+from support.providers import provider_user, site_of
+from support.tools import TESTS, children_of, wait_until
+
+pytestmark = pytest.mark.needs("aesni")
+
+
+@pytest.fixture(scope="module")
+def keys():
+    return LabKeys.of({"k": seeded_key(2048), "small": seeded_key(1024)})
+
+
+@pytest.fixture
+def site(keys, folder):
+    folder.chmod(0o711)
+    with site_of(keys, folder, flags=[f"--allow-user={WORKER_USER}"]) as running:
+        yield running
+
+
+def fetch(port, version=ssl.TLSVersion.TLSv1_3, ciphers="ECDHE"):
+    """The client checks the handshake's signature, though not the certificate's issuer."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.minimum_version = context.maximum_version = version
+    context.set_ciphers(ciphers)
+    with context.wrap_socket(socket.create_connection(("127.0.0.1", port), 30)) as connection:
+        connection.sendall(b"GET /page HTTP/1.0\r\n\r\n")
+        return connection.makefile("rb").read().partition(b"\r\n\r\n")[2]
+
+
+def operations(site):
+    with site.service.connect() as client:
+        return client.statistics().operations
+
+
+@pytest.mark.parametrize(
+    ("server", "reload"),
+    [(NGINX, signal.SIGHUP), (APACHE, signal.SIGUSR1)],
+    ids=["nginx", "apache"],
+)
+def test_web_servers(site, server, reload):
+    files = site.folder / "k.crt", site.folder / "k.ref"
+    with server.start(*files, site.environment, workers=2) as (program, port):
+        assert fetch(port) == PAGE
+        for ciphers in ("ECDHE", "kRSA"):  # one signs, the other decrypts
+            assert fetch(port, ssl.TLSVersion.TLSv1_2, ciphers) == PAGE
+        client = f"s_client -connect 127.0.0.1:{port} -tls1_2 -sigalgs RSA+SHA384"
+        assert b"Peer signature type: RSA\n" in site.openssl(client)
+        with ThreadPoolExecutor(8) as pool:
+            assert list(pool.map(fetch, [port] * 40)) == [PAGE] * 40
+        assert operations(site) == 44
+
+        site.service.__exit__()
+        with pytest.raises(ssl.SSLError):
+            fetch(port)
+        if server is NGINX:  # Apache logs it only at the level "info"
+            wait_until(lambda: "pudica: key 'k'" in program.log.read_text())
+        site.service.restart()
+        assert [fetch(port) for _ in range(8)] == [PAGE] * 8
+
+        workers = set(children_of(program.process.pid))
+        program.process.send_signal(reload)
+        wait_until(lambda: not workers & set(children_of(program.process.pid)))
+        assert fetch(port) == PAGE
+        assert operations(site) == 9
+
+
+def test_nginx_refuses_a_certificate_for_another_key(site):
+    files = site.folder / "k.crt", site.folder / "small.ref"
+    with pytest.raises(PudicaError, match="mismatch"), NGINX.start(*files, site.environment, 1):
+        pass
+
+
+def test_the_recipe_finds_the_key_only_in_plain_nginx():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    result = subprocess.run(
+        [TESTS.parent / "examples/nginx/compare.sh"],
+        env=os.environ | {"PATH": path, "PORT": str(port)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    plain, protected = result.stdout.split("== nginx behind the provider")
+    assert "FAIL: 5 fail" in plain and "PASS: 5 pass" in protected
+
+
+def test_the_ioctl(keys, folder, build_folder):
+    install_provider(folder, print)
+    programs = {"/bin/openssl": Path(shutil.which("openssl")), "/pudica.so": folder / "pudica.so"}
+    files = with_libraries(programs | {"/bin/user": provider_user(build_folder)})
+    settings = (folder / "openssl.cnf").read_text().partition("[default]")[2]
+    files["/openssl.cnf"] = settings.replace(str(folder), "").encode()
+    for key in keys.file.keys:
+        files[f"/{key.id}.ref"] = key_reference(key, Path("/dev/mimosa"))
+        files[f"/{key.id}.pub"] = key.public_bytes(der=False)
+    private, oaep = (
+        keys.private["k"],
+        padding.OAEP(padding.MGF1(hashes.SHA1()), hashes.SHA1(), None),
+    )
+    files["/sealed"] = private.public_key().encrypt(b"plain", oaep)
+    expected = private.sign(files["/sealed"], padding.PKCS1v15(), hashes.SHA256()).hex()
+
+    with guest_of(NOTSX, keys, folder, files) as service:
+
+        def run(command):
+            return service.guest.run(f"OPENSSL_CONF=/openssl.cnf {command} 2>&1; echo status $?")
+
+        sign = "openssl dgst -hex -sign /k.ref /sealed"
+        assert expected in run(sign)
+        decrypt = "openssl pkeyutl -decrypt -inkey /k.ref -in /sealed"
+        assert run(f"{decrypt} -pkeyopt rsa_padding_mode:oaep").strip() == "plainstatus 0"
+        for mode in ("fork", "premaster"):
+            assert run(f"user {mode} /small.ref /small.pub").strip() == "status 0"
+        service.guest.run("rmmod mimosa")
+        assert "/dev/mimosa: No such file" in run(sign)
+        service.guest.run("insmod /mimosa.ko")
+        assert "it is locked" in run(sign)
+        assert service.unlock(keys.passphrase) == (0, "")
+        assert expected in run(sign)

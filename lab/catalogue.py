@@ -12,7 +12,8 @@ from pudica.targets.base import Target
 from pudica.validators.errors import InputError
 from pudica.validators.extensions import ATTACK_GROUP, TARGET_GROUP, load_extensions
 
-T = TypeVar("T", Target, Attack)
+T = TypeVar("T")
+Named = TypeVar("Named", Target, Attack)
 
 
 def _modules(package: ModuleType) -> Iterator[ModuleType]:
@@ -20,7 +21,7 @@ def _modules(package: ModuleType) -> Iterator[ModuleType]:
         yield importlib.import_module(f"{package.__name__}.{found.name}")
 
 
-def _by_name(own: Sequence[T], group: str, kind: type) -> dict[str, T]:
+def _by_name(own: Sequence[Named], group: str, kind: type) -> dict[str, Named]:
     known = {each.name: each for each in own}
     for each in load_extensions(
         group, lambda value: isinstance(value, kind), f"of type {kind.__name__}"

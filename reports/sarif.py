@@ -29,6 +29,7 @@ INCONCLUSIVE = Advice(
     "Remove the cause that the message names, and run it again. This is not a pass.",
     4.0,
 )
+_SOURCE_LINE = re.compile(r"\b(\w+/[\w-]+\.[chS]):([1-9]\d{0,8})")  # in native/
 _RULES = {Verdict.FAIL: FAILED, Verdict.INCONCLUSIVE: INCONCLUSIVE}
 
 
@@ -64,11 +65,11 @@ def _results(report: Report) -> Iterator[_Result]:
     for case in report.cases:
         file, names = _file_of(report, case), (case.target, case.attack)
         for leak in (leaks := failing_leaks(case)):
-            source = re.search(r"([\w./+-]+\.(?:c|h|S|cc|cpp)):([1-9]\d{0,8})", leak.first.where)
+            source = None if report.is_search else _SOURCE_LINE.search(leak.first.where)
             yield _Result(
                 advice_for(leak.first),
                 f"{case.title} ({case.evidence}): {leak}",
-                source[1] if source else file,
+                f"native/{source[1]}" if source else file,
                 (*names, leak.first.encoding, *leak.identity),
                 int(source[2]) if source else 1,
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from typing import Literal
 
 from rich.console import Console
 from rich.table import Table as Grid
@@ -10,6 +11,8 @@ from rich.text import Text
 from pudica.reports.report import Report
 from pudica.reports.text import printable
 from pudica.validators.table import Cell, Row, Table
+
+LONGEST_NAME = 16
 
 
 def tables_of(report: Report) -> list[Table]:
@@ -50,11 +53,18 @@ def print_tables(console: Console, tables: Iterable[Table]) -> None:
         texts = text_columns(table)
         for key in keys:
             heading = Text(printable(key.replace("_", " ")))
-            grid.add_column(heading, justify="left" if key in texts else "right", overflow="fold")
+            # Lines break between words before they break within a name.
+            words = [
+                *key.split("_"),
+                *" ".join(cell_text(r.get(key, "")) for r in table.rows).split(),
+            ]
+            least = min(max(map(len, words)), LONGEST_NAME)
+            side: Literal["left", "right"] = "left" if key in texts else "right"
+            grid.add_column(heading, justify=side, overflow="fold", min_width=least)
         for row in table.rows:
             grid.add_row(*(Text(cell_text(row.get(key, "-"))) for key in keys))
         console.print(printable(table.title), style="bold", soft_wrap=True)
-        console.print(grid)
+        console.print(grid, crop=False)
         if table.note:
             console.print(printable(table.note), style="dim", soft_wrap=True)
         console.print()

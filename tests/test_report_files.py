@@ -119,7 +119,7 @@ def test_every_problem_has_its_own_fix(folder):
     rules = [result["ruleId"] for result in sarif_results(folder)]
     assert len(set(rules) - {"inconclusive"}) == len(Problem) == len(rules) - 1
     place = sarif_results(folder)[1]["locations"][0]["physicalLocation"]
-    assert place == {"artifactLocation": {"uri": "wipe.c"}, "region": {"startLine": 12}}
+    assert place == {"artifactLocation": {"uri": "native/core/wipe.c"}, "region": {"startLine": 12}}
     for finding in sample().cases[0].findings:
         assert advice_for(finding).fix in (folder / "junit.xml").read_text()
 

@@ -98,7 +98,7 @@ def sample(text="t"):
     """`text` is in every field that can hold a user's."""
     copy = Finding("p", text, 750, 100, text, 1 << 40, text, text, text, capture_size=1000)
     others = [
-        Finding("key", "", 0, 0, f"{text} at wipe.c:12", part=f"{text} {kind}", problem=kind)
+        Finding("key", "", 0, 0, f"{text} (core/wipe.c:12)", part=f"{text} {kind}", problem=kind)
         for kind in Problem
         if kind is not Problem.COPY
     ]

@@ -5,7 +5,7 @@ It polls the workspaces' exact addresses, by read and by mmap, and it sweeps all
 
 import os
 
-from pudica.attacks.base import Attack, Observations, Scene, Taken
+from pudica.attacks.base import Attack, Denied, Observation, Observations, Scene, Taken
 from pudica.attacks.guest_memory import RamImage
 from pudica.targets.base import Capability
 from pudica.targets.guest.ram import PAGE
@@ -39,12 +39,14 @@ class Devmem(Attack):
                 yield from _sweep(service, f"sweep {sweeps}")
 
 
-def _poll(service: GuestService, method: str, count: int, name: str) -> Taken:
+def _poll(service: GuestService, method: str, count: int, name: str) -> Observation:
     """The guest saves only the reads that differ from the one before."""
     pages = [page for workspace in service.workspaces for page in workspace.pages]
     busy = service.workspaces[-1].busy_address
     command = f"agent poll {method} {count} {busy} {' '.join(map(str, pages))}"
-    saved, hits = map(int, service.guest.run(command).split())
+    if (answer := service.guest.run(command).split()) == ["refused"]:
+        return Denied(POLLS[method], "memfd_secret refuses the read")
+    saved, hits = map(int, answer)
     capture = MemoryCapture(name)
     capture.namer = service.namer
     with service.guest.disk.open("rb") as disk:

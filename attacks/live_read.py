@@ -9,12 +9,13 @@ from contextlib import suppress
 
 from pudica.attacks.base import Attack, Denied, Observation, Observations, Scene, Taken
 from pudica.targets.base import Capability
-from pudica.targets.process.memory import Mapping
+from pudica.targets.process.memory import Mapping, ProcessMemory
 from pudica.targets.service import ProcessService, Span
 from pudica.validators.capture import MemoryCapture
 
 WORKSPACE, MASTER_KEY, ALL_MEMORY = "the workspace in mid-operation", "the master key", "all memory"
 MIN_ROUNDS, POLLS_PER_ROUND = 4, 100
+REFUSAL = "memfd_secret refuses the read"
 
 
 class LiveRead(Attack):
@@ -33,11 +34,14 @@ class LiveRead(Attack):
             yield _poll_workspaces(service, scene, f"polls of round {rounds}")
             if master_key := service.master_key():
                 yield _read_master_key(service, master_key)
-            yield _read_everything(service, f"all memory in round {rounds}")
+            for program in service.programs:
+                yield _read_everything(program.memory, f"{program.title} in round {rounds}")
 
 
-def _poll_workspaces(service: ProcessService, scene: Scene, name: str) -> Taken:
+def _poll_workspaces(service: ProcessService, scene: Scene, name: str) -> Observation:
     capture, workspaces, hits = MemoryCapture(name), service.workspaces(), 0
+    if workspaces and all(_is_refused(service.memory, span, capture) for span in workspaces):
+        return Denied(WORKSPACE, REFUSAL)
     for _ in range(POLLS_PER_ROUND):
         was_busy = service.is_busy()
         reads = [(span, service.memory.read(span.address, span.size)) for span in workspaces]
@@ -50,29 +54,35 @@ def _poll_workspaces(service: ProcessService, scene: Scene, name: str) -> Taken:
 
 def _read_master_key(service: ProcessService, span: Span) -> Observation:
     capture = MemoryCapture(span.label)
-    mapping = service.memory.mapping_at(span.address)
-    data = service.memory.read(span.address, span.size)
-    if mapping and not data and mapping.name.startswith("/secretmem"):
-        if not _is_reachable_as_file(service, mapping):
-            return Denied(MASTER_KEY, "memfd_secret refuses the read")
-        # Whoever borrows the descriptor can map the page, so the refusal proves nothing.
-        capture.damage = "the service still holds a descriptor of its memfd_secret"
-    capture.add(data, span.label, span.address)
+    if _is_refused(service.memory, span, capture):
+        return Denied(MASTER_KEY, REFUSAL)
+    capture.add(service.memory.read(span.address, span.size), span.label, span.address)
     return Taken(MASTER_KEY, capture)
 
 
-def _is_reachable_as_file(service: ProcessService, mapping: Mapping) -> bool:
-    for descriptor in (service.memory.folder / "fd").iterdir():
+def _is_refused(memory: ProcessMemory, span: Span, capture: MemoryCapture) -> bool:
+    mapping = memory.mapping_at(span.address)
+    if not mapping or not mapping.name.startswith("/secretmem") or memory.read(span.address, 1):
+        return False
+    if _is_reachable_as_file(memory, mapping):
+        # Whoever borrows the descriptor can map the page, so the refusal proves nothing.
+        capture.damage = "the service still holds a descriptor of its memfd_secret"
+        return False
+    return span.address + span.size <= mapping.end
+
+
+def _is_reachable_as_file(memory: ProcessMemory, mapping: Mapping) -> bool:
+    for descriptor in (memory.folder / "fd").iterdir():
         with suppress(FileNotFoundError):
             if os.readlink(descriptor) == mapping.name:
                 return True
     return False
 
 
-def _read_everything(service: ProcessService, name: str) -> Taken:
+def _read_everything(memory: ProcessMemory, name: str) -> Taken:
     capture = MemoryCapture(name)
-    for mapping in service.memory.mappings(details=True):
-        for address, data in service.memory.contents(mapping, capture.gaps):
+    for mapping in memory.mappings(details=True):
+        for address, data in memory.contents(mapping, capture.gaps):
             capture.add(data, mapping.name or "anonymous memory", address)
     return Taken(ALL_MEMORY, capture)
 

@@ -1,7 +1,8 @@
 """Heartbleed (CVE-2014-0160): a heartbeat whose claimed length the service trusts.
 
 It is tried from an ordinary heap buffer, and then as if a second bug had pointed that buffer at
-the workspace and at the master key. Only lab builds answer heartbeats.
+the workspace and at the master key. Only lab builds answer heartbeats. Where a service has two
+processes, the bug is put into each, and reads all that the process can write.
 """
 
 import struct
@@ -10,12 +11,14 @@ import time
 from pudica.attacks.base import Attack, Denied, Observation, Observations, Scene, Taken
 from pudica.targets.base import Capability
 from pudica.targets.client import Client, pack_request
+from pudica.targets.process.program import Program
 from pudica.targets.service import ProcessService, Span
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.errors import PudicaError
 
 WORKSPACE, MASTER_KEY, HEAP = "the workspace in mid-operation", "the master key", "the heap"
-HEARTBEAT, MAX_CLAIMED, HEARTBLEED_SIZE = 0x80, 1 << 20, 0xFFFF
+HEARTBEAT = 0x80  # the next command reaches the next process
+PIECE, HEARTBLEED_SIZE = 0x8000, 0xFFFF
 PROTECTION_FAULTS = {2: "page protection", 4: "a protection key"}  # by si_code
 MIN_ROUNDS, BEATS_PER_ROUND = 4, 6
 
@@ -30,48 +33,81 @@ class OverRead(Attack):
 
     def run(self, scene: Scene) -> Observations:
         service = scene.service_as(ProcessService)
-        rounds = 0
-        with service.connect() as client:
-            while scene.is_before(scene.operations) or rounds < MIN_ROUNDS:
-                rounds += 1
-                yield _bleed_workspaces(service, client, scene, f"aimed heartbeats {rounds}")
-                capture = MemoryCapture(f"heartbeat {rounds}")
-                capture.add(_heartbeat(client, 0, HEARTBLEED_SIZE), "heap after the heartbeat")
-                yield Taken(HEAP, capture)
+        rounds, refusal = 0, None
+        while scene.is_before(scene.operations) or rounds < MIN_ROUNDS:
+            rounds += 1
+            if not refusal:
+                seen = _bleed_workspaces(service, scene, f"aimed heartbeats {rounds}")
+                refusal = seen if isinstance(seen, Denied) else None
+                yield seen
+            capture = MemoryCapture(f"heartbeat {rounds}")
+            with service.connect() as client:
+                capture.add(_heartbeat(client, 0, 0, HEARTBLEED_SIZE), "heap after the heartbeat")
+            yield Taken(HEAP, capture)
+        if len(service.programs) > 1:
+            for program in service.programs:
+                yield _bleed_dry(service, program)
         if master_key := service.master_key():
             yield _bleed_master_key(service, master_key)
             scene.wait_for(scene.load.verified + 1)
 
 
-def _heartbeat(client: Client, address: int, claimed: int) -> bytes:
-    body = struct.pack("<QQ", address, min(claimed, MAX_CLAIMED)) + b"bird"
-    return client.exchange(pack_request(HEARTBEAT, body=body))
+def _heartbeat(client: Client, process: int, address: int, claimed: int) -> bytes:
+    body = struct.pack("<QQ", address, claimed) + b"bird"
+    return client.exchange(pack_request(HEARTBEAT + process, body=body))
 
 
-def _bleed_workspaces(service: ProcessService, client: Client, scene: Scene, name: str) -> Taken:
+def _bleed(service: ProcessService, program: Program, span: Span, capture: MemoryCapture) -> None:
+    process, end = service.programs.index(program), span.address + span.size
+    with service.connect() as client:
+        pieces = [
+            _heartbeat(client, process, address, min(PIECE, end - address))
+            for address in range(span.address, end, PIECE)
+        ]
+    capture.add(b"".join(pieces), span.label, span.address)
+
+
+def _bleed_workspaces(service: ProcessService, scene: Scene, name: str) -> Observation:
     capture, hits = MemoryCapture(name), 0
     for beat in range(BEATS_PER_ROUND):
         workspaces = service.workspaces()
         span = workspaces[beat % len(workspaces)]
         was_busy = service.is_busy()
-        capture.add(_heartbeat(client, span.address, span.size), span.label, span.address)
+        try:
+            _bleed(service, service.holder, span, capture)
+        except ConnectionError:
+            if beat:
+                raise  # a protection that lets some reads through denies nothing
+            return _denial(service, WORKSPACE, span)
         hits += was_busy and service.is_busy()
         time.sleep(scene.randomness.uniform(0, 0.002))
     return Taken(WORKSPACE, capture, on_target=hits > 0)
 
 
+def _bleed_dry(service: ProcessService, program: Program) -> Taken:
+    capture = MemoryCapture(f"heartbeats all over {program.title}")
+    for mapping in program.memory.mappings(details=True):
+        if mapping.permissions.startswith("rw") and not mapping.protection_key:
+            span = Span(mapping.name or "anonymous memory", mapping.start, mapping.size)
+            _bleed(service, program, span, capture)
+    return Taken(HEAP, capture)
+
+
 def _bleed_master_key(service: ProcessService, span: Span) -> Observation:
     capture = MemoryCapture("heartbeat aimed at the master key")
     try:
-        with service.connect() as client:
-            capture.add(_heartbeat(client, span.address, span.size), span.label, span.address)
-        return Taken(MASTER_KEY, capture)
+        _bleed(service, service.holder, span, capture)
     except ConnectionError:
-        fault = service.fault
+        return _denial(service, MASTER_KEY, span)
+    return Taken(MASTER_KEY, capture)
+
+
+def _denial(service: ProcessService, aim: str, span: Span) -> Denied:
+    fault = service.holder.fault
     if not fault or fault.code not in PROTECTION_FAULTS or not span.holds(fault.address):
         raise PudicaError("the service died, but not of a protection fault at the aimed address")
     service.restart()
-    return Denied(MASTER_KEY, f"{PROTECTION_FAULTS[fault.code]} faults the read")
+    return Denied(aim, f"{PROTECTION_FAULTS[fault.code]} faults the read")
 
 
 ATTACK = OverRead()

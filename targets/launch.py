@@ -1,10 +1,19 @@
-"""How the service binary is started, alike by `pudica serve` and by the lab."""
+"""How the service and the micron are started, alike by `pudica serve` and by the lab."""
 
 import os
+import socket
+import struct
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from pudica.targets.keyfile import KeyFile
+from pudica.targets.limits import MAX_THREADS
+from pudica.validators.native import native_file
+
+LINK_VERSION, LINK_KEY_SIZE = 1, 32
+PATIENCE_SECONDS = 30.0  # of the micron's front, for an answer
+WEAK_STORAGE = "--accept-weak-storage"
 
 
 def descriptor_holding(data: bytes) -> int:
@@ -21,13 +30,49 @@ def keyring_records(file: KeyFile) -> bytes:
 
 def service_argv(
     program: Path,
-    socket: Path,
+    path: Path,
     keys_fd: int,
     secret_fd: int,
     threads: int,
     splits: int,
     flags: Sequence[str] = (),
 ) -> list[str]:
-    values = {"socket": socket, "keys-fd": keys_fd, "secret-fd": secret_fd}
+    values = {"socket": path, "keys-fd": keys_fd, "secret-fd": secret_fd}
     values |= {"threads": threads, "splits": splits}
     return [str(program), *(f"--{name}={value}" for name, value in values.items()), *flags]
+
+
+def link_record(lanes: Sequence[int], key: bytes, patience: float = PATIENCE_SECONDS) -> bytes:
+    """What one end of the micron's channel is told: its descriptors, and the key that both share.
+
+    The front takes it in place of the master key.
+    """
+    descriptors = struct.pack(f"<{len(lanes)}i", *lanes).ljust(4 * MAX_THREADS, b"\0")
+    return struct.pack("<III", LINK_VERSION, len(lanes), round(1000 * patience)) + descriptors + key
+
+
+def key_process_argv(program: Path, secret_fd: int, link_fd: int, weak: bool) -> list[str]:
+    return [str(program), str(secret_fd), str(link_fd), *[WEAK_STORAGE] * weak]
+
+
+def lane_pair() -> tuple[socket.socket, socket.socket]:
+    return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def start_key_process(master: bytes, lanes: int, weak: bool) -> bytes:
+    """Returns the link record for the front, which this process is to become.
+
+    The key process ends when the front does, as that closes the channel.
+    """
+    link_key = os.urandom(LINK_KEY_SIZE)
+    pairs = [[end.detach() for end in lane_pair()] for _ in range(lanes)]
+    ours, theirs = zip(*pairs, strict=True)
+    files = descriptor_holding(master), descriptor_holding(link_record(theirs, link_key))
+    argv = key_process_argv(native_file("pudica-micron"), *files, weak)
+    nothing = subprocess.DEVNULL
+    subprocess.Popen(argv, stdin=nothing, stdout=nothing, env={}, pass_fds=(*files, *theirs))
+    for fd in (*files, *theirs):
+        os.close(fd)
+    for fd in ours:
+        os.set_inheritable(fd, True)
+    return link_record(ours, link_key)

@@ -1,11 +1,7 @@
 """A user-space RSA service, running under the lab's supervisor."""
 
 import hashlib
-import os
 import random
-import resource
-import signal
-import struct
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -15,19 +11,16 @@ from typing import Self
 
 from pudica.targets.base import Service, Setup
 from pudica.targets.client import Client
-from pudica.targets.launch import descriptor_holding, keyring_records, service_argv
+from pudica.targets.launch import keyring_records, service_argv
 from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.transaction import INJECTED_ABORT_RATE, ModelSettings
-from pudica.targets.process import ptrace
-from pudica.targets.process.corefile import write_core
 from pudica.targets.process.memory import ProcessMemory
-from pudica.targets.process.supervisor import Command, Process, Supervisor, Watcher
+from pudica.targets.process.program import WAIT_SECONDS, Program
+from pudica.targets.process.supervisor import Supervisor, Watcher
 from pudica.validators.errors import PudicaError
 
-WAIT_SECONDS = 30
 KEYS_FD, SECRET_FD = 3, 4
-WORKER_ENTRY = struct.Struct("<QQQ40x")  # pudica_worker_map: workspace, size, busy
 
 
 @dataclass(frozen=True)
@@ -40,13 +33,10 @@ class Span:
         return 0 <= address - self.address < self.size
 
 
-@dataclass(frozen=True)
-class Crash:
-    core: Path
-    mid_operation: bool
+class ProcessService(Service):
+    # Symbols that point to functions which return with a secret in the registers, unprotected.
+    weak_moments: tuple[str, ...] = ()
 
-
-class ProcessService(Service, Watcher):
     def __init__(
         self,
         program: Path,
@@ -57,11 +47,9 @@ class ProcessService(Service, Watcher):
     ) -> None:
         self.socket = setup.folder / "socket"
         self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
-        self.fault: ptrace.SignalInfo | None = None  # what ended the process, if a fault did
+        self.programs: list[Program] = []  # the first faces the clients, the last has the keys
         self._program, self._secret, self._setup = program, secret, setup
         self._modelled, self._flags = modelled, flags
-        self._log = setup.folder / "log"
-        self._crashed_mid_operation = False
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -75,27 +63,36 @@ class ProcessService(Service, Watcher):
     def __exit__(self, *_: object) -> None:
         self._running.close()
 
+    @property
+    def supervisor(self) -> Supervisor:
+        return self.programs[0].supervisor
+
+    @property
+    def holder(self) -> Program:
+        return self.programs[-1]
+
+    @property
+    def memory(self) -> ProcessMemory:
+        """In which the workspaces and the master key lie."""
+        return self.holder.memory
+
     def restart(self) -> None:
         self._running.close()
-        self.fault = None
-        watchers: list[Watcher] = [self]
-        if self._modelled:
-            watchers.insert(0, model := ModelWatcher(self.model))
-            self._running.callback(model.close)
-        with ExitStack() as opened:
-            log = opened.enter_context(self._log.open("wb")).fileno()
-            descriptors = {0: opened.enter_context(open(os.devnull)).fileno(), 1: log, 2: log}
-            records = keyring_records(self._setup.keys.file)
-            for number, data in ((KEYS_FD, records), (SECRET_FD, self._secret)):
-                descriptors[number] = descriptor_holding(data)
-                opened.callback(os.close, descriptors[number])
-            sizes = self._setup.threads, self._setup.splits or DEFAULT_SPLITS
-            argv = service_argv(self._program, self.socket, KEYS_FD, SECRET_FD, *sizes, self._flags)
-            command = Command(argv, folder=self._setup.folder, descriptors=descriptors)
-            self.supervisor = self._running.enter_context(Supervisor(command, watchers))
+        self.programs = self._launch()
         self._wait_until_ready()
-        self.memory = self._running.enter_context(ProcessMemory(self.supervisor.pid))
-        self._worker_map = self.memory.symbol_address("pudica_worker_map")
+        for program in self.programs:
+            program.open_memory()
+
+    def _launch(self) -> list[Program]:
+        watchers: list[Watcher] = []
+        if self._modelled:
+            watchers.append(model := ModelWatcher(self.model))
+            self._running.callback(model.close)
+        files = {KEYS_FD: keyring_records(self._setup.keys.file), SECRET_FD: self._secret}
+        sizes = self._setup.threads, self._setup.splits or DEFAULT_SPLITS
+        argv = service_argv(self._program, self.socket, KEYS_FD, SECRET_FD, *sizes, self._flags)
+        program = Program("the service", argv, self._setup, files, watchers=watchers)
+        return [self._running.enter_context(program)]
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + WAIT_SECONDS
@@ -110,28 +107,23 @@ class ProcessService(Service, Watcher):
         return Client(self.socket, WAIT_SECONDS)
 
     def problem(self) -> str:
-        if self.supervisor.error:
-            return f"the supervisor stopped: {self.supervisor.error}"
-        if (code := self.supervisor.exit_code) is None:
+        if not any(program.problem() for program in self.programs):
             return ""
-        ending = f"signal {signal.Signals(-code).name}" if code < 0 else f"status {code}"
-        last_words = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return f"the service ended with {ending}" + (f" ({last_words})" if code > 0 else "")
+        # One process takes the other with it, and either may be the one that says why.
+        for program in self.programs if len(self.programs) > 1 else ():
+            program.supervisor.finished.wait(1)
+        return "; ".join(filter(None, (program.problem() for program in self.programs)))
 
     def details(self) -> dict[str, object]:
         digest = hashlib.sha256(self._program.read_bytes()).hexdigest()
         details: dict[str, object] = {"program": self._program.name, "sha256": digest}
         return details | (self.model.counts() if self._modelled else {})
 
-    def _workers(self) -> list[tuple[int, int, int]]:
-        data = self.memory.read(self._worker_map, WORKER_ENTRY.size * self._setup.threads)
-        return list(WORKER_ENTRY.iter_unpack(data))
-
     def workspaces(self) -> list[Span]:
         """Where the plaintext key is during an operation."""
         return [
             Span(f"workspace of worker {number}", address, size)
-            for number, (address, size, _) in enumerate(self._workers(), 1)
+            for number, (address, size, _) in enumerate(self.holder.workers(), 1)
         ]
 
     def master_key(self) -> Span | None:
@@ -140,35 +132,4 @@ class ProcessService(Service, Watcher):
 
     def is_busy(self) -> bool:
         """Whether a private-key operation is under way."""
-        return any(busy for _, _, busy in self._workers())
-
-    def crash(self) -> Crash:
-        """Aborts the service and returns its core, which the caller deletes."""
-        folder = self._setup.folder
-        before = set(folder.iterdir())
-        self._crashed_mid_operation = False
-        if self._setup.machine.kernel_cores:
-            resource.prlimit(
-                self.supervisor.pid, resource.RLIMIT_CORE, (resource.RLIM_INFINITY,) * 2
-            )
-        self.supervisor.send_signal(signal.SIGABRT)
-        self.supervisor.finished.wait(WAIT_SECONDS)
-        if not (cores := set(folder.iterdir()) - before) or self.supervisor.error:
-            raise PudicaError(f"the crash left no core: {self.problem()}")
-        return Crash(cores.pop(), self._crashed_mid_operation)
-
-    def on_signal(self, supervisor: Supervisor, process: Process, tid: int, number: int) -> bool:
-        if number in (signal.SIGSEGV, signal.SIGBUS):
-            self.fault = ptrace.signal_info(tid)
-        elif number == signal.SIGABRT:
-            # Frozen, the workers are in the same state in the core as when they are looked at.
-            threads = supervisor.freeze(process, stopped=tid)
-            self._crashed_mid_operation = self.is_busy()
-            if self._setup.machine.kernel_cores:
-                return False
-            write_core(self._setup.folder / "core", threads, as_crash=True)
-        else:
-            return False
-        # No core may go to the system's collector.
-        os.kill(process.pid, signal.SIGKILL)
-        return True
+        return self.holder.is_busy()

@@ -56,8 +56,10 @@ def test_everything():
         assert [check["worked"] for check in protected["details"]["cross_checks"]] == [True, True]
         assert any("vmalloc area of module mimosa" in f["where"] for f in control["findings"])
     for attack in GUEST_ATTACKS[:3]:
-        for target in ("openssl", "peapods", "peapods-notsx"):
+        for target in ("openssl", "peapods", "peapods-notsx", "micron"):
             assert cases[target, attack]["verdict"] == "exposed"
+        findings = cases["micron", attack]["findings"]
+        assert any("mapping secretmem of service" in finding["where"] for finding in findings)
         findings = cases["peapods", attack]["findings"]
         assert {finding["secret"] for finding in findings} == {"master"}
         assert any("mapping secretmem of service" in finding["where"] for finding in findings)

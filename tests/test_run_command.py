@@ -55,7 +55,8 @@ def test_the_main_job(folder):
 
     assert "--all" in report["notes"][0]
     timed = {row["target"] for row in report["throughput"] if row["ops_per_second"] > 0}
-    assert timed == {"openssl", "peapods-notsx"} | ({"peapods"} if this_machine().rtm else set())
+    on_rtm = {"peapods", "peapods-xmm7"} if this_machine().rtm else set()
+    assert timed == {"openssl", "peapods-notsx", "micron", "micron-plain"} | on_rtm
 
 
 @protected

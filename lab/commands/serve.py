@@ -25,6 +25,23 @@ def _flags_for(kind: str, names: list[str] | None, number_of: Callable[[str], in
     return flags
 
 
+def _check_machine(micron: bool, accept_weak_storage: bool) -> None:
+    """The programs check for themselves; this only saves typing a passphrase in vain."""
+    from pudica.targets.machine import probe_features
+
+    features = probe_features()
+    if not micron and not features["rtm"]:
+        raise InputError(
+            "no RTM transaction commits on this machine, and the service never runs "
+            "unprotected. See `pudica doctor`, or use --micron"
+        )
+    for feature in () if accept_weak_storage else ("memfd_secret", "protection_keys"):
+        if not features[feature]:
+            raise InputError(
+                f"this machine lacks {feature}. See `pudica doctor`, or pass --accept-weak-storage"
+            )
+
+
 def serve(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The wrapped key file.")],
     socket: Annotated[Path, typer.Option(metavar="PATH", help="Listen here.")] = Path(
@@ -34,8 +51,16 @@ def serve(
         int | None, typer.Option(min=1, max=MAX_THREADS, help="By default, one for each CPU.")
     ] = None,
     splits: Annotated[
-        int, typer.Option(min=1, max=MAX_SPLITS, help="Transactions for each operation.")
-    ] = DEFAULT_SPLITS,
+        int | None,
+        typer.Option(
+            min=1,
+            max=MAX_SPLITS,
+            help=f"Transactions for each operation; by default, {DEFAULT_SPLITS}.",
+        ),
+    ] = None,
+    micron: Annotated[
+        bool, typer.Option("--micron", help="Keep the keys in a second process. Needs no RTM.")
+    ] = False,
     allow_user: Annotated[
         list[str] | None, typer.Option(metavar="USER", help="May connect too. Repeatable.")
     ] = None,
@@ -48,28 +73,31 @@ def serve(
     ] = False,
     passphrase_file: PassphraseFile = None,
 ) -> None:
-    """Serve the keys in FILE on a unix socket, under RTM protection."""
+    """Serve the keys in FILE on a unix socket, under RTM protection or from a micron."""
     from pudica.targets.keyfile import KeyFile
-    from pudica.targets.launch import descriptor_holding, keyring_records, service_argv
-    from pudica.targets.machine import probe_features
+    from pudica.targets.launch import (
+        WEAK_STORAGE,
+        descriptor_holding,
+        keyring_records,
+        service_argv,
+        start_key_process,
+    )
 
+    if micron and splits:
+        raise InputError("--splits does not go with --micron, which has no transactions")
     keys = KeyFile.load(file)
     flags = _flags_for("user", allow_user, lambda name: pwd.getpwnam(name).pw_uid)
     flags += _flags_for("group", allow_group, lambda name: grp.getgrnam(name).gr_gid)
-    flags += ["--accept-weak-storage"] * accept_weak_storage
-    # The service checks for itself; this only saves typing a passphrase in vain.
-    if not probe_features()["rtm"]:
-        raise InputError(
-            "no RTM transaction commits on this machine, and the service never runs "
-            "unprotected. See `pudica doctor`"
-        )
+    flags += [WEAK_STORAGE] * accept_weak_storage
+    _check_machine(micron, accept_weak_storage)
     master = keys.unlock(key_file_passphrase(passphrase_file)).master
-    descriptors = descriptor_holding(keyring_records(keys)), descriptor_holding(master)
+    threads = threads or min(len(os.sched_getaffinity(0)), MAX_THREADS)
+    program = native_file("pudica-micron-front" if micron else "pudica-service")
+    secret = start_key_process(master, threads, accept_weak_storage) if micron else master
+    descriptors = descriptor_holding(keyring_records(keys)), descriptor_holding(secret)
     for fd in descriptors:
         os.set_inheritable(fd, True)
-    threads = threads or min(len(os.sched_getaffinity(0)), MAX_THREADS)
-    program = native_file("pudica-service")
-    argv = service_argv(program, socket, *descriptors, threads, splits, flags)
+    argv = service_argv(program, socket, *descriptors, threads, splits or DEFAULT_SPLITS, flags)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Exec discards this address space, with the passphrase. The environment might hold it too.
     os.execve(program, argv, {})

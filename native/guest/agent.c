@@ -49,7 +49,7 @@ int main(int argc, char **argv)
     } commands[] = {
         {"launch", 3, launch},      {"physical", 2, print_physical}, {"control", 1, control},
         {"bridge", 1, bridge},      {"poll", 4, poll_pages},         {"sweep", 0, sweep_ram},
-        {"vmcore", 0, save_vmcore}, {"arm", 3, load_capture_kernel},
+        {"vmcore", 0, save_vmcore}, {"arm", 3, load_capture_kernel}, {"pair", 2, launch_pair},
     };
     for (size_t i = 0; is_in_lab_guest() && i < sizeof commands / sizeof commands[0]; i++) {
         if (argc >= 2 + commands[i].arguments && !strcmp(argv[1], commands[i].name)) {

@@ -13,6 +13,7 @@ int open_or_exit(const char *path, int flags);
 void control(char **arguments);
 void bridge(char **arguments);
 void launch(char **arguments);
+void launch_pair(char **arguments);
 void print_physical(char **arguments);
 void poll_pages(char **arguments);
 void sweep_ram(char **arguments);

@@ -1,4 +1,5 @@
 /* Reads the guest's memory as root, and writes it to the disk, which is a file on the host. */
+#include <errno.h>
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -43,7 +44,7 @@ static const uint8_t *map(int memory, uint64_t address, size_t size)
 /*
  * read|mmap COUNT BUSY_ADDRESS PAGE...
  * Saves each read that differs from the one before. Prints how many it saved, and how many fell
- * within a transaction.
+ * within a transaction; or "refused", if the kernel will not read the very first page.
  */
 void poll_pages(char **arguments)
 {
@@ -57,6 +58,11 @@ void poll_pages(char **arguments)
     for (; pages < MAX_PAGES && arguments[3 + pages]; pages++) {
         addresses[pages] = strtoull(arguments[3 + pages], NULL, 0);
         mapped[pages] = map(memory, addresses[pages], PAGE);
+    }
+
+    if (!by_mmap && pread(memory, buffer, 1, (off_t)addresses[0]) < 0 && errno == EFAULT) {
+        puts("refused");
+        return;
     }
 
     for (long left = atol(arguments[1]); left > 0; left--) {

@@ -4,11 +4,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "agent.h"
 
+#define LANE_FD 8
 #define SECRET_FD 9
 
 static int hex_digit(char digit)
@@ -45,7 +47,20 @@ void launch(char **arguments)
     require(false, arguments[2]);
 }
 
-/* PID ADDRESS...: prints their physical addresses. Reading a page first makes sure that it exists.
+/* COMMAND COMMAND: becomes the first and starts the second, with a socket between them. */
+void launch_pair(char **arguments)
+{
+    int ends[2];
+    require(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), "socketpair");
+    pid_t child = fork();
+    require(child >= 0 && dup2(ends[!child], LANE_FD) == LANE_FD, "fork");
+    execl("/bin/sh", "sh", "-c", arguments[!child], (char *)NULL);
+    require(false, "/bin/sh");
+}
+
+/*
+ * PID ADDRESS...: prints their physical addresses. Reading a page first makes sure that it exists;
+ * memfd_secret refuses that, so the program must have touched such a page itself.
  */
 void print_physical(char **arguments)
 {
@@ -56,9 +71,9 @@ void print_physical(char **arguments)
     int memory = open_or_exit(path, O_RDONLY);
     while (*++arguments) {
         uint64_t address = strtoull(*arguments, NULL, 0), entry;
-        require(pread(memory, &entry, 1, (off_t)address) == 1 &&
-                    pread(pagemap, &entry, 8, (off_t)(address / 4096 * 8)) == 8 && entry >> 63,
-                "pagemap");
+        bool readable = pread(memory, &entry, 1, (off_t)address) == 1;
+        require(pread(pagemap, &entry, 8, (off_t)(address / 4096 * 8)) == 8 && entry >> 63,
+                readable ? "pagemap" : "an unreadable page is not in memory");
         printf("%lu\n", (entry & ((1UL << 55) - 1)) * 4096 + address % 4096);
     }
 }

@@ -11,14 +11,14 @@ from pudica.targets.guest.image import GuestImage
 from pudica.targets.guest.ram import PAGE
 from pudica.targets.guest.service import WORKSPACE_PAGES, GuestService, GuestTarget, Workspace
 from pudica.targets.labkeys import LabKeys
-from pudica.targets.launch import keyring_records, service_argv
+from pudica.targets.launch import WEAK_STORAGE, keyring_records, service_argv
 from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.model.process import xbegin_offsets
 from pudica.validators.errors import PudicaError
 from pudica.validators.native import native_file
 from pudica.validators.symbols import read_image
 
-PROGRAM = "/bin/service"
+PROGRAM, SECRET_FD = "/bin/service", 9
 BYTES_PER_LINE = 1024  # a terminal's line holds 4,095 characters
 
 
@@ -33,10 +33,7 @@ class ProgramService(GuestService):
 
     def bring_up(self) -> None:
         """The service waits for its wrapped keys, which leaves time to attach the model."""
-        guest, splits = self.guest, self.setup.splits or DEFAULT_SPLITS
-        flags = ["--accept-weak-storage"]
-        argv = service_argv(Path(PROGRAM), Path("/tmp/socket"), 0, 9, 1, splits, flags)
-        launch = f"taskset 2 agent launch /dev/ttyS1 /fifo {' '.join(argv)}"
+        guest, launch = self.guest, f"taskset 2 {self._command()}"
         self._pid = int(guest.run(f"mkfifo /fifo; {launch} >/log 2>&1 & echo $!"))
         self.wait_for_terminal(b"Secret: ")
         for at in range(0, len(self._secret), BYTES_PER_LINE):
@@ -51,6 +48,12 @@ class ProgramService(GuestService):
             self.driver.watch([base + offset for offset in xbegin_offsets(self.program)])
         guest.run("touch /go;" + self._until("grep -q serving /log"))
         self._find_workspace(base)
+
+    def _command(self) -> str:
+        """It asks the terminal for the secret, reads the keys from /fifo, and becomes PROGRAM."""
+        splits, path = self.setup.splits or DEFAULT_SPLITS, Path("/tmp/socket")
+        argv = service_argv(Path(PROGRAM), path, 0, SECRET_FD, 1, splits, [WEAK_STORAGE])
+        return f"agent launch /dev/ttyS1 /fifo {' '.join(argv)}"
 
     def _until(self, condition: str) -> str:
         alive = f"[ -e /proc/{self._pid}/exe ] || {{ cat /log; exit 1; }}"

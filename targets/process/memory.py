@@ -31,6 +31,7 @@ class Mapping:
     # Only where details were asked for: smaps's sizes in KiB, and its VmFlags.
     sizes: dict[str, int] = field(default_factory=dict)
     flags: frozenset[str] = frozenset()
+    protection_key: int = 0
 
     @property
     def size(self) -> int:
@@ -78,9 +79,10 @@ class ProcessMemory:
             start, end, permissions, offset, inode, name, rest = fields[at : at + 7]
             sizes = {key: int(kib) for key, kib in re.findall(r"(\w+): +(\d+) kB", rest)}
             flags = frozenset(rest.partition("VmFlags:")[2].split())
-            extent = int(start, 16), int(end, 16)
+            key = int(next(iter(re.findall(r"ProtectionKey: +(\d+)", rest)), 0))
+            low, high, at_offset = int(start, 16), int(end, 16), int(offset, 16)
             mappings.append(
-                Mapping(*extent, permissions, int(offset, 16), inode != "0", name, sizes, flags)
+                Mapping(low, high, permissions, at_offset, inode != "0", name, sizes, flags, key)
             )
         return mappings
 

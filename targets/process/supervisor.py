@@ -36,6 +36,7 @@ class Command:
     folder: Path = Path()
     descriptors: Mapping[int, int] = field(default_factory=dict)  # the child's number: ours
     watch_calls: bool = False  # whether watchers hear of opens, execs and unmappings
+    follow_calls: bool = False  # whether they hear of the entry and return of every system call
 
 
 @dataclass(eq=False)
@@ -62,6 +63,9 @@ class Watcher:
         self, supervisor: "Supervisor", process: Process, tid: int, registers: dict[str, int]
     ) -> None:
         pass
+
+    def on_entry_or_return(self, tid: int) -> None:
+        """Of a system call."""
 
     def on_exit(self, supervisor: "Supervisor", process: Process, tid: int) -> None:
         """The thread is about to exit; the memory is still there."""
@@ -260,12 +264,17 @@ class Supervisor:
                     watcher.on_exit(self, process, tid)
             finally:
                 process.threads.discard(tid)
-        delivered = event == 0 and not any(
+        elif number == ptrace.SYSCALL_STOP:
+            for watcher in () if process.is_launcher else self._watchers:
+                watcher.on_entry_or_return(tid)
+        is_signal = event == 0 and number != ptrace.SYSCALL_STOP
+        delivered = is_signal and not any(
             watcher.on_signal(self, process, tid, number) for watcher in self._watchers
         )
         # Killed meanwhile, it may stand at its exit by now, and that stop must not be lost.
         if event == ptrace.EVENT_EXIT or ptrace.signal_info(tid).code >> 8 != ptrace.EVENT_EXIT:
-            ptrace.request(ptrace.CONT, tid, 0, number if delivered else 0)
+            resume = ptrace.SYSCALL if self._command.follow_calls else ptrace.CONT
+            ptrace.request(resume, tid, 0, number if delivered else 0)
 
     def _forget(self, tid: int, status: int) -> None:
         if process := self._owners.pop(tid, None):

@@ -1,0 +1,89 @@
+#include "vault.h"
+
+#include <cpuid.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "link.h"
+#include "operation.h"
+#include "secret_memory.h"
+#include "step.h"
+#include "system.h"
+
+struct pudica_worker {
+    uint8_t fence[4096]; /* the workspace's stack grows towards it */
+    struct PAGE_ALIGNED {
+        struct pudica_workspace workspace;
+    } pages;
+};
+
+static struct pudica_worker workers[MAX_LANES];
+static struct PAGE_ALIGNED {
+    block key;
+} master;
+static bool has_adx;
+
+/* The lab finds these symbols. Nothing protects the registers, and the first shows when. */
+block (*pudica_master_key_loader)(void) = pudica_host_master_key;
+block *pudica_vault = &master.key;
+struct {
+    const void *workspace;
+    uint64_t size;
+    volatile uint64_t busy;
+} __attribute__((aligned(64))) pudica_worker_map[MAX_LANES];
+
+void vault_init(int fd, unsigned lanes)
+{
+    unsigned eax, ebx = 0, ecx, edx;
+    __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
+    has_adx = (ebx & (bit_ADX | bit_BMI2)) == (bit_ADX | bit_BMI2);
+
+    for (unsigned lane = 0; lane < lanes; lane++) {
+        struct pudica_worker *worker = &workers[lane];
+        expect(!mprotect(worker->fence, sizeof worker->fence, PROT_NONE), "cannot fence a stack");
+        secret_map(&worker->pages, sizeof worker->pages, KEY_GUARD);
+        pudica_worker_map[lane].workspace = &worker->pages.workspace;
+        pudica_worker_map[lane].size = sizeof worker->pages.workspace;
+    }
+    secret_map(&master, sizeof master, KEY_GUARD);
+    guard_open(KEY_GUARD);
+    system_read(fd, pudica_vault, sizeof *pudica_vault);
+    guard_close(KEY_GUARD);
+}
+
+void vault_answer(unsigned lane, const struct call *call, struct answer *answer)
+{
+    struct pudica_statistics unused = {0};
+    /* Nothing aborts here, so nothing is gained by splitting. */
+    struct pudica_job job = {
+        .key = &call->key, .adx = has_adx, .order = {.mode = call->mode, .splits = 1}};
+    memcpy(job.order.input, call->input, sizeof job.order.input);
+    /* The blinding must not be the front's to choose. */
+    system_random(job.order.seed, sizeof job.order.seed);
+
+    pudica_worker_map[lane].busy = 1;
+    answer->status = pudica_operate(&workers[lane], &job, &unused);
+    pudica_worker_map[lane].busy = 0;
+    answer->result_size = (uint32_t)job.result_size;
+    memcpy(answer->output, job.output, sizeof answer->output);
+    explicit_bzero(job.output, sizeof job.output);
+}
+
+uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *job)
+{
+    guard_open(KEY_GUARD);
+    uint64_t outcome = pudica_transact(&worker->pages.workspace, job);
+    guard_close(KEY_GUARD);
+    return outcome;
+}
+
+bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds)
+{
+    (void)worker, (void)microseconds;
+    return false;
+}
+
+block pudica_host_master_key(void)
+{
+    return *pudica_vault;
+}

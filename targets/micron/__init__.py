@@ -1,0 +1,52 @@
+"""After Panoply: the keys are in a second process, behind an authenticated channel."""
+
+from dataclasses import dataclass
+
+from pudica.targets.base import Capability, Setup, Target
+from pudica.targets.evidence import Evidence
+from pudica.targets.machine import Machine
+from pudica.targets.micron.guest import GuestMicron
+from pudica.targets.micron.service import MicronService
+from pudica.validators.native import native_file
+
+_STORAGE_NEEDS = {"live-read": ["memfd_secret"], "over-read": ["protection_keys"]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Micron(Target):
+    capabilities: frozenset[Capability] = frozenset(
+        {Capability.PROCESS, Capability.HEARTBEAT, Capability.CHANNEL}
+    )
+    program: str  # the key process; its front has the same name and "-front"
+    lab_program: str  # with the heartbeat
+
+    def evidence(self, machine: Machine) -> Evidence:
+        return Evidence.NATIVE
+
+    def lacks(self, machine: Machine, attack: str) -> str:
+        return machine.lacks("ptrace", "aesni", *_STORAGE_NEEDS.get(attack, ()))
+
+    def start(self, setup: Setup) -> MicronService:
+        program = self.lab_program if Capability.HEARTBEAT in setup.needs else self.program
+        return MicronService(native_file(f"{program}-front"), native_file(program), setup)
+
+
+PLAIN = Micron(
+    name="micron-plain",
+    summary="micron on a plain channel, in ordinary memory and trusting the system: a control",
+    program="lab-micron-plain",
+    lab_program="lab-micron-plain",
+    control_only=True,
+)
+MICRON = Micron(
+    name="micron",
+    summary="the two processes that `pudica serve --micron` runs",
+    claims=frozenset({"live-read", "over-read", "channel"}),
+    twin=PLAIN,
+    program="pudica-micron",
+    lab_program="lab-micron",
+    variants=(
+        GuestMicron(name="micron", summary="the same, in the guest", program="pudica-micron"),
+    ),
+)
+TARGETS = [MICRON, PLAIN]

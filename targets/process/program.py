@@ -1,0 +1,143 @@
+"""One process of a service: how it starts, what its workers are doing, and how it ends."""
+
+import os
+import resource
+import signal
+import struct
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pudica.targets.base import Setup
+from pudica.targets.launch import descriptor_holding
+from pudica.targets.process import ptrace
+from pudica.targets.process.corefile import write_core
+from pudica.targets.process.memory import ProcessMemory
+from pudica.targets.process.supervisor import Command, Process, Supervisor, Watcher
+from pudica.validators.errors import PudicaError
+
+WAIT_SECONDS = 30
+WORKER_ENTRY = struct.Struct("<QQQ40x")  # pudica_worker_map: workspace, size, busy
+BREAKPOINT, MAX_STEPS = b"\xcc", 1000
+
+
+@dataclass(frozen=True)
+class Crash:
+    core: Path
+    mid_operation: bool
+
+
+class Program(Watcher):
+    def __init__(
+        self,
+        title: str,
+        argv: Sequence[str],
+        setup: Setup,
+        files: Mapping[int, bytes],
+        descriptors: Mapping[int, int] | None = None,
+        watchers: Sequence[Watcher] = (),
+        follow_calls: bool = False,
+    ) -> None:
+        """`files` and `descriptors` go by the number that the program knows them by."""
+        self.title = title
+        self.fault: ptrace.SignalInfo | None = None  # what ended the process, if a fault did
+        self._argv, self._setup, self._files = argv, setup, files
+        self._descriptors, self._watchers = descriptors or {}, watchers
+        self._follow_calls = follow_calls
+        self._crashed_mid_operation = False
+        self._replaced: tuple[int, bytes] | None = None  # by a breakpoint
+
+    def __enter__(self) -> Self:
+        with ExitStack() as running, ExitStack() as opened:
+            self._log = running.enter_context(tempfile.TemporaryFile(dir=self._setup.folder))
+            nothing, log = opened.enter_context(open(os.devnull)).fileno(), self._log.fileno()
+            descriptors = {0: nothing, 1: log, 2: log, **self._descriptors}
+            for number, data in self._files.items():
+                descriptors[number] = descriptor_holding(data)
+                opened.callback(os.close, descriptors[number])
+            command = Command(
+                self._argv, {}, self._setup.folder, descriptors, follow_calls=self._follow_calls
+            )
+            self.supervisor = running.enter_context(Supervisor(command, [*self._watchers, self]))
+            self._running = running.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._running.close()
+
+    def open_memory(self) -> None:
+        """Once the launcher has become the program."""
+        self.memory = self._running.enter_context(ProcessMemory(self.supervisor.pid))
+        self._worker_map = self.memory.symbol_address("pudica_worker_map")
+
+    def last_words(self) -> str:
+        log = self._log.fileno()
+        text = os.pread(log, os.fstat(log).st_size, 0).decode(errors="replace")
+        return text.strip().rpartition("\n")[2]
+
+    def problem(self) -> str:
+        if self.supervisor.error:
+            return f"the supervisor stopped: {self.supervisor.error}"
+        if (code := self.supervisor.exit_code) is None:
+            return ""
+        ending = f"signal {signal.Signals(-code).name}" if code < 0 else f"status {code}"
+        return f"{self.title} ended with {ending}" + (f" ({self.last_words()})" if code > 0 else "")
+
+    def workers(self) -> list[tuple[int, int, int]]:
+        data = self.memory.read(self._worker_map, WORKER_ENTRY.size * self._setup.threads)
+        return list(WORKER_ENTRY.iter_unpack(data))
+
+    def is_busy(self) -> bool:
+        return any(busy for _, _, busy in self.workers())
+
+    def crash(self, after: str = "") -> Crash:
+        """Aborts it now, or as the function that `after` points to returns.
+
+        The caller deletes the core.
+        """
+        folder = self._setup.folder
+        before = set(folder.iterdir())
+        if self._setup.machine.kernel_cores:
+            resource.prlimit(
+                self.supervisor.pid, resource.RLIMIT_CORE, (resource.RLIM_INFINITY,) * 2
+            )
+        if after:
+            address = self.memory.read_word(self.memory.symbol_address(after))
+            self._replaced = address, self.memory.read(address, len(BREAKPOINT))
+            self.memory.write(address, BREAKPOINT)
+        else:
+            self.supervisor.send_signal(signal.SIGABRT)
+        self.supervisor.finished.wait(WAIT_SECONDS)
+        if not (cores := set(folder.iterdir()) - before) or self.supervisor.error:
+            raise PudicaError(f"the crash left no core: {self.problem()}")
+        return Crash(cores.pop(), self._crashed_mid_operation)
+
+    def on_signal(self, supervisor: Supervisor, process: Process, tid: int, number: int) -> bool:
+        if number in (signal.SIGSEGV, signal.SIGBUS):
+            self.fault = ptrace.signal_info(tid)
+        elif number == signal.SIGABRT or (number == signal.SIGTRAP and self._replaced):
+            # Frozen, the workers are in the same state in the core as when they are looked at.
+            threads = supervisor.freeze(process, stopped=tid)
+            if self._replaced:
+                self._finish_function(tid, *self._replaced)
+            self._crashed_mid_operation = self.is_busy()
+            if self._setup.machine.kernel_cores:
+                return False
+            write_core(self._setup.folder / "core", threads, as_crash=True)
+        else:
+            return False
+        # No core may go to the system's collector.
+        os.kill(process.pid, signal.SIGKILL)
+        return True
+
+    def _finish_function(self, tid: int, address: int, code: bytes) -> None:
+        self.memory.write(address, code)
+        at_entry = ptrace.get_registers(tid) | {"rip": address}
+        ptrace.set_registers(tid, at_entry)
+        for _ in range(MAX_STEPS):
+            self.supervisor.step(tid)
+            if ptrace.get_registers(tid)["rsp"] > at_entry["rsp"]:
+                return

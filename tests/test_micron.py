@@ -1,0 +1,203 @@
+"""The micron under the lab's attacks, and the attacks against microns with one flaw each."""
+
+import errno
+import signal
+import subprocess
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import pytest
+
+from pudica.attacks import channel, hostile_system, live_read, over_read
+from pudica.attacks.hostile_system import Forger, Lie, Relay
+from pudica.lab.observer import Observer
+from pudica.lab.settings import Settings
+from pudica.targets.base import Capability, Setup
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.load import Load
+from pudica.targets.machine import this_machine
+from pudica.targets.micron import MICRON, Micron
+from pudica.targets.micron.service import FIRST_LANE_FD, Conditions, End, MicronService
+from pudica.validators.errors import PudicaError
+from support.keys import seeded_key
+from support.tools import NATIVE, core_sources, report_of
+
+pytestmark = pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
+OPENAT, PKEY_ALLOC, MEMFD_SECRET = 257, 330, 447
+KEYS = LabKeys.of({"lab": seeded_key(1024)})
+
+
+def test_the_verdicts():
+    report = report_of("run", "--target", "micron", "--require", "native", "--bits", "1024")
+    assert report["verdict"] == "pass", [case["reason"] for case in report["cases"]]
+    cases = {(case["target"], case["attack"]): case for case in report["cases"]}
+    for attack in ("live-read", "over-read", "channel"):
+        case, control = cases["micron", attack], cases["micron-plain", attack]
+        assert (case["verdict"], control["verdict"]) == ("pass", "exposed")
+        deployed = case["details"]["key_process"] == "pudica-micron"
+        assert deployed == (attack != "over-read")
+    # Every single tampering works on the control.
+    for target, stopped in (("micron", True), ("micron-plain", False)):
+        tamperings = cases[target, "channel"]["details"]["tamperings"]
+        assert [each["stopped"] for each in tamperings] == [stopped] * 40
+
+    cores = cases["micron", "core-dump"]
+    assert cores["verdict"] == "exposed"
+    assert "master" in {finding["secret"] for finding in cores["findings"]}
+    for finding in cores["findings"]:
+        assert finding["where"].startswith("register ")
+        assert "key process" in finding["capture"]
+
+
+def observe(target, attack, machine=None):
+    observer = Observer(Settings(bits=1024), machine or this_machine(), print)
+    return observer.observe(target, attack.ATTACK, ())
+
+
+@pytest.fixture(scope="module")
+def flawed(build_folder):
+    """Builds the lab's micron with one piece of its source replaced."""
+    home, micron = build_folder / "micron", NATIVE / "micron"
+    flags = ["-O2", "-D_GNU_SOURCE", "-DPUDICA_LAB", "-DPUDICA_LAB_NO_TSX", "-fPIE", "-pthread"]
+    flags += [f"-I{NATIVE / 'core'}", f"-I{micron}"]
+
+    def gcc(*arguments, cwd=home):
+        subprocess.run(["gcc", *flags, *arguments], check=True, cwd=cwd)
+
+    def archive(name, sources, *extra):
+        (home / name).mkdir(parents=True)
+        gcc("-c", *extra, *sources, cwd=home / name)
+        subprocess.run(["ar", "rc", f"{name}.a", *(home / name).iterdir()], check=True, cwd=home)
+
+    core_flags = (NATIVE / "core" / "flags.txt").read_text().split()
+    archive("core", [*core_sources(), NATIVE / "core" / "transaction.S"], *core_flags)
+    hosts = [*(NATIVE / "service").glob("*.c"), *(NATIVE / "requests").glob("*.c")]
+    archive("service", [path for path in hosts if not path.name.startswith("backend_")])
+    own = {
+        "key": ["key_process.c", "vault.c", "sandbox.c"],
+        "front": ["front.c", "lab/heartbeat.c"],
+    }
+    for name, sources in own.items():
+        archive(name, [micron / source for source in sources])
+    shared = set(micron.glob("*.c")) - {micron / source for source in own["key"] + own["front"]}
+    archive("shared", shared)
+
+    def build(file, old, new):
+        source = (micron / file).read_text()
+        assert source.count(old) == 1
+        (home / file).write_text(source.replace(old, new))
+        gcc("-c", file, "-o", "flaw.o")
+        rest = ["shared.a", "core.a", "-Wl,-)", "-l:libcrypto.so.3"]
+        gcc("-o", "key.bin", "flaw.o", "-Wl,-(", "key.a", *rest)
+        wrap = "-Wl,--wrap=heartbeat_answer"
+        gcc("-o", "front.bin", wrap, "flaw.o", "-Wl,-(", "front.a", "service.a", *rest)
+
+        class Flawed(Micron):
+            def start(self, setup):
+                return MicronService(home / "front.bin", home / "key.bin", setup)
+
+        return Flawed(**vars(MICRON))
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "caught_by"),
+    [
+        ("channel.c", "stream->sequence++;", "", "the one before"),
+        ("channel.c", "nothing, &written) == 1;", "nothing, &written) >= 0;", "in one bit"),
+        ("system.c", "^= (uint8_t)word;", "^= 0;", "an earlier session was played"),
+        ("system.c", "size, MSG_TRUNC);", "size, 0);", "made longer"),
+        ("system.c", "milliseconds / 1000, milliseconds % 1000 * 1000", "0, 0", "dropped"),
+    ],
+    ids=["no sequence", "no tag check", "no RDRAND", "no length check", "no time limit"],
+)
+def test_channel_catches_one_flaw(flawed, monkeypatch, file, old, new, caught_by):
+    if caught_by == "dropped":
+        await_stop = Relay.await_stop
+
+        def impatiently(relay, **options):
+            with monkeypatch.context() as patch:
+                patch.setattr(hostile_system, "SILENCE_SECONDS", 2)
+                return await_stop(relay, **options)
+
+        monkeypatch.setattr(Relay, "await_stop", impatiently)
+    outcome = observe(flawed(file, old, new), channel)
+    assert outcome.problems == []
+    assert sum(caught_by in breach.part for breach in outcome.breaches) == len(End)
+
+
+def test_over_read_catches_a_guard_left_open(flawed):
+    target = flawed("secret_memory.c", "[guard], PKEY_DISABLE_ACCESS);", "[guard], 0);")
+    assert over_read.MASTER_KEY in observe(target, over_read).leaked
+
+
+@pytest.mark.parametrize("attack", [live_read, over_read], ids=lambda each: each.ATTACK.name)
+def test_session_keys_on_the_ordinary_heap_are_caught(flawed, attack):
+    outcome = observe(flawed("secret_heap.c", "in_use = secret;", "in_use = 0;"), attack)
+    assert {finding.secret for finding in outcome.findings} == {"key"}
+
+
+@contextmanager
+def lied_to(lie, folder, machine=None):
+    """Yields the key process, once it has served a round or ended."""
+    service = MICRON.start(Setup(KEYS, machine or this_machine(), folder))
+    conditions = Conditions(forgers={End.KEY_PROCESS: Forger(lie)})
+    with service.intercepted(conditions) as micron, ExitStack() as stack:
+        relay = Relay(micron, KEYS, Load(service, KEYS), stack)
+        key_process = micron.programs[End.KEY_PROCESS]
+        try:
+            relay.start_up()
+            assert relay.play_fair()
+        except ConnectionError:
+            assert key_process.supervisor.finished.wait(10)
+        yield key_process
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"orig_rax": OPENAT}, {"rdi": 2}, {"orig_rax": 0x40000000 | channel.SENDTO}],
+    ids=["another call", "another descriptor", "the x32 call"],
+)
+def test_the_sandbox_kills(folder, change):
+    lie = Lie("", channel.SENDTO, lambda _: 0, lambda a: a["rdi"] == FIRST_LANE_FD, spoil=change)
+    with lied_to(lie, folder) as key_process:
+        assert key_process.supervisor.exit_code == -signal.SIGSYS
+
+
+@pytest.mark.parametrize(
+    ("lie", "cause"),
+    [
+        (Lie("", PKEY_ALLOC, lambda _: 0), "protects nothing"),
+        (Lie("", MEMFD_SECRET, lambda _: 4, occurrence=2), "no secret file"),
+        (Lie("", PKEY_ALLOC, lambda _: -errno.ENOSPC), "--accept-weak-storage"),
+        (Lie("", MEMFD_SECRET, lambda _: -errno.ENOSYS), "--accept-weak-storage"),
+    ],
+)
+def test_weaker_storage_is_refused(folder, lie, cause):
+    with lied_to(lie, folder) as key_process:
+        assert key_process.supervisor.exit_code == 2
+        assert cause in key_process.last_words()
+
+
+@pytest.mark.parametrize("call", [PKEY_ALLOC, MEMFD_SECRET])
+def test_weaker_storage_serves_with_a_warning_if_accepted(folder, call):
+    machine = replace(this_machine(), memfd_secret=False)
+    with lied_to(Lie("", call, lambda _: -errno.EINVAL), folder, machine) as key_process:
+        assert key_process.supervisor.exit_code is None
+        assert "warning: no " in key_process.last_words()
+
+
+def test_the_deployed_programs_answer_no_heartbeat(folder):
+    setup = Setup(KEYS, this_machine(), folder, frozenset({Capability.HEARTBEAT}))
+    with replace(MICRON, lab_program=MICRON.program).start(setup) as service:
+        for process in End:
+            with service.connect() as client, pytest.raises(PudicaError, match="BAD_REQUEST"):
+                over_read._heartbeat(client, process, 0, 16)
+
+
+def test_a_wrong_master_key_is_refused_at_the_start(folder):
+    other = LabKeys.of({"lab": seeded_key(1024)})
+    setup = Setup(replace(KEYS, unlocked=other.unlocked), this_machine(), folder)
+    with pytest.raises(PudicaError, match="cannot unwrap key 'lab'"), MICRON.start(setup):
+        pass

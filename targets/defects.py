@@ -28,6 +28,12 @@ def all_defects() -> dict[str, Defect]:
     return {p.stem: Defect(p.stem, p.read_text().partition("\n")[0], p) for p in patches}
 
 
+def defect_named(name: str) -> Defect:
+    if name not in (known := all_defects()):
+        raise InputError(f"there is no defect {name!r}: choose from {', '.join(known)}")
+    return known[name]
+
+
 def _require_tools() -> None:
     packages = {"cc": "gcc", "make": "make", "patch": "patch"}
     if missing := [package for tool, package in packages.items() if not shutil.which(tool)]:

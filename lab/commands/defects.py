@@ -34,12 +34,11 @@ def run(
     out: Out = None,
 ) -> None:
     """Build the defects, by default all, and show which attack catches which."""
-    from pudica.lab.catalogue import pick
     from pudica.lab.seeded import attack_defects, attacks_named
-    from pudica.targets.defects import all_defects
+    from pudica.targets.defects import all_defects, defect_named
 
-    known = all_defects()
-    defects, attacks = pick(known, names or list(known), "defect"), attacks_named(attack or ())
+    defects = [defect_named(name) for name in dict.fromkeys(names or all_defects())]
+    attacks = attacks_named(attack or ())
     prepare_folder(out, as_json)
     finish(attack_defects(defects, attacks, bits, tell), as_json, out)
 
@@ -52,10 +51,9 @@ def checkout(
     """Write the service's source, with one defect, into a new folder."""
     import tempfile
 
-    from pudica.lab.catalogue import pick
-    from pudica.targets.defects import all_defects, check_out
+    from pudica.targets.defects import check_out, defect_named
 
-    (defect,) = pick(all_defects(), [name], "defect")
+    defect = defect_named(name)
     if folder.is_symlink() or folder.exists():
         raise InputError(f"{folder} exists already")
     if not folder.absolute().parent.is_dir():

@@ -93,7 +93,7 @@ static void too_deep(void)
 /* The other thread keeps writing the next byte. */
 static void conflict(void)
 {
-    lines[0] = 1;
+    lines[0]++;
     for (volatile int i = 0; i < 20000; i++) {
     }
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.capturing import Capturer, file_id
+from pudica.lab.check.modelled import with_control
 from pudica.lab.check.scenario import MOMENTS, Scenario
 from pudica.lab.check.session import Failure, Session
 from pudica.lab.check.signatures import holds_signature
@@ -19,6 +20,7 @@ from pudica.reports.report import Case, Report, Verdict
 from pudica.targets.evidence import Evidence
 from pudica.targets.machine import this_machine
 from pudica.validators.errors import InputError
+from pudica.validators.native import native_file
 from pudica.validators.scanner import Scanner
 from pudica.validators.user_keys import UserKey, load_user_key
 
@@ -39,7 +41,16 @@ def check_program(
             cases = [Case(check.name, "exit", Verdict.SKIPPED, Evidence.NATIVE, lacking)]
         else:
             cases = check.run()
+    if any(c.verdict is Verdict.PASS and c.evidence is Evidence.MODEL for c in cases):
+        progress("running the model's control")
+        cases = with_control(cases, _unwiped_case())
     return Report("check", *judge_run(cases), asdict(this_machine()), cases)
+
+
+def _unwiped_case() -> Case:
+    scenario = Scenario([str(native_file("lab-unwiped")), "{aes}"])
+    with tempfile.TemporaryDirectory(prefix="pudica-") as name:
+        return _Check(scenario, Path(name), None, lambda _: None).run()[-1]
 
 
 def _tail(path: Path) -> bytes:
@@ -108,8 +119,11 @@ class _Check:
         problems += [f"process {pid} ended uncaptured" for pid in sorted(self._session.uncaptured)]
         cases = [self._case(moment, problems) for moment in MOMENTS if self._has_case(moment)]
         operations = len(self._session.proven)
+        model = self._session.model.settings
+        evidence = Evidence.MODEL if model.commits or model.aborts else Evidence.NATIVE
+        details = {"signs_of_use": uses, **(model.counts() if evidence is Evidence.MODEL else {})}
         return [
-            replace(case, operations=operations, details=case.details | {"signs_of_use": uses})
+            replace(case, operations=operations, evidence=evidence, details=case.details | details)
             for case in cases or [self._case("exit", problems)]
         ]
 

@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
@@ -13,8 +13,10 @@ from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 from pudica.lab.check import sockets
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.capturing import Capturer
+from pudica.lab.check.modelled import RegionWatcher
 from pudica.lab.check.scenario import Scenario
 from pudica.lab.check.shell import shell
+from pudica.targets.machine import this_machine
 from pudica.targets.process.supervisor import Command, Supervisor
 
 # The program's memory is captured, so it gets no more of the environment than it needs.
@@ -51,6 +53,7 @@ class Session:
         capturer: Capturer,
         progress: Callable[[str], None],
     ) -> None:
+        self.model = RegionWatcher()
         self.proven: list[PublicKeyTypes] = []  # by handshakes
         self.uncaptured: set[int] = set()
         self.undumpable = False
@@ -75,7 +78,8 @@ class Session:
             descriptors = {0: stdin, 1: sink.fileno(), 2: sink.fileno()}
             argv = [*map(self._places.fill, scenario.command)]
             command = Command(argv, passed | self._variables, scenario.folder, descriptors, True)
-            with Supervisor(command, [self._capturer]) as self._program:
+            watchers = [self._capturer] if this_machine().rtm else [self._capturer, self.model]
+            with closing(self.model), Supervisor(command, watchers) as self._program:
                 try:
                     self._serve() if scenario.is_server else self._run_to_end()
                 finally:

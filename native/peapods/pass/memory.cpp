@@ -1,0 +1,235 @@
+/* A points-to analysis of one function, which ignores the order of its statements. */
+#include "pass.h"
+
+static constexpr int MAX_DEPTH = 3;
+
+bool Object::is_local() const
+{
+    return depth == 0 && isa<AllocaInst>(origin);
+}
+
+static bool merge(Objects &into, const Objects &from)
+{
+    size_t before = into.size();
+    into.insert(from.begin(), from.end());
+    return into.size() > before;
+}
+
+static bool is_constant(Object *object)
+{
+    auto *global = dyn_cast<GlobalVariable>(object->origin);
+    return object->depth == 0 && global && global->isConstant();
+}
+
+Memory::Memory(Function &function) : layout(function.getParent()->getDataLayout())
+{
+    for (bool changed = true; changed;) {
+        changed = false;
+        for (Instruction &instruction : instructions(function))
+            changed |= propagate(&instruction);
+    }
+}
+
+Object *Memory::object(Value *origin, int depth)
+{
+    auto [entry, is_new] = objects.try_emplace({origin, depth}, Object{origin, depth});
+    auto *global = dyn_cast<GlobalVariable>(origin);
+    if (is_new && global && global->hasInitializer())
+        merge(contents[&entry->second][ANYWHERE], targets(global->getInitializer()));
+    return &entry->second;
+}
+
+Objects Memory::targets(Value *pointer)
+{
+    if (isa<AllocaInst>(pointer) || isa<GlobalVariable>(pointer))
+        return {object(pointer, 0)};
+    if (isa<Argument>(pointer) && pointer->getType()->isPointerTy())
+        return {object(pointer, 1)};
+    Objects found = results[pointer];
+    if (isa<ConstantExpr>(pointer) || isa<ConstantAggregate>(pointer) || isa<GlobalAlias>(pointer))
+        for (Value *operand : cast<User>(pointer)->operands())
+            merge(found, targets(operand));
+    return found;
+}
+
+/* Tells the members of a structure apart. */
+int64_t Memory::offset_of(Value *pointer)
+{
+    APInt offset(64, 0);
+    Value *base = pointer->stripAndAccumulateConstantOffsets(layout, offset, true);
+    return base == getUnderlyingObject(pointer) && !offset.isNegative() ? offset.getSExtValue()
+                                                                        : ANYWHERE;
+}
+
+Objects Memory::stored_in(Object *object, int64_t offset)
+{
+    Objects found;
+    for (auto &[at, stored] : contents[object])
+        if (offset == ANYWHERE || at == ANYWHERE || at == offset)
+            merge(found, stored);
+    return found;
+}
+
+/* With nothing known to be there, the pointer came from elsewhere. */
+Objects Memory::loaded_from(Object *object, int64_t offset)
+{
+    Objects found = stored_in(object, offset);
+    if (object->is_local() && !found.empty())
+        return found;
+    Object pointee{object->origin, object->depth + 1};
+    found.insert(pointee.depth > MAX_DEPTH
+                     ? object
+                     : &pointees.try_emplace({object, offset}, pointee).first->second);
+    return found;
+}
+
+Objects Memory::reachable(Objects from)
+{
+    for (bool changed = true; changed;) {
+        changed = false;
+        for (Object *object : Objects(from))
+            changed |= merge(from, stored_in(object, ANYWHERE));
+    }
+    return from;
+}
+
+bool Memory::propagate(Instruction *instruction)
+{
+    bool changed = false;
+    if (auto *store = dyn_cast<StoreInst>(instruction)) {
+        Value *to = store->getPointerOperand();
+        int64_t offset = isa<AllocaInst>(getUnderlyingObject(to)) ? offset_of(to) : ANYWHERE;
+        if (Objects stored = targets(store->getValueOperand()); !stored.empty())
+            for (Object *object : targets(to))
+                changed |= merge(contents[object][offset], stored);
+    } else if (auto *copy = dyn_cast<MemTransferInst>(instruction)) {
+        for (Object *from : targets(copy->getSource()))
+            for (Object *to : targets(copy->getDest()))
+                changed |= merge(contents[to][ANYWHERE], stored_in(from, ANYWHERE));
+    } else if (instruction->getType()->isPointerTy() && !isa<AllocaInst>(instruction)) {
+        Objects found;
+        if (auto *load = dyn_cast<LoadInst>(instruction)) {
+            Value *from = load->getPointerOperand();
+            bool exact = isa<AllocaInst>(getUnderlyingObject(from));
+            for (Object *object : targets(from))
+                merge(found, loaded_from(object, object->is_local() && !exact ? ANYWHERE
+                                                                              : offset_of(from)));
+        } else {
+            for (Value *operand : instruction->operands())
+                merge(found, targets(operand));
+            /* A callee may return one of its arguments, or something new. */
+            if (!isa<GetElementPtrInst, BitCastInst, SelectInst>(instruction) &&
+                (found.empty() || !isa<CallBase>(instruction) ||
+                 none_of(found, [](Object *each) { return !is_constant(each); })))
+                found.insert(object(instruction, 1));
+        }
+        changed = merge(results[instruction], found);
+    }
+    return changed;
+}
+
+Objects Memory::listed(const Region &region)
+{
+    Objects found;
+    for (Object *args : targets(region.start->getArgOperand(0))) {
+        merge(found, stored_in(args, ANYWHERE));
+        for (auto &[key, pointee] : pointees)
+            if (key.first == args)
+                found.insert(&pointee);
+    }
+    return found;
+}
+
+static DIType *without_aliases(DIType *type, bool &is_const)
+{
+    for (DIDerivedType *alias; (alias = dyn_cast_or_null<DIDerivedType>(type)) &&
+                               alias->getTag() != dwarf::DW_TAG_pointer_type;) {
+        is_const |= alias->getTag() == dwarf::DW_TAG_const_type;
+        type = alias->getBaseType();
+    }
+    return type;
+}
+
+static bool points_to_const(DIType *type)
+{
+    bool pointer_is_const = false, is_const = false;
+    if (auto *pointer = dyn_cast_or_null<DIDerivedType>(without_aliases(type, pointer_is_const)))
+        without_aliases(pointer->getBaseType(), is_const);
+    return is_const;
+}
+
+/* The IR has lost C's const. The debug information has it for variables and defined functions. */
+bool only_reads(CallBase *call, unsigned index)
+{
+    if (call->onlyReadsMemory() || call->onlyReadsMemory(index) || call->isByValArgument(index))
+        return true;
+    Function *callee = call->getCalledFunction();
+    if (DISubprogram *definition = callee ? callee->getSubprogram() : nullptr) {
+        DITypeRefArray types = definition->getType()->getTypeArray();
+        if (types.size() == call->arg_size() + 1 && !callee->hasStructRetAttr() &&
+            points_to_const(types[index + 1]))
+            return true;
+    }
+    auto *load = dyn_cast<LoadInst>(getUnderlyingObject(call->getArgOperand(index)));
+    if (!load)
+        return false;
+    if (DbgDeclareInst *declaration = declaration_of(load->getPointerOperand()))
+        return points_to_const(declaration->getVariable()->getType());
+    return false;
+}
+
+static bool is_structure(Object *object)
+{
+    auto *local = dyn_cast<AllocaInst>(object->origin);
+    return object->is_local() && local->getAllocatedType()->isStructTy();
+}
+
+void Memory::add_call(CallBase *call, std::vector<Access> &accesses)
+{
+    for (unsigned i = 0; i < call->arg_size(); i++)
+        for (Object *object : reachable(targets(call->getArgOperand(i))))
+            accesses.push_back({object, true, !only_reads(call, i) && !is_constant(object), false,
+                                false, !is_structure(object)});
+}
+
+std::vector<Access> Memory::accesses(Instruction *instruction)
+{
+    std::vector<Access> found;
+    auto add = [&](Value *pointer, bool writes, uint64_t size) {
+        for (Object *object : targets(pointer)) {
+            bool direct = object->depth == 0 && getUnderlyingObject(pointer) == object->origin;
+            bool whole = direct && object->is_local() && size >= size_of(object->origin);
+            found.push_back({object, !writes, writes, writes && whole, direct, false});
+        }
+    };
+    auto *intrinsic = dyn_cast<IntrinsicInst>(instruction);
+    if (auto *load = dyn_cast<LoadInst>(instruction)) {
+        add(load->getPointerOperand(), false, 0);
+    } else if (auto *store = dyn_cast<StoreInst>(instruction)) {
+        add(store->getPointerOperand(), true,
+            layout.getTypeStoreSize(store->getValueOperand()->getType()));
+    } else if (auto *call = dyn_cast<MemIntrinsic>(instruction)) {
+        auto *size = dyn_cast<ConstantInt>(call->getLength());
+        if (auto *copy = dyn_cast<MemTransferInst>(call))
+            add(copy->getSource(), false, 0);
+        add(call->getDest(), true, size ? size->getZExtValue() : 0);
+    } else if (auto *declaration = dyn_cast<DbgDeclareInst>(instruction)) {
+        /* Each time that a declaration is reached, its variable starts afresh. Not a parameter. */
+        auto *local = dyn_cast_or_null<AllocaInst>(declaration->getAddress());
+        if (local && !declaration->getVariable()->isParameter())
+            found.push_back({object(local, 0), false, false, true, true, false});
+    } else if (intrinsic && intrinsic->isAssumeLikeIntrinsic()) {
+    } else if (auto *call = dyn_cast<CallBase>(instruction)) {
+        if (marker_of(call) == Marker::None)
+            add_call(call, found);
+        else if (marker_of(call) == Marker::Start)
+            for (Object *object : reachable(targets(call->getArgOperand(0))))
+                found.push_back({object, true, false, false, false, false});
+    } else if (instruction->mayReadOrWriteMemory() || isa<PtrToIntInst>(instruction)) {
+        for (Value *operand : instruction->operands())
+            for (Object *object : targets(operand))
+                found.push_back(
+                    {object, true, instruction->mayWriteToMemory(), false, false, false});
+    }
+    return found;
+}

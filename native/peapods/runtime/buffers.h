@@ -1,0 +1,14 @@
+/* Keeps the seals of listed buffers by address, from one region to the next. Not thread-safe. */
+#ifndef PEAPODS_BUFFERS_H
+#define PEAPODS_BUFFERS_H
+
+#include "../abi.h"
+#include "../include/peapods.h"
+
+/* Fills `pieces` with one for each distinct buffer in `args`, and returns their number. */
+size_t buffers_find(const struct peapods_args *args, struct peapods_piece **pieces,
+                    const char *where);
+
+void buffers_forget(void *data);
+
+#endif

@@ -1,0 +1,99 @@
+"""Finds clang, and builds the pass and the runtime for it from the sources that the wheel ships."""
+
+import re
+import shutil
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from pudica.targets.guest.cache import Progress, ensure, entry, run_step
+from pudica.validators.errors import InputError
+from pudica.validators.native import native_file
+
+RUNTIME_EXPORTS = ("peapods_run_v1", "peapods_require_region_v1", "peapods_forget")
+_BORROWED = ("core/aes.c", "core/ocb.c", "core/operation.c", "service/machine.c", "service/vault.c")
+_FIX = "apt install clang llvm-dev g++"
+
+
+def source_folder() -> Path:
+    return native_file("source/peapods/abi.h").parent
+
+
+@cache
+def stand_ins() -> list[str]:
+    """The functions of the C library that a region may call."""
+    return re.findall(r"^STAND_IN\((\w+)\)", (source_folder() / "library.def").read_text(), re.M)
+
+
+def clang() -> Path:
+    if lacking := lacks():
+        raise InputError(lacking)
+    return Path(shutil.which("clang") or "").resolve()
+
+
+def lacks() -> str:
+    if not (found := shutil.which("clang")):
+        return f"there is no clang: {_FIX}"
+    # The pass must be built against the very LLVM that this clang loads.
+    tools = Path(found).resolve().parent
+    if not (tools.parent / "include/llvm/Passes/PassBuilder.h").exists():
+        return f"there are no LLVM headers in {tools.parent}: {_FIX}"
+    return ""
+
+
+def cache_entry(kind: str, sources: Iterable[Path], flags: Sequence[str] = ()) -> Path:
+    compiler = clang()
+    identity = f"{compiler} {compiler.stat().st_mtime_ns} {flags}".encode()
+    files = sorted(path for path in sources if path.is_file())
+    return entry(kind, [identity, Path(__file__).read_bytes(), *map(Path.read_bytes, files)])
+
+
+def runtime_sources() -> list[Path]:
+    here = source_folder()
+    folders = (here, here / "runtime", here / "include", here / "../core", here / "../service")
+    return [path for folder in folders for path in folder.iterdir()]
+
+
+def core_flags() -> list[str]:
+    return (source_folder().parent / "core/flags.txt").read_text().split()
+
+
+def build_pass(progress: Progress) -> Path:
+    here = source_folder()
+    *parts, plugin = sorted(here.glob("pass/*.cpp"), key=lambda p: (p.stem == "plugin", p))
+
+    def build(out: Path) -> None:
+        config = (clang().with_name("llvm-config"), "--cxxflags")
+        flags = run_step("asking llvm-config", config, out, lambda _: None).split()
+        # As one unit, because LLVM's headers take most of the time.
+        unit = [word for part in parts for word in ("-include", str(part))]
+        options = ["--driver-mode=g++", *flags, "-std=c++17", "-shared", "-fPIC", "-o", "pass.so"]
+        run_step("building the LLVM pass, once", [clang(), *options, *unit, plugin], out, progress)
+
+    sources = [*here.glob("pass/*"), here / "abi.h", here / "library.def"]
+    return ensure(cache_entry("pass", sources), build, progress) / "pass.so"
+
+
+def build_runtime(defines: Sequence[str], progress: Progress) -> Path:
+    """An archive, so that a program without marks gets only the stand-ins."""
+    here = source_folder()
+    sources = [*here.glob("runtime/*.[cS]"), *(here.parent / name for name in _BORROWED)]
+
+    def build(out: Path) -> None:
+        objects = sorted(f"{path.stem}.o" for path in sources if path.stem != "library")
+        flags = ["-O2", "-g", "-fPIE", "-D_GNU_SOURCE", "-D__PEAPODS__", *core_flags(), *defines]
+        run_step("building the runtime", [clang(), "-c", *flags, *sources], out, progress)
+        roots = [f"--undefined={name}" for name in RUNTIME_EXPORTS]
+        # Its other names, such as `die`, must not clash with the program's.
+        exports = [f"--keep-global-symbol={name}" for name in RUNTIME_EXPORTS]
+        for step in (
+            ["ld", "-r", "--gc-sections", *roots, "-o", "runtime.o", *objects],
+            ["objcopy", *exports, "runtime.o"],
+            ["ar", "rcs", "libpeapods.a", "runtime.o", "library.o"],
+        ):
+            run_step("packing the runtime", step, out, lambda _: None)
+        for path in out.glob("*.o"):
+            path.unlink()
+
+    folder = ensure(cache_entry("runtime", runtime_sources(), defines), build, progress)
+    return folder / "libpeapods.a"

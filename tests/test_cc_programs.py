@@ -1,0 +1,244 @@
+"""Programs from `pudica cc` compute what clang's do, and keep their keys out of memory."""
+
+import hmac
+import os
+import random
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from pudica.lab.check import checker
+from pudica.lab.check.scenario import Scenario
+from pudica.targets.machine import this_machine
+from pudica.targets.model import process
+from pudica.targets.model.transaction import ModelSettings
+from support.regions import LEVELS, NEEDS_CLANG, cc, clang, run
+from support.tools import PUDICA, TESTS, assert_refused, pudica, report_of
+
+pytestmark = NEEDS_CLANG
+
+EXAMPLES = TESTS.parent / "examples" / "peapods"
+PLACEHOLDERS = {"hmac": "{aes}", "rsa": "{rsa.der}", "bearssl": "{p256.der}"}
+PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+MESSAGE = b"a short message"
+without_rtm = pytest.mark.skipif(this_machine().rtm, reason="this machine lacks a CPU without RTM")
+
+
+def make(out, compiler, level):
+    command = ["make", "-C", EXAMPLES, f"CC={compiler}", f"OUT={out}", f"CFLAGS={level}"]
+    subprocess.run(command, check=True, env=os.environ | {"PATH": PATH})
+    return out
+
+
+@pytest.fixture(scope="module")
+def plain(build_folder):
+    return make(build_folder / "examples-clang", "clang", "-O2")
+
+
+@pytest.fixture(scope="module", params=LEVELS)
+def protected(request, build_folder):
+    compiler = shlex.join([*PUDICA, "cc"])
+    return make(build_folder / f"examples{request.param}", compiler, request.param)
+
+
+def key_and_verifier(name):
+    if name == "hmac":
+        key = os.urandom(32)
+        return key, lambda mac: mac == hmac.digest(key, MESSAGE, "sha256")
+    if name == "rsa":
+        key = rsa.generate_private_key(65537, 2048)
+        recover = key.public_key().recover_data_from_signature
+        verifies = lambda s: recover(s, padding.PKCS1v15(), None) == MESSAGE  # noqa: E731
+    else:
+        key = ec.generate_private_key(ec.SECP256R1())
+        verifies = lambda s: not key.public_key().verify(s, MESSAGE, ec.ECDSA(SHA256()))  # noqa: E731
+    return key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, NoEncryption()), verifies
+
+
+@pytest.mark.parametrize("name", PLACEHOLDERS)
+def test_an_example_gives_clangs_result_and_fits_the_cache(name, plain, protected, folder):
+    key, verifies = key_and_verifier(name)
+    (folder / "key").write_bytes(key)
+    (folder / "message").write_bytes(MESSAGE)
+    files = folder / "key", folder / "message"
+    expected = run(plain / f"{name}-signer", *files)
+    assert expected[0] == 0 and verifies(bytes.fromhex(expected[1]))
+    settings = ModelSettings(abort_rate=0.1, track_writes=protected.name.endswith("-O2"))
+    assert run(protected / f"{name}-signer", *files, settings=settings) == expected
+    assert settings.commits >= 4
+
+
+@pytest.mark.parametrize("name", PLACEHOLDERS)
+def test_check_finds_the_key_under_clang(name, plain):
+    report = report_of("check", "--", plain / f"{name}-signer", PLACEHOLDERS[name], "{message}")
+    assert (report["verdict"], report["cases"][0]["evidence"]) == ("fail", "native")
+
+
+@pytest.mark.parametrize("name", PLACEHOLDERS)
+def test_check_finds_no_key_under_pudica_cc(name, protected):
+    report = report_of("check", "--", protected / f"{name}-signer", PLACEHOLDERS[name], "{message}")
+    (case,) = report["cases"]
+    assert case["verdict"] == "pass"
+    modelled = not this_machine().rtm
+    assert (case["evidence"] == "model") == ("unwiped-control" in case["controls"]) == modelled
+
+
+def test_a_scenario_builds_and_checks_its_example():
+    scenario, environment = EXAMPLES / "hmac.toml", os.environ | {"PATH": PATH}
+    assert report_of("check", "--scenario", scenario, env=environment)["verdict"] == "pass"
+
+
+def test_check_finds_the_key_without_the_wipe(folder):
+    sources = [EXAMPLES / "bearssl_signer.c", EXAMPLES / "files.c", "-l:libbearssl.a"]
+    assert cc("-O2", *sources, "-o", folder / "out", faults=["PUDICA_LAB_NO_WIPE"])
+    assert report_of("check", "--", folder / "out", "{p256.der}", "{message}")["verdict"] == "fail"
+
+
+@without_rtm
+def test_a_model_pass_needs_its_control_to_leak(protected, monkeypatch):
+    monkeypatch.setattr(checker, "native_file", lambda _: Path("/bin/true"))
+    monkeypatch.setattr(os, "isatty", lambda _: True)
+    scenario = Scenario([str(protected / "hmac-signer"), "{aes}", "{message}"])
+    (case,) = checker.check_program(scenario).cases
+    assert case.verdict == "inconclusive" and "did not leak" in case.reason
+
+
+@without_rtm
+def test_without_rtm_or_the_model_a_program_does_not_start(protected):
+    result = subprocess.run([protected / "hmac-signer"], capture_output=True, text=True)
+    assert result.returncode == 2 and "never runs unprotected" in result.stderr
+
+
+@pytest.fixture(scope="module", params=["-O0", "-O2 -D_FORTIFY_SOURCE=2 -fstack-protector-all"])
+def regions(request, build_folder):
+    out = build_folder / f"regions{request.param[:3]}"
+    arguments = [*request.param.split(), "-Wall", "-Werror", TESTS / "programs" / "regions.c"]
+    clang(*arguments, "-o", out.with_suffix(".clang"))
+    assert cc(*arguments, "-o", out)
+    return out
+
+
+@pytest.mark.parametrize("use", ["control", "buffers", "library"])
+def test_regions_compute_what_clang_does(use, regions):
+    expected = run(regions.with_suffix(".clang"), use)
+    assert expected[0] == 0 and expected[1]
+    assert run(regions, use) == expected
+
+
+def test_threads_take_turns_and_a_child_keeps_the_key(regions):
+    assert run(regions, "threads") == (0, "30\n25\n")
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        ("altered", "changed outside a region"),
+        ("altered-edge", "changed outside a region"),
+        ("overlap", "overlaps another"),
+        ("oversized", "more than 16368 bytes"),
+        ("assertion", "keeps aborting"),
+    ],
+)
+def test_a_misuse_stops_the_program(misuse, message, regions):
+    code, output = run(regions, misuse)
+    assert code == 2 and message in output and "regions.c:" in output
+
+
+@pytest.fixture
+def absent_pages_abort(monkeypatch):
+    """As on hardware. The model itself would read such a page in."""
+    access = process._ProcessBus.access
+
+    def only_present(bus, page):
+        with (bus.memory.folder / "pagemap").open("rb", buffering=0) as pagemap:
+            present = os.pread(pagemap.fileno(), 8, page // 4096 * 8)[7] & 0x80
+        return access(bus, page) if present else None
+
+    monkeypatch.setattr(process._ProcessBus, "access", only_present)
+
+
+def test_code_is_preloaded_and_other_pages_after_aborts(regions, absent_pages_abort):
+    code, data = ModelSettings(), ModelSettings()
+    assert run(regions, "far-code", settings=code) == (0, "")
+    assert run(regions, "fresh-page", settings=data) == (0, "5\n")
+    assert code.aborts == 0 < data.aborts
+
+
+def random_function(choose, name):
+    """Public locals of each kind that the pass moves, under random jumps, splits and ends."""
+
+    def value():
+        return choose.choice(["a", "b", "c", "n", "*p", "t[n & 3]", "s.x", "s.y", "7u"])
+
+    def statements(depth, inside):
+        return " ".join(statement(depth, inside) for _ in range(choose.randint(1, 4)))
+
+    def statement(depth, inside):
+        target = choose.choice(["a", "b", "c", "*p", "t[b & 3]", "s.x"])
+        simple = [
+            f"{target} = {value()} * 3 + {value()};",
+            f"{target} = {value()} & 1 ? {value()} : {value()} && {value()};",
+            f"bump(&{target});",
+            f"p = &{choose.choice(['a', 't[1]', 's.y'])};",
+            f"s = (struct s){{{value()}, {value()}}};",
+            f"hash = hash * 31 + {value()};" if inside else f'printf("%u ", {value()});',
+        ]
+        if not depth or choose.random() < 0.5:
+            return choose.choice(simple + ["PEAPODS_TEM();"] * 2 * inside)
+        body = statements(depth - 1, inside)
+        return choose.choice(
+            [
+                f"if ({value()} & 2) {{ {body} }} else {{ {statements(depth - 1, inside)} }}",
+                f"for (unsigned i = 0; i < 2; i++) {{ {body} if (({value()} + i) & 1) break; }}",
+                f"if (!({value()} & 7)) {{ {'PEAPODS_END();' * inside} return {value()}; }}"
+                if inside
+                else f"PEAPODS_START(0); {statements(depth, True)} PEAPODS_END();",
+            ]
+        )
+
+    regions = (
+        f"{statements(1, False)} PEAPODS_START(0); {statements(3, True)} PEAPODS_END();"
+        for _ in range(2)
+    )
+    return (
+        f"unsigned {name}(unsigned n) {{ unsigned a = 1, b = n, c = 3, t[4] = {{0}}, *p = &c;\n"
+        f"struct s s = {{n, 2}}; {' '.join(regions)} return {value()}; }}\n"
+    )
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_random_control_flow(level, folder):
+    choose, names = random.Random(level), [f"f{i}" for i in range(40)]
+    calls = "".join(f'printf("%u\\n", {name}(n));' for name in names)
+    (source := folder / "random.c").write_text(
+        "#include <peapods.h>\n#include <stdio.h>\nstruct s { unsigned x, y; };\n"
+        "PEAPODS_SECRET unsigned hash; void bump(unsigned *x) { *x += 5; }\n"
+        + "".join(random_function(choose, name) for name in names)
+        + f"int main(void) {{ for (unsigned n = 0; n < 9; n++) {{ {calls} }}\n"
+        'PEAPODS_START(0); unsigned h = hash; PEAPODS_END(); printf("%u", h); }'
+    )
+    clang("-w", source, "-o", folder / "plain")
+    # Without transactions, for speed: the code that the pass makes is the same.
+    assert cc("-w", level, source, "-o", folder / "out", faults=["PUDICA_LAB_NO_TSX"])
+    assert run(folder / "out") == run(folder / "plain")
+
+
+def test_a_program_without_marks_is_an_ordinary_one(folder):
+    source = b'#include <stdio.h>\nint main(void) { return puts("hello") < 0; }'
+    result = pudica("cc", "-Wall", "-Werror", "-xc", "-", "-lm", input=source, cwd=folder)
+    assert result.returncode == 0, result.stderr
+    assert subprocess.check_output([folder / "a.out"]) == b"hello\n"
+    assert "clang version" in pudica("cc", "--version").stdout
+    assert pudica("cc", "-E", "-P", "-", input=b"__PEAPODS__").stdout.strip() == "1"
+
+
+def test_bad_usage_is_named(folder):
+    assert_refused(pudica("cc", folder / "missing.c"), "missing.c")
+    assert_refused(pudica("cc", "--region-stack=99", "x.c"), "2 to 28 KiB")
+    assert_refused(pudica("cc", "x.c", env={"PATH": str(folder)}), "apt install clang")

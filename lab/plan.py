@@ -41,6 +41,15 @@ def _applies(attack: Attack, targets: Sequence[Target]) -> bool:
     return any(target.variant_for(attack.needs) for target in targets)
 
 
+def _named_attacks(
+    targets: Sequence[Target], names: Sequence[str]
+) -> tuple[list[Attack], list[str]]:
+    known = all_attacks()
+    chosen = pick(known, names, "attack")
+    others = [each for each in known.values() if each not in chosen and _applies(each, targets)]
+    return chosen, [f"Not run: {_names(others)}."] * bool(others)
+
+
 def _default_attacks(
     targets: Sequence[Target], by_name: bool, everything: bool, native: bool
 ) -> tuple[list[Attack], list[str]]:
@@ -82,7 +91,7 @@ def make_plan(
         target for target in known.values() if not target.control_only
     ]
     chosen_attacks, notes = (
-        (pick(all_attacks(), attacks, "attack"), list[str]())
+        _named_attacks(chosen_targets, attacks)
         if attacks
         else _default_attacks(chosen_targets, bool(targets), everything, native)
     )

@@ -63,11 +63,11 @@ def scan_dumps(
     if symbols:
         check_symbols(symbols)
     rules = SearchRules(LIMITS + CERTIFICATE_LIMITS * by_certificate, policy, require_complete)
-    cases: list[Case] = []
+    names, cases = [*map(str, dumps)], list[Case]()
     machine: dict[str, object] = dict(machine_identity())
 
     def so_far() -> Report:
-        waiting = [str(path) for path in dumps[len(cases) :]]
+        waiting = names[len(cases) :]
         return Report("scan", *judge_run(cases), machine, cases.copy(), unfinished=waiting)
 
     for path in dumps:

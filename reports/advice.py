@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from pudica.reports.leaks import place_of
 from pudica.validators.findings import Finding, Problem
 
 
@@ -112,7 +113,7 @@ OTHERS = {
 }
 _BY_PLACE = [
     (r"\blog\b", LOG),
-    (r"\bregisters?\b|\b[xyz]mm\d", REGISTER),
+    (r"\bregisters?\b", REGISTER),
     (r"\bworkspace\b|\bsymbol workers\b", WORKSPACE),
     (r"\bstack\b", STACK),
     (r"\bgiven back\b|\bfree page\b", FREED),
@@ -122,7 +123,7 @@ _BY_PLACE = [
 def advice_for(finding: Finding) -> Advice:
     if finding.problem is not Problem.COPY:
         return OTHERS[finding.problem]
-    place = re.sub(r" /.*", "", finding.where)  # a file can have any name
+    place = re.sub(r" /.*", "", place_of(finding))  # a file can have any name
     for pattern, advice in _BY_PLACE:
         if re.search(pattern, place, re.IGNORECASE):
             return advice

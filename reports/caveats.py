@@ -11,8 +11,8 @@ MODEL_NOTE = (
     "inside a transaction and tests everything around it."
 )
 ALWAYS = (
-    "Nothing here covers side channels, transient-execution leaks (TAA, MDS, L1TF, GDS), an "
-    "attacker who can run code in the program, or a key in a form that the search does not know."
+    "No case measures side channels or transient-execution leaks (TAA, MDS, L1TF, GDS). None "
+    "covers an attacker who can run code in the program, or a key in an unknown form."
 )
 
 
@@ -33,6 +33,11 @@ def _by_text(pairs: list[tuple[str, str]]) -> dict[str, str]:
     return {text: listed(each) for text, each in names.items() if text}
 
 
+def remarks(report: Report) -> list[str]:
+    """Notes say what a run of cases left out. In a report of figures alone, they add to those."""
+    return [] if report.cases or report.unfinished else report.notes
+
+
 def caveats(report: Report) -> list[str]:
     cases, found = report.cases, []
     if not report.complete:
@@ -47,7 +52,7 @@ def caveats(report: Report) -> list[str]:
         found.append(f"In {counted(count, 'case')} the guest ran under software emulation.")
     skipped = [(case.reason, case.title) for case in cases if case.verdict is Verdict.SKIPPED]
     found += [f"Skipped, as {why} ({names})." for why, names in _by_text(skipped).items()]
-    found += report.notes
+    found += [note for note in report.notes if note not in remarks(report)]
     for limits, attacks in _by_text([(case.limits, case.attack) for case in cases]).items():
         found.append(
             f"A pass covers {limits}." if report.is_search else f"Limits of {attacks}: {limits}."

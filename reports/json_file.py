@@ -11,7 +11,7 @@ from pudica.reports.report import SCHEMA, Report, Verdict
 from pudica.validators.errors import InputError
 from pudica.validators.files import decode_text, read_small
 
-MAX_SIZE = 256 << 20
+MAX_SIZE, MAX_DIGITS = 256 << 20, 100
 RUN_VERDICTS = [Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE]
 
 
@@ -40,11 +40,17 @@ def to_json(report: Report) -> str:
     return json.dumps(json_data(report), indent=2) + "\n"
 
 
+def _whole_number(digits: str) -> int:
+    if len(digits) > MAX_DIGITS:
+        raise ValueError(f"a number has over {MAX_DIGITS} digits")
+    return int(digits)
+
+
 def from_json(text: str) -> Report:
     import msgspec
 
     try:
-        data = json.loads(text)
+        data = json.loads(text, parse_int=_whole_number)
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not JSON: {error}") from None
     if not isinstance(data, dict) or "schema" not in data:

@@ -10,9 +10,14 @@ from pudica.validators.findings import Finding, Problem
 
 
 def place_of(finding: Finding) -> str:
-    """Without the addresses, offsets, lines and thread numbers that differ from run to run."""
-    place = re.sub(r"\s*\+\s*(0x[0-9a-f]+|\d+)\b", "", finding.where)
-    return re.sub(r"\b(0x[0-9a-f]+|\d+(,\d{3})*)\b", "N", place)
+    """Where it is, without how it got there."""
+    return finding.where.partition(", written by ")[0]
+
+
+def _without_numbers(text: str) -> str:
+    """Addresses, offsets, lines and thread numbers differ from run to run."""
+    text = re.sub(r"\s*\+\s*(0x[0-9a-f]+|\d+)\b", "", text)
+    return re.sub(r"\b(0x[0-9a-f]+|\d+(,\d{3})*)\b", "N", text)
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,8 @@ class Leak:
     def identity(self) -> tuple[str, ...]:
         """The same in another run, where a fresh key may match best in another form."""
         first = self.first
-        name = self.name if first.problem is Problem.COPY else re.sub(r"\d[\d,]*", "N", self.name)
-        return first.problem, first.secret, name, first.key, place_of(first)
+        name = self.name if first.problem is Problem.COPY else _without_numbers(self.name)
+        return first.problem, first.secret, name, first.key, _without_numbers(place_of(first))
 
     @property
     def what(self) -> str:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from string import ascii_uppercase
 from typing import NamedTuple
 
+from pudica.reports.leaks import place_of
 from pudica.reports.report import Case
 from pudica.reports.text import listed
 from pudica.validators.findings import Finding
@@ -66,7 +67,7 @@ def _close_up(letter: str, findings: list[Finding]) -> CloseUp:
         lane = next((n for n, at in enumerate(lane_ends) if at <= finding.offset), MAX_LANES - 1)
         lane_ends[lane] = _end(finding)
         marks.append(_mark(finding, start, end, 0.3, lane))
-    return CloseUp(letter, listed((f.where for f in findings), "; ", 2), start, end, marks)
+    return CloseUp(letter, listed(map(place_of, findings), "; ", 2), start, end, marks)
 
 
 def _weight(findings: list[Finding]) -> tuple[bool, int]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from pudica.reports.advice import advice_for
-from pudica.reports.caveats import caveats
+from pudica.reports.caveats import caveats, remarks
 from pudica.reports.leaks import failing_leaks
 from pudica.reports.report import WORST_FIRST, Report
 from pudica.reports.tables import cell_text, columns, tables_of
@@ -45,6 +45,7 @@ def to_markdown(report: Report) -> str:
         cells = [[cell_text(row.get(key, "-")) for key in keys] for row in table.rows]
         grid = _table([key.replace("_", " ") for key in keys], cells) if keys else ""
         blocks += [f"### {_text(table.title)}", grid, _text(table.note)]
+    blocks += map(_text, remarks(report))
     if limits := caveats(report):
         blocks += ["### What this run does not show", "\n".join(f"- {_text(x)}" for x in limits)]
     if report.repeat:

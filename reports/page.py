@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from pudica.reports import comparison, tables, text
 from pudica.reports.advice import advice_for
-from pudica.reports.caveats import caveats, left_out
+from pudica.reports.caveats import caveats, left_out, remarks
 from pudica.reports.leaks import leaks_of
 from pudica.reports.maps import maps_of
 from pudica.reports.plots import plots_of
@@ -128,8 +128,9 @@ def to_html(report: Report) -> str:
         grids=_grids(report),
         cases=sorted(enumerate(cases), key=lambda pair: WORST_FIRST.index(pair[1].verdict)),
         caveats=caveats(report),
+        remarks=remarks(report),
         changes=changes,
-        figures=[table for table in figures if table not in changes],
+        figures=sorted((t for t in figures if t not in changes), key=lambda t: not plots_of(t)),
         fixes=list(fixes),
         machine=_machine_rows(report.machine),
         binaries=_binaries(report),

@@ -61,16 +61,16 @@ def _axis(highest: float) -> list[float]:
     return [step * number for number in range(math.ceil(highest / step) + 1)]
 
 
-def _plot(table: Table, chart: Chart) -> Plot:
+def _plot(rows: list[Row], chart: Chart) -> Plot:
     def text(value: float | None) -> str:
         return (
             f"{100 * value:.3g}%" if chart.is_fraction and value is not None else cell_text(value)
         )
 
-    highest = max(_value(row, chart.value) or 0 for row in table.rows)
+    highest = max(_value(row, chart.value) or 0 for row in rows)
     axis = [0, 0.25, 0.5, 0.75, 1] if chart.is_fraction else _axis(highest)
     groups = defaultdict(list)
-    for row in table.rows:
+    for row in rows:
         value = _value(row, chart.value)
         percent = None if value is None else round(min(100 * value / axis[-1], 100), 2)
         group = ", ".join(_name(row, key) for key in chart.group if row.get(key) is not None)
@@ -81,8 +81,10 @@ def _plot(table: Table, chart: Chart) -> Plot:
 
 def plots_of(table: Table) -> list[Plot]:
     """None where nothing was measured: an empty axis would read as zeros."""
+    # A ratio does not belong on an axis of counts.
+    rows = [row for row in table.rows if not str(row.get("event")).endswith("ratio")]
     return [
-        _plot(table, chart)
+        _plot(rows, chart)
         for chart in CHARTS.get(table.name, ())
-        if any(_value(row, chart.value) is not None for row in table.rows)
+        if any(_value(row, chart.value) is not None for row in rows)
     ]

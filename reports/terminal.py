@@ -23,6 +23,12 @@ STYLES = {
 }
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which reads as the verdict "fail"."""
+        raise BrokenPipeError
+
+
 def _verdict(verdict: Verdict) -> tuple[str, str]:
     return (verdict.value, STYLES[verdict])
 
@@ -105,7 +111,7 @@ def report_text(report: Report, width: int = 100) -> str:
 
 
 def print_report(report: Report, file: StringIO | None = None, width: int | None = None) -> None:
-    console = Console(file=file, width=width, highlight=False, markup=False, emoji=False)
+    console = _Console(file=file, width=width, highlight=False, markup=False, emoji=False)
     if report.cases:
         (_print_searches if report.is_search else _print_run)(console, report)
     print_tables(console, tables_of(report))

@@ -72,7 +72,7 @@ def test_what_a_run_leaves_out_is_noted(monkeypatch):
 
     assert planned() == (["live-read"], "Not run: modelled. `pudica run --all` runs them.")
     assert planned(everything=True) == (["live-read", "modelled"], "")
-    assert planned(attacks=["modelled"], native=True) == (["modelled"], "")
+    assert planned(attacks=["modelled"], native=True) == (["modelled"], "Not run: live-read.")
     names, note = planned(everything=True, native=True)
     assert (names, "native evidence was required: modelled" in note) == (["live-read"], True)
     made = plan.make_plan(["openssl"], ["modelled"], bits=1024)

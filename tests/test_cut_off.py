@@ -86,6 +86,15 @@ def test_a_refused_command_leaves_the_folder_as_it_was(folder, scan):
     assert {path.name: path.read_bytes() for path in (folder / "out").iterdir()} == before
 
 
+def test_a_reader_that_has_left_changes_no_verdict(folder, scan):
+    reading, writing = os.pipe()
+    os.close(reading)
+    scan.remove("--json")
+    with open(writing) as pipe:
+        assert subprocess.run([*scan, "clean"], cwd=folder, stdout=pipe).returncode == 0
+    assert validated(folder / "out")["verdict"] == "pass"
+
+
 def on_small_disk(folder, size, script, *command):
     """`out` is a disk of its own, in a private namespace; what it ends up with goes to `saved`."""
     if subprocess.run(["unshare", "-rm", "true"]).returncode:

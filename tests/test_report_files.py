@@ -70,10 +70,11 @@ def test_the_schema_and_the_reader_refuse_the_same(folder, damage):
         (b"", "not JSON"),
         (b"[" * 100_000, "not JSON"),
         (b"\xff\x00", "not text"),
+        (b"9" * 400, "100 digits"),
         (b"[]", "not a report"),
         (to_json(replace(sample(), verdict=Verdict.PASS)).encode(), "it says pass"),
     ],
-    ids=["empty", "deep", "binary", "list", "edited"],
+    ids=["empty", "deep", "binary", "huge", "list", "edited"],
 )
 def test_what_is_no_report(folder, content, cause):
     (folder / "saved").write_bytes(content)
@@ -133,6 +134,7 @@ def test_every_problem_has_its_own_fix(folder):
         ("heap", "big-endian", "key-on-heap"),
         ("heap, as it was given back to the kernel", "raw", "key-in-freed-memory"),
         ("workspace of worker 1", "raw", "key-in-workspace"),
+        ("worker.workspace+0x8, written by `movaps %xmm1,(%rdi)`", "raw", "key-in-workspace"),
         ("mapping of /var/log/stack", "raw", "key-in-memory"),
     ],
 )
@@ -142,9 +144,10 @@ def test_the_fix_follows_from_the_place(where, encoding, rule):
 
 @pytest.mark.parametrize("verdict", [Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL])
 def test_a_report_of_figures_alone(folder, verdict):
-    report = Report("profile", verdict, "measured", {}, [], tables=figures())
+    report = Report("profile", verdict, "measured", {}, [], notes=["A remark."], tables=figures())
     write_report(report, folder)
     validated(folder)
+    assert html.parse(folder / "report.html").find(".//*[@id='notes']//li").text == "A remark."
     for text in (report_text(report), (folder / "summary.md").read_text()):
         assert "unavailable" in next(line for line in text.splitlines() if "starts" in line)
 

@@ -34,7 +34,7 @@ def rows_of(report):
 
 def test_sweep_catches_every_defect():
     assert set(EXPECTED) == set(all_defects())
-    report = report_of("defects", "run", "--attack", "sweep", timeout=1200)
+    report = report_of("defects run", "--attack", "sweep", timeout=1200)
     assert report["verdict"] == "pass", report["reason"]
     rows, notes = rows_of(report), dict(note.split(", ", 1) for note in report["notes"])
     assert rows.pop("none") == {"sweep": "-"}
@@ -45,7 +45,7 @@ def test_sweep_catches_every_defect():
 
 def test_a_search_for_key_bytes_misses_what_only_the_comparison_finds():
     report = report_of(
-        "defects", "run", "crt-temporary", "early-master-key", "--attack", "core-dump"
+        "defects run", "crt-temporary", "early-master-key", "--attack", "core-dump"
     )
     assert (report["verdict"], report["reason"][:30]) == ("fail", "no attack caught crt-temporary")
     assert rows_of(report)["crt-temporary"] == {"core-dump": "-"}
@@ -56,10 +56,10 @@ def test_a_search_for_key_bytes_misses_what_only_the_comparison_finds():
 def test_the_optimiser_is_what_breaks_the_wipe(folder):
     tree = folder / "a tree"
     assert pudica("defects", "checkout", "optimised-wipe", tree).returncode == 0
-    assert report_of("defects", "try", tree)["verdict"] == "fail"
+    assert report_of("defects try", tree)["verdict"] == "fail"
     step = tree / "core" / "step.c"
     step.write_text(step.read_text().replace("__builtin_memset(", "fill_bytes("))
-    report = report_of("defects", "try", tree)
+    report = report_of("defects try", tree)
     assert report["verdict"] == "pass", report["cases"][0]["reason"]
     step.write_text(step.read_text() + "this is no C")
     assert_refused(pudica("defects", "try", tree), "step.c")

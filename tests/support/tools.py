@@ -28,7 +28,7 @@ def pudica(*arguments, **options):
 
 
 def report_of(command, *arguments, **options):
-    result = pudica(command, "--json", *arguments, **options)
+    result = pudica(*command.split(), "--json", *arguments, **options)
     assert result.stdout, result.stderr
     report = json.loads(result.stdout)
     assert result.returncode == {"pass": 0, "fail": 1, "inconclusive": 3}[report["verdict"]]

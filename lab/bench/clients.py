@@ -68,13 +68,18 @@ class Clients:
                     raise WrongResultError("a service answered what nobody had asked")
         self.connect(count)
 
-    def drive(self, seconds: float) -> int:
-        """Asks for that long, and waits for all replies. Returns the number of right answers."""
+    def drive(self, seconds: float, nap: float = 0) -> int:
+        """Asks for that long, and waits for all replies. Returns the number of right answers.
+
+        Napping between looks lets replies gather, which saves most of the client's CPU time.
+        """
         deadline, waiting = time.perf_counter() + seconds, self._count * self._depth
         for connection in self._connections:
             connection.answers = 0
             self._ask(connection, self._depth)
         while waiting:
+            if nap and time.perf_counter() < deadline:
+                time.sleep(nap)
             if not (ready := self._selector.select(WAIT_SECONDS)):
                 raise PudicaError(f"a service gave no answer for {WAIT_SECONDS} s")
             for key, _ in ready:

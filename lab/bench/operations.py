@@ -18,7 +18,6 @@ from pudica.targets.wrapping import KEY_SIZES
 from pudica.validators.table import Row, Table
 
 ROUND_SECONDS, QUESTIONS = 0.15, 16
-IN_FLIGHT = 3  # on each of two connections a thread, so that no thread waits for the client
 
 OPENSSL_GOALS = {2048: 0.9, 3072: 0.85, 4096: 0.85}
 MBEDTLS_GOALS = {2048: 3.0}
@@ -36,15 +35,26 @@ Entry = tuple[str, int]  # a contender, and the number that a table varies
 
 
 @dataclass(frozen=True)
+class _Pace:
+    in_flight: int  # on each of two connections a thread, so that none waits for the client
+    nap: float = 0
+
+
+PROMPT = _Pace(3)
+# With every CPU in use, a client that woke for each reply would take 8% of them.
+FRUGAL = _Pace(16, 0.005)
+
+
+@dataclass(frozen=True)
 class _Turn:
     answers: int
     seconds: float
     cpu_seconds: float
 
 
-def _take_turn(clients: Clients, pid: int) -> _Turn:
+def _take_turn(clients: Clients, pid: int, nap: float) -> _Turn:
     cpu, started = cpu_seconds(pid), time.perf_counter()
-    answers = clients.drive(ROUND_SECONDS)
+    answers = clients.drive(ROUND_SECONDS, nap)
     return _Turn(answers, time.perf_counter() - started, cpu_seconds(pid) - cpu)
 
 
@@ -56,15 +66,16 @@ class _Race:
         plan: Plan,
         keys: LabKeys,
         services: Mapping[Entry, tuple[AbstractContextManager[Started], int]],
+        pace: _Pace = PROMPT,
     ) -> None:
         questions = [known_answer(keys) for _ in range(QUESTIONS)]
         turns: dict[Entry, Callable[[], _Turn]] = {}
         with ExitStack() as stack:
             for entry, (service, threads) in services.items():
                 started = stack.enter_context(service)
-                clients = Clients(started.socket, questions, 2 * threads, IN_FLIGHT)
+                clients = Clients(started.socket, questions, 2 * threads, pace.in_flight)
                 stack.enter_context(clients).drive(0)  # libraries set a key up at its first use
-                turns[entry] = partial(_take_turn, clients, started.pid)
+                turns[entry] = partial(_take_turn, clients, started.pid, pace.nap)
             self._turns = interleave(turns, plan.rounds)
         self.answers = sum(turn.answers for each in self._turns.values() for turn in each)
 
@@ -122,7 +133,7 @@ def by_threads(plan: Plan) -> Figures:
         for each in _measurable(plan.everyone)
         for count in counts
     }
-    race = _Race(plan, plan.keys, services)
+    race = _Race(plan, plan.keys, services, FRUGAL)
     figures, rows = Figures(operations=race.answers), []
     for each in plan.everyone:
         for count in counts:

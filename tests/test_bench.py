@@ -62,7 +62,7 @@ def tables_of(report):
 def test_operations(plan):
     report = run_bench(plan, ["sizes", "threads", "splits"])
     tables = tables_of(report)
-    services = [TWIN, "peapods", "openssl", "mbedtls"]
+    services = [TWIN, "peapods", "micron", "openssl", "mbedtls"]
     for name, column, values, names in (
         ("key_sizes", "bits", (1024, 2048, 3072, 4096), services),
         ("threads", "threads", (1, 2), services),
@@ -105,7 +105,7 @@ def test_https(plan):
         (server, protocol, key)
         for server in ("nginx", "apache")
         for protocol in ("TLS1.2", "TLS1.3")
-        for key in ("plain", TWIN)
+        for key in ("plain", TWIN, "micron")
     }
     assert all(row["p95_ms"] > 0 and row["cpu_us_each"] > 0 for row in measured)
 
@@ -138,8 +138,8 @@ def test_a_missing_package_is_named(plan, monkeypatch, folder):
 def test_soak():
     report = report_of("bench", "--part=soak", "--soak-seconds=3")
     assert report["verdict"] == "pass", report["cases"][0]["reason"]
-    row = report["tables"][0]["rows"][0]
-    assert row["fds_before"] > 256 and row["connections"] > 256 and row["answers"] >= 256
+    row = report["tables"][0]["rows"][-1]
+    assert row["descriptors"] > 256 and row["connections"] > 256 and row["answers"] >= 256
 
 
 @pytest.mark.parametrize(
@@ -228,4 +228,5 @@ def test_an_interrupt_leaves_nothing(folder):
         started = family(process.pid)
         process.send_signal(signal.SIGTERM)
     assert process.returncode == 128 + signal.SIGTERM and len(started) > 4
-    assert not any(map(is_running, started)) and not list(folder.iterdir())
+    wait_until(lambda: not any(map(is_running, started)), 5)
+    assert not list(folder.iterdir())

@@ -2,7 +2,6 @@
 # Checks nginx twice for one throwaway key: with the key in its file, and behind the provider.
 # It succeeds if the first check finds the key and the second passes.
 set -euo pipefail
-here=$(cd "$(dirname "$0")" && pwd)
 work=$(mktemp -d)
 service=
 trap '[ -z "$service" ] || kill "$service"; wait; rm -rf "$work"' EXIT
@@ -47,11 +46,8 @@ openssl rand -hex 16 >passphrase
 pudica keys import web.keys server.key --passphrase-file passphrase
 pudica keys reference web.keys --service socket --out key.pem
 pudica keys provider provider
-if pudica doctor --json | grep -q '"rtm": true'; then
-    pudica serve web.keys --socket socket --passphrase-file passphrase &
-else
-    python3 "$here/modelled_service.py" web.keys passphrase &
-fi
+# The micron runs without RTM, and a throwaway key can do with weak storage.
+pudica serve web.keys --socket socket --passphrase-file passphrase --micron --accept-weak-storage &
 service=$!
 until [ -S socket ]; do kill -0 "$service" && sleep 0.1 || exit; done
 check_nginx --env OPENSSL_CONF="$work/provider/openssl.cnf"

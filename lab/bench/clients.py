@@ -62,7 +62,7 @@ class Clients:
         for _ in range(count):
             with self._connections.pop(0).socket as old, suppress(TimeoutError):
                 self._selector.unregister(old)
-                old.settimeout(0.1)
+                old.settimeout(1)
                 old.shutdown(socket.SHUT_WR)
                 if old.recv(1):
                     raise WrongResultError("a service answered what nobody had asked")

@@ -1,6 +1,7 @@
 """The services that are timed. All answer on the same kind of socket, with the same server code."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,9 +13,10 @@ from pudica.targets.client import Client
 from pudica.targets.compiling import MissingPackageError, compile_cached
 from pudica.targets.guest.cache import Progress
 from pudica.targets.labkeys import LabKeys
-from pudica.targets.launch import descriptor_holding, keyring_records, service_argv
+from pudica.targets.launch import WEAK_STORAGE, descriptor_holding, keyring_records, service_argv
 from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.machine import Machine
+from pudica.targets.micron import MICRON
 from pudica.targets.openssl import _der
 from pudica.targets.peapods import NOTSX, PEAPODS
 from pudica.validators.native import native_file
@@ -48,16 +50,39 @@ class Contender:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pudica-")))
             folder.chmod(0o711)  # the service decides who may connect
-            fds = keys_fd, secret_fd = [
-                descriptor_holding(data) for data in (keyring_records(keys.file), self.secret(keys))
-            ]
+            socket, flags = folder / "socket", [WEAK_STORAGE, *flags]
+            argv, fds = self._command(keys, socket, threads, splits, flags)
             for fd in fds:
                 stack.callback(os.close, fd)
-            socket, flags = folder / "socket", ["--accept-weak-storage", *flags]
-            argv = service_argv(self.program, socket, keys_fd, secret_fd, threads, splits, flags)
             program = stack.enter_context(running(argv, folder / "log", self.environment, fds))
             program.wait_until(lambda: Client(socket).close())
             yield Started(socket, program.process.pid)
+
+    def _command(
+        self, keys: LabKeys, socket: Path, threads: int, splits: int, flags: Sequence[str]
+    ) -> tuple[list[str], list[int]]:
+        """Its arguments, and the descriptors that it inherits."""
+        fds = [descriptor_holding(data) for data in (keyring_records(keys.file), self.secret(keys))]
+        return service_argv(self.program, socket, fds[0], fds[1], threads, splits, flags), fds
+
+
+class _Micron(Contender):
+    """Started as a user starts it. It has no transactions, and so no splits."""
+
+    def _command(
+        self, keys: LabKeys, socket: Path, threads: int, splits: int, flags: Sequence[str]
+    ) -> tuple[list[str], list[int]]:
+        keys.file.save(file := socket.with_name("keys"))
+        fd = descriptor_holding(keys.passphrase)
+        options = [f"--socket={socket}", f"--threads={threads}", f"--passphrase-file=/dev/fd/{fd}"]
+        serve = [str(self.program), "-P", "-m", "pudica.lab", "serve", "--micron", str(file)]
+        return [*serve, *options, *flags], [fd]
+
+
+def micron(machine: Machine) -> Contender:
+    python = Path(sys.executable)
+    paths = {name: os.environ[name] for name in ("HOME", "PYTHONPATH") if name in os.environ}
+    return _Micron(MICRON.name, python, environment=paths, lacks=machine.lacks("aesni"))
 
 
 def has_ifma() -> bool:

@@ -112,13 +112,13 @@ def _race(
     for version, clients in loads:
         of = {
             n: samples.get((version, clients, n), [])
-            for n in [*(o.name for o in plan.ours), *plain]
+            for n in [*(o.name for o in plan.ours_and_micron), *plain]
         }
         head: Row = {"server": server.name, "protocol": version, "clients": clients}
         rows += [{**head, "key": name, **_cells(each)} for name, each in of.items()]
-        for our, peer in product(plan.ours, plain):
+        for our, peer in product(plan.ours_and_micron, plain):
             name = f"{server.name}, {our.name} / {peer}, {version}"
-            goal = GOALS.get(server.name) if peer == plain[-1] else None
+            goal = GOALS.get(server.name) if our in plan.ours and peer == plain[-1] else None
             sides = of[our.name], of[peer]
             rates = [[turn.rate for turn in side] for side in sides]
             figures.compare(f"{name}, {clients} at once", rates[0], rates[1], goal)
@@ -142,7 +142,7 @@ def over_https(plan: Plan) -> Figures:
 
     figures, rows, missing = Figures(), [], []
     with ExitStack() as stack:
-        for our in (each for each in plan.ours if not each.lacks):
+        for our in (each for each in plan.ours_and_micron if not each.lacks):
             allow = [f"--allow-user={WORKER_USER}"]
             service = stack.enter_context(our.start(lab_keys, plan.cpus, flags=allow))
             keys[our.name] = key = _Key(plan.folder / f"{our.name}.pem", provider, service)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 from pudica.lab.bench.clients import Clients
 from pudica.lab.bench.contenders import MBEDTLS, Contender, Started
@@ -110,14 +111,13 @@ def by_key_size(plan: Plan) -> Figures:
             if each.name in MIMOSA_RATES:
                 rows[-1]["mimosa_paper"] = MIMOSA_RATES[each.name][bits]
         goals = {plan.openssl[-1].name: OPENSSL_GOALS, MBEDTLS: MBEDTLS_GOALS}
-        for our in plan.ours:
-            for peer in (each.name for each in plan.everyone if each not in plan.ours):
-                figures.compare(
-                    f"{our.name} / {peer}, {bits} bits",
-                    race.rates(our.name, bits),
-                    race.rates(peer, bits),
-                    goals.get(peer, {}).get(bits),
-                )
+        for our, peer in product(plan.ours_and_micron, plan.peers):
+            figures.compare(
+                f"{our.name} / {peer.name}, {bits} bits",
+                race.rates(our.name, bits),
+                race.rates(peer.name, bits),
+                goals.get(peer.name, {}).get(bits) if our in plan.ours else None,
+            )
     note = (
         "One thread and one split, through the socket. The paper's figures are theirs, not ours: "
         "Mimosa with and without TSX, on all four cores of an i7-4770S (Table I)."

@@ -41,5 +41,14 @@ class Plan:
         return contenders.openssl(self.ifma)
 
     @cached_property
+    def ours_and_micron(self) -> list[Contender]:
+        """The goals are not the micron's."""
+        return [*self.ours, contenders.micron(self.machine)]
+
+    @cached_property
+    def peers(self) -> list[Contender]:
+        return [*self.openssl, contenders.mbedtls(self.progress)]
+
+    @property
     def everyone(self) -> list[Contender]:
-        return [*self.ours, *self.openssl, contenders.mbedtls(self.progress)]
+        return [*self.ours_and_micron, *self.peers]

@@ -10,13 +10,14 @@ from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.plan import Plan
 from pudica.lab.throughput import known_answer
 from pudica.targets.base import Setup
+from pudica.targets.launch import WEAK_STORAGE
 from pudica.targets.service import ProcessService
 from pudica.validators.errors import PudicaError
 from pudica.validators.table import Row, Table
 
 CLIENTS, REPLACED, STRETCH_SECONDS = 256, 32, 0.25
 QUESTIONS = 1021  # far more than are in flight, so a reply to the wrong client is a wrong one
-SLACK_KIB = 16  # the allocator may touch a new page while one connection replaces another
+SLACK_KIB = 16  # a thread may touch a page of its stack, or the allocator one, for the first time
 
 
 def _footprint(pid: int) -> tuple[int, int]:
@@ -31,7 +32,7 @@ def soak(plan: Plan) -> Figures:
     setup = Setup(plan.keys, plan.machine, plan.folder, threads=max(min(plan.cpus, 8), 2))
     # Traced, because the service hides its /proc files from its own user.
     service = ProcessService(
-        subject.program, subject.secret(plan.keys), setup, flags=["--accept-weak-storage"]
+        subject.program, subject.secret(plan.keys), setup, flags=[WEAK_STORAGE]
     )
     figures, connections = Figures(), CLIENTS
     with service, Clients(service.socket, questions, CLIENTS, 1) as clients:
@@ -58,10 +59,19 @@ def soak(plan: Plan) -> Figures:
         figures.failure = f"the service grew from {before[0]} to {after[0]} KiB"
     if after[1] > before[1]:
         figures.failure = f"the service's descriptors grew from {before[1]} to {after[1]}"
-    row: Row = {"service": subject.name, "seconds": round(seconds, 1)}
-    row |= {"answers": figures.operations, "connections": connections}
-    row |= {"kib_before": before[0], "kib_after": after[0]}
-    row |= {"fds_before": before[1], "fds_after": after[1]}
+    rows: list[Row] = [
+        {
+            "seconds": elapsed,
+            "answers": answers,
+            "connections": made,
+            "kib": kib,
+            "descriptors": fds,
+        }
+        for elapsed, answers, made, (kib, fds) in (
+            (0, 0, CLIENTS, before),
+            (round(seconds, 1), figures.operations, connections, after),
+        )
+    ]
     note = f"{REPLACED} clients are replaced after each {STRETCH_SECONDS} s of requests."
-    figures.tables.append(Table("soak", f"{CLIENTS} clients at once", [row], note))
+    figures.tables.append(Table("soak", f"{subject.name} with {CLIENTS} clients", rows, note))
     return figures

@@ -22,10 +22,12 @@ static unsigned client_count;
 
 static void drop(struct connection *connection)
 {
-    close(connection->fd);
+    int fd = connection->fd;
     explicit_bzero(connection, sizeof *connection);
     free(connection);
     __atomic_fetch_sub(&client_count, 1, __ATOMIC_RELAXED);
+    /* Last, so that a client who comes straight back finds its place and its memory free. */
+    close(fd);
 }
 
 static void watch(struct connection *connection, int operation, uint32_t events)

@@ -11,7 +11,7 @@ ssize_t send(int fd, const void *data, size_t size, int flags)
 {
     static _Thread_local unsigned count;
     const char *flaw = getenv("FLAW");
-    bool now = ++count % 400 == 0;
+    bool now = ++count % 50 == 0;
     if (!strcmp(flaw, "memory"))
         lost = memset(malloc(100), 1, 100);
     if (!strcmp(flaw, "descriptors") && now && dup(0) < 0)

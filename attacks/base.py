@@ -100,6 +100,7 @@ class Attack(ABC):
     only_in_model: bool = False  # even on RTM hardware
     loads: tuple[CacheLoad, ...] = ()  # under which the run also measures throughput
     slow: bool = False
+    like: str = ""  # targets that claim that attack claim this one too
 
     @property
     def quick(self) -> bool:

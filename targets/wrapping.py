@@ -25,7 +25,7 @@ def check_key_id(key_id: str) -> None:
         )
 
 
-def _public_part(n: int, e: int) -> bytes:
+def public_part(n: int, e: int) -> bytes:
     bits = n.bit_length()
     return struct.pack("<IIQ", KEY_VERSION, bits, e) + n.to_bytes(bits // 8, "little")
 
@@ -69,7 +69,7 @@ class WrappedKey:
 
     def record(self) -> bytes:
         """A struct pudica_named_key."""
-        public, tag = _public_part(self.n, self.e), self.sealed[-TAG_SIZE:]
+        public, tag = public_part(self.n, self.e), self.sealed[-TAG_SIZE:]
         return _NAMED_KEY.pack(self.id.encode(), public, self.nonce, tag, self.sealed[:-TAG_SIZE])
 
 
@@ -91,5 +91,5 @@ def wrap_key(
     numbers = (key.p, key.q, key.dmp1, key.dmq1, *r_squared, key.iqmp % key.p)
     plain = b"".join(number.to_bytes(half // 8, "little") for number in numbers)
     nonce = nonce or os.urandom(NONCE_SIZE)
-    sealed = AESOCB3(master).encrypt(nonce, plain + rejection_key(key), _public_part(n, e))
+    sealed = AESOCB3(master).encrypt(nonce, plain + rejection_key(key), public_part(n, e))
     return WrappedKey(key_id, n, e, nonce, sealed)

@@ -44,9 +44,7 @@ def test_sweep_catches_every_defect():
 
 
 def test_a_search_for_key_bytes_misses_what_only_the_comparison_finds():
-    report = report_of(
-        "defects run", "crt-temporary", "early-master-key", "--attack", "core-dump"
-    )
+    report = report_of("defects run", "crt-temporary", "early-master-key", "--attack", "core-dump")
     assert (report["verdict"], report["reason"][:30]) == ("fail", "no attack caught crt-temporary")
     assert rows_of(report)["crt-temporary"] == {"core-dump": "-"}
     if not report["machine"]["rtm"]:

@@ -37,7 +37,7 @@ size_t load_key(uint8_t *der, size_t size)
 
 /* Raises `input` to d. `seed` is 16 random bytes, for the blinding. */
 bool private_operation(uint8_t *output, const uint8_t *input, size_t size, const uint8_t *seed,
-                       bool adx)
+                       bool adx, uint32_t splits)
 {
     PEAPODS_SECRET struct pudica_workspace w;
     size_t units = 8 * size;
@@ -46,13 +46,13 @@ bool private_operation(uint8_t *output, const uint8_t *input, size_t size, const
     block blinding_key;
     memcpy(&blinding_key, seed, sizeof blinding_key);
     pudica_ocb_init(&w.cipher, blinding_key ^ (block){key.parts[0], key.parts[key.n]});
-    w.n = key.n, w.e = key.e, w.adx = adx, w.bound.order.splits = SPLITS;
+    w.n = key.n, w.e = key.e, w.adx = adx, w.bound.order.splits = splits;
     memcpy(w.secret, key.parts, sizeof key.parts);
     memcpy(w.bound.order.input, input, size);
-    for (size_t step = 0; step < SPLITS; step++) {
+    for (size_t step = 0; step < splits; step++) {
         if (step > 0)
             PEAPODS_TEM();
-        pudica_crt_advance(&w, units * step / SPLITS, units * (step + 1) / SPLITS);
+        pudica_crt_advance(&w, units * step / splits, units * (step + 1) / splits);
     }
     const uint8_t *result = pudica_crt_finish(&w);
     bool checked = result != NULL;
@@ -84,7 +84,7 @@ int main(int argc, char **argv)
     memset(padded + 2, 0xff, size - message_size - 3);
     memcpy(padded + size - message_size, message, message_size);
     if (getrandom(seed, sizeof seed, 0) != sizeof seed ||
-        !private_operation(signature, padded, size, seed, has_adx()))
+        !private_operation(signature, padded, size, seed, has_adx(), SPLITS))
         errx(1, "the operation failed");
     print_hex(signature, size);
     return 0;

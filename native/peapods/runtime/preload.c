@@ -35,10 +35,12 @@ void preload_program(void)
     dl_iterate_phdr(preload_segments, NULL);
 }
 
+/* By the kernel, as even `or $0` would leave something of the data in the flags. */
 void preload_data(void *data, size_t size)
 {
-    for (uintptr_t at = (uintptr_t)data; at < (uintptr_t)data + size; at = (at & -PAGE) + PAGE)
-        __asm__ volatile("lock orb $0, %0" : "+m"(*(char *)at));
+    size_t offset = (uintptr_t)data % PAGE;
+    if (madvise((char *)data - offset, offset + size, MADV_POPULATE_WRITE))
+        mlock(data, size); /* before Linux 5.14 */
 }
 
 void preload_mappings(void)

@@ -27,9 +27,10 @@ extern struct peapods_piece __stop_peapods_pieces[] __attribute__((weak, visibil
 
 /* The region under way. It has cache lines of its own, or a waiting thread would abort it. */
 static struct __attribute__((aligned(64))) {
+    struct peapods_piece *locals; /* first, as the lab reads it */
     const struct peapods_region *region;
     void **frame;
-    struct peapods_piece *locals, *buffers[PEAPODS_MAX_BUFFERS];
+    struct peapods_piece *buffers[PEAPODS_MAX_BUFFERS];
     size_t local_count, buffer_count;
     block nonce;
     int result;
@@ -167,7 +168,6 @@ int peapods_run_v1(const struct peapods_region *region, void **frame, struct pea
     /* Not a counter, which a forked child would repeat under the same master key. */
     if (getrandom(&run.nonce, sizeof run.nonce, 0) != sizeof run.nonce)
         die("%s: cannot draw a nonce: %s", region->where, strerror(errno));
-    preload_run();
     do
         commit_step();
     while (run.result == PEAPODS_SPLIT);
@@ -232,6 +232,7 @@ __attribute__((constructor(100))) static void start_up(void)
     vault_init_random(PEAPODS_ACCEPT_WEAK_STORAGE);
     make_stack();
     preload_program();
+    preload_run();
     pthread_atfork(before_fork, after_fork, after_fork);
     peapods_run_v1(&seal_globals, NULL, NULL, 0, NULL);
 }

@@ -56,7 +56,7 @@ void vault_close(void)
 {
 }
 
-uint64_t __wrap_pudica_transact(struct pudica_workspace *workspace, struct pudica_job *job)
+uint64_t pudica_transact(struct pudica_workspace *workspace, struct pudica_job *job)
 {
     struct keeper *keeper = keepers;
     while (keeper->workspace != workspace)

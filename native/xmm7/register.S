@@ -4,6 +4,8 @@
 #include "asm.inc"
 #include "keeper.h"
 
+#undef pudica_step
+
 #define FUTEX_WAIT_PRIVATE 128
 #define FUTEX_WAKE_PRIVATE 129
 
@@ -29,20 +31,20 @@ FUNCTION keeper_run
     je 2b
     mov KEEPER_WORKSPACE(%rbx), %rdi
     mov KEEPER_JOB(%rbx), %rsi
-    call __real_pudica_transact
+    call keeper_transact
     mov %rax, KEEPER_OUTCOME(%rbx)
     jmp 1b
 END_FUNCTION keeper_run
 
 /* Not every compiler can reserve XMM7, so the key waits on the workspace's stack, which is wiped. */
-FUNCTION __wrap_pudica_step
+FUNCTION keeper_step
     sub $24, %rsp
     movdqa %xmm7, (%rsp)
-    call __real_pudica_step
+    call pudica_step
     movdqa (%rsp), %xmm7
     add $24, %rsp
     RET
-END_FUNCTION __wrap_pudica_step
+END_FUNCTION keeper_step
 
 FUNCTION pudica_host_master_key
     movdqa %xmm7, %xmm0

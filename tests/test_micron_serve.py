@@ -1,5 +1,6 @@
 """`pudica serve --micron`, as a user runs it."""
 
+import ctypes
 import os
 import resource
 import signal
@@ -18,6 +19,7 @@ from support.keys import seeded_key
 from support.tools import PUDICA, assert_refused, children_of, is_running, pudica, wait_until
 
 pytestmark = pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
+PR_CAPBSET_DROP, CAP_IPC_LOCK = 24, 14
 
 
 @pytest.fixture(scope="module")
@@ -113,8 +115,8 @@ def test_refusals(arguments, folder):
 
     def lock_little():
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (65536, 65536))
+        ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, CAP_IPC_LOCK, 0, 0, 0)  # or root is exempt
 
-    if os.geteuid():  # the limit does not bind root
-        assert_refused(pudica(*arguments, preexec_fn=lock_little), "ulimit -l")
+    assert_refused(pudica(*arguments, preexec_fn=lock_little), "ulimit -l")
     (folder / "passphrase").write_text("wrong")
     assert_refused(pudica(*arguments), "wrong passphrase")

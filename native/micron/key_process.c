@@ -17,7 +17,7 @@
 #include "vault.h"
 
 static struct PAGE_ALIGNED {
-    uint8_t fence[4096];
+    uint8_t fence[PAGE_BYTES];
     uint8_t stack[64 * 1024];
 } stacks[MAX_LANES];
 static pthread_barrier_t all_threads;

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "system.h"
@@ -65,13 +66,27 @@ static int secret_file(size_t size)
     return fd;
 }
 
+/*
+ * Some kernels count a secret page against the limit only when it is first touched, and answer
+ * with SIGBUS. Here the kernel touches each one, which gives an error instead, and gives it now.
+ */
+static bool bring_in(char *pages, size_t size)
+{
+    for (size_t at = 0; at < size; at += PAGE_BYTES) {
+        if (syscall(SYS_time, pages + at) == -1)
+            return false;
+        *(time_t *)(pages + at) = 0;
+    }
+    return true;
+}
+
 void secret_map(void *pages, size_t size, enum guard guard)
 {
     const int access = PROT_READ | PROT_WRITE;
     int fd = has_secretmem ? secret_file(size) : -1;
     int flags = MAP_SHARED | MAP_FIXED | (has_secretmem ? 0 : MAP_ANONYMOUS | MAP_LOCKED);
     void *result = mmap(pages, size, access, flags, fd, 0);
-    if (result == MAP_FAILED)
+    if (result == MAP_FAILED || !bring_in(pages, size))
         stop("cannot lock memory for the keys: raise `ulimit -l`, or use fewer threads");
     expect(result == pages, "mmap gave another address than the one asked for");
     /* Root could borrow an open descriptor and map the pages too. */

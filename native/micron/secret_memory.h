@@ -8,7 +8,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define PAGE_ALIGNED __attribute__((aligned(4096)))
+#define PAGE_BYTES 4096
+#define PAGE_ALIGNED __attribute__((aligned(PAGE_BYTES)))
 
 enum guard { UNGUARDED, CHANNEL_GUARD, KEY_GUARD };
 

@@ -11,7 +11,7 @@
 #include "system.h"
 
 struct pudica_worker {
-    uint8_t fence[4096]; /* the workspace's stack grows towards it */
+    uint8_t fence[PAGE_BYTES]; /* the workspace's stack grows towards it */
     struct PAGE_ALIGNED {
         struct pudica_workspace workspace;
     } pages;

@@ -5,7 +5,7 @@
 
 void channel_init(int fd, enum end end)
 {
-    static uint8_t unused_key[4096] PAGE_ALIGNED;
+    static uint8_t unused_key[PAGE_BYTES] PAGE_ALIGNED;
     (void)end;
     link_read(fd);
     secret_map(unused_key, sizeof unused_key, UNGUARDED);

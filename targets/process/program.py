@@ -47,7 +47,7 @@ class Program(Watcher):
         self._argv, self._setup, self._files = argv, setup, files
         self._descriptors, self._watchers = descriptors or {}, watchers
         self._follow_calls = follow_calls
-        self._crashed_mid_operation = False
+        self._crashed_mid_operation = self._is_killed = False
         self._replaced: tuple[int, bytes] | None = None  # by a breakpoint
 
     def __enter__(self) -> Self:
@@ -116,6 +116,8 @@ class Program(Watcher):
         return Crash(cores.pop(), self._crashed_mid_operation)
 
     def on_signal(self, supervisor: Supervisor, process: Process, tid: int, number: int) -> bool:
+        if self._is_killed:
+            return True
         if number in (signal.SIGSEGV, signal.SIGBUS):
             self.fault = ptrace.signal_info(tid)
         elif number == signal.SIGABRT or (number == signal.SIGTRAP and self._replaced):
@@ -124,13 +126,15 @@ class Program(Watcher):
             if self._replaced:
                 self._finish_function(tid, *self._replaced)
             self._crashed_mid_operation = self.is_busy()
-            if self._setup.machine.kernel_cores:
+            # A second thread at the breakpoint could cut the kernel's dump short.
+            if self._setup.machine.kernel_cores and not self._replaced:
                 return False
             write_core(self._setup.folder / "core", threads, as_crash=True)
         else:
             return False
         # No core may go to the system's collector.
         os.kill(process.pid, signal.SIGKILL)
+        self._is_killed = True
         return True
 
     def _finish_function(self, tid: int, address: int, code: bytes) -> None:

@@ -13,18 +13,26 @@ from pudica.validators.errors import PudicaError
 _CORE = ("aes.c", "bignum.c", "crt.c", "ocb.c", "split.c", "montgomery*.[cS]")
 
 
+def library_arguments() -> list[str]:
+    """All that rsa_signer.c is compiled with."""
+    here = toolchain.source_folder()
+    core = here.parent / "core"
+    sources = [here / "examples/rsa_key.c", here / "examples/files.c"]
+    sources += [path for pattern in _CORE for path in sorted(core.glob(pattern))]
+    return ["-O2", f"-I{core}", *map(str, sources)]
+
+
 def _build(faults: tuple[str, ...], progress: Progress) -> Path:
     here = toolchain.source_folder()
-    core, examples = here.parent / "core", here / "examples"
-    sources = [examples / name for name in ("rsa_signer.c", "rsa_key.c", "files.c")]
-    sources += [path for pattern in _CORE for path in sorted(core.glob(pattern))]
+    examples = here / "examples"
     # This drops the example's unused copy of the seal function, so the sweep finds the runtime's.
-    flags = ["-O2", "-fPIE", "-pie", "-ffunction-sections", "-Wl,--gc-sections", f"-I{core}"]
+    flags = ["-fPIE", "-pie", "-ffunction-sections", "-Wl,--gc-sections"]
     flags.append("-Wl,--undefined=private_operation")  # main has its own copy inlined
 
     def build(out: Path) -> None:
         progress(f"building the RSA example ({' '.join(faults) or 'as deployed'})")
-        arguments = [*flags, *map(str, sources), "-o", str(out / "rsa-signer")]
+        arguments = [*flags, str(examples / "rsa_signer.c"), *library_arguments()]
+        arguments += ["-o", str(out / "rsa-signer")]
         if not compile_and_link(arguments, Options(STACK_KIB, faults=faults), progress):
             raise PudicaError("`pudica cc` did not build the RSA example")
 

@@ -242,3 +242,17 @@ def test_bad_usage_is_named(folder):
     assert_refused(pudica("cc", folder / "missing.c"), "missing.c")
     assert_refused(pudica("cc", "--region-stack=99", "x.c"), "2 to 28 KiB")
     assert_refused(pudica("cc", "x.c", env={"PATH": str(folder)}), "apt install clang")
+
+
+def test_sweep_passes_the_rsa_example_and_catches_its_controls():
+    report = report_of(
+        "run", "--target", "cc-rsa", "--attack", "sweep", "--bits", 1024, timeout=900
+    )
+    verdicts = {case["target"]: case["verdict"] for case in report["cases"]}
+    assert verdicts == {"cc-rsa": "pass", "cc-rsa-notsx": "exposed", "cc-rsa-nowipe": "exposed"}
+
+
+def test_without_clang_the_rsa_example_is_skipped(folder):
+    report = report_of("run", "--target", "cc-rsa", "--attack", "sweep", env={"PATH": str(folder)})
+    (case,) = (case for case in report["cases"] if case["target"] == "cc-rsa")
+    assert case["verdict"] == "skipped" and "apt install clang" in case["reason"]

@@ -175,6 +175,22 @@ CASES = {
             "void add(struct c *c) { c->x += key[0]; }",
         ),
     ),
+    "parameter as scratch": (
+        "'s' is not marked, but gets a secret here and carries it",
+        main(
+            "f((struct s){0});",
+            "struct s { char x[64]; }; void f(struct s s) { START; [[|TEM;]]\n"
+            "s.x[1] = key[0]; // here\n[[TEM;|]] key[1] = s.x[1]; END; }",
+        ),
+    ),
+    "heap scratch": (
+        "keeps it after the end",
+        main("char *p = malloc(9); START;\np[n] = key[0]; // here\nEND; [[|puts(p);]] free(p);"),
+    ),
+    "thread-local scratch": (
+        "thread-local data",
+        main("START;\nx = key[0]; // here\nEND; return x;", "[[_Thread_local|]] int x;"),
+    ),
     "static scratch": (
         "'scratch' is not marked, but only regions use it",
         main("START; f(key, n); END;", "void f(char *, int);"),
@@ -256,6 +272,7 @@ def test_marks_cannot_go_unprotected_by_another_way_of_building(folder, capfd):
     for flags, message in [
         (["-shared", "-fPIC"], "not in a shared library"),
         (["-Xlinker", "--strip-all"], "needs its symbols"),
+        (["-Wl,--discard-all"], "needs its symbols"),
         (["-Xclang", "-disable-llvm-passes"], "PEAPODS_START"),
         (["-xc++"], "C only"),
     ]:

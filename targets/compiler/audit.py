@@ -18,6 +18,7 @@ from pudica.targets.compiler.toolchain import RUNTIME_EXPORTS, stand_ins
 from pudica.targets.model.instructions import Role, role_of
 
 RUNTIME_STACK = 640  # what the runtime itself has put on the stack when it calls a region
+CANARY = 0x28  # the stack protector's, in the thread's data
 _ENTRY_TABLES = (".preinit_array", ".init_array", ".fini_array")
 _REQUIREMENT = "peapods_require_region_v1"
 
@@ -44,6 +45,8 @@ def _problem_with(instruction: Instruction) -> str:
         return "which must abort the transaction"
     if role in (Role.XBEGIN, Role.XEND):
         return "which only the runtime may use"
+    if instruction.segment_prefix == Register.FS and instruction.memory_displacement != CANARY:
+        return "a use of thread-local data, which can be neither marked nor checked"
     registers = [
         instruction.op_register(operand)
         for operand in range(instruction.op_count)
@@ -71,7 +74,7 @@ class _Audit:
             where = self._regions[0][1] if self._regions else self._path
             yield f"{where}: error: marks work only in an executable, not in a shared library"
         elif self._regions or "peapods_data" in program.sections or self._has(_REQUIREMENT):
-            if self._has("peapods_run_v1") and self._has("_start"):
+            if self._has("pudica_transact"):  # a local symbol
                 yield from self._check_program()
             else:
                 yield f"{self._path}: error: the check needs its symbols: strip it with -s"

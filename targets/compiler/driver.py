@@ -1,6 +1,7 @@
 """Runs clang as it was asked to, with the pass; and after a link, checks the program."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -72,7 +73,7 @@ def _run(*argv: str | Path) -> bool:
 
 
 def _passes_audit(program: Path, options: Options) -> bool:
-    if b"peapods_" not in program.read_bytes():
+    if not re.search(rb"peapods_(run|require|unprotected)", program.read_bytes()):
         return True
     from pudica.targets.compiler.audit import audit  # slow to import
 

@@ -27,6 +27,19 @@ static std::vector<CallInst *> markers_in(Function &function)
     return markers;
 }
 
+/* A structure that was passed by value becomes a local like any other. */
+static void copy_parameters(Function &function)
+{
+    IRBuilder<> builder(&function.getEntryBlock().front());
+    for (Argument &argument : function.args())
+        if (argument.hasByValAttr()) {
+            AllocaInst *copy = builder.CreateAlloca(argument.getParamByValType());
+            copy->setAlignment(std::max(copy->getAlign(), argument.getParamAlign().valueOrOne()));
+            argument.replaceAllUsesWith(copy);
+            builder.CreateMemCpy(copy, Align(), &argument, Align(), size_of(copy));
+        }
+}
+
 /* Afterwards only local variables carry anything from one block to another. */
 static void keep_values_in_locals(Function &function)
 {
@@ -149,6 +162,7 @@ Regions find_regions(Function &function, Refusals &refusals)
         }
     for (CallInst *marker : markers_in(function))
         marker->getParent()->splitBasicBlock(marker->getNextNode());
+    copy_parameters(function);
     keep_values_in_locals(function);
     /* Only now, so that START's argument stays a plain value. */
     for (CallInst *marker : markers_in(function))

@@ -20,6 +20,7 @@ class SecretFlow
   private:
     bool is_protected(Object *object);
     bool may_be_secret(Object *object, const Stains &stains);
+    bool is_heap_scratch(Object *object);
     const Reach &reach(CallBase *call);
     std::vector<Access> accesses(Instruction *instruction);
     Stains run(BasicBlock *block, Stains stains);
@@ -150,17 +151,41 @@ void SecretFlow::check_split(CallInst *split)
     }
 }
 
+/* Memory that this function allocates, and outside regions only tests and frees. */
+bool SecretFlow::is_heap_scratch(Object *object)
+{
+    auto *allocation = dyn_cast<CallBase>(object->origin);
+    if (object->depth != 1 || !allocation || !allocation->returnDoesNotAlias())
+        return false;
+    auto is_it = [&](Value *pointer) { return analysis.memory.targets(pointer).count(object); };
+    return none_of(instructions(analysis.function), [&](Instruction &instruction) {
+        auto *store = dyn_cast<StoreInst>(&instruction);
+        auto *call = dyn_cast<CallBase>(&instruction);
+        if (store) {
+            auto *holder = dyn_cast<AllocaInst>(store->getPointerOperand());
+            return is_it(store->getValueOperand()) &&
+                   (!holder || analysis.locals.is_shared(holder));
+        }
+        if (call && !analysis.regions.cover(call))
+            return call->getCalledOperand()->getName() != "free" && any_of(call->args(), is_it);
+        return !analysis.regions.cover(&instruction) &&
+               !isa<GetElementPtrInst, BitCastInst, ICmpInst>(instruction) &&
+               any_of(instruction.operands(), is_it);
+    });
+}
+
 /* What code outside regions goes on to read is the region's result. */
 void SecretFlow::check_end(CallInst *end)
 {
+    Locals &locals = analysis.locals;
     for (auto &[object, stain] : before[end->getParent()]) {
-        if (!object->is_local())
-            continue;
-        auto *local = cast<AllocaInst>(object->origin);
-        Readers after = analysis.locals.readers(local, end);
-        bool stays =
-            analysis.locals.is_shared(local) ? !stain.guessed : analysis.locals.crosses(local, end);
-        if (stays && !after.outside)
+        bool is_left = !stain.guessed && is_heap_scratch(object);
+        if (object->is_local()) {
+            auto *local = cast<AllocaInst>(object->origin);
+            is_left = (locals.is_shared(local) ? !stain.guessed : locals.crosses(local, end)) &&
+                      !locals.readers(local, end).outside;
+        }
+        if (is_left)
             refuse(object, stain,
                    "keeps it after the end at " + place_of(end) + ", though it is no result");
     }

@@ -12,7 +12,7 @@ from pudica.targets.replica.layouts import Layout
 from pudica.targets.replica.questions import reply_of
 from pudica.targets.replica.sandbox import Sandbox
 from pudica.targets.replica.service import _add_stubs as add_libc_stubs
-from pudica.targets.wrapping import NONCE_SIZE, TAG_SIZE, _public_part
+from pudica.targets.wrapping import NONCE_SIZE, TAG_SIZE, public_part
 from pudica.validators.recording import Content, Declared
 
 STACK_KIB, BLOCK = 8, 16
@@ -87,7 +87,7 @@ class ExampleReplica(Replica):
             AESOCB3(conditions.master),
             [n.to_bytes(NONCE_SIZE, "little") for n in (0, 1)],
         )
-        parts = cipher.decrypt(wrapped.nonce, wrapped.sealed, _public_part(wrapped.n, wrapped.e))
+        parts = cipher.decrypt(wrapped.nonce, wrapped.sealed, public_part(wrapped.n, wrapped.e))
         plain = header + parts[: 7 * 8 * limbs]
         body = cipher.encrypt(nonces[0], plain.ljust(variable.size, b"\0"), None)
         edges = cipher.encrypt(nonces[1], bytes(2 * BLOCK), None)

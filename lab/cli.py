@@ -2,6 +2,7 @@
 
 import errno
 import importlib
+import io
 import os
 import pkgutil
 import signal
@@ -81,6 +82,8 @@ def main() -> None:
     if sys.stdin is None:  # closed; the next file opened would take its place
         os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
         sys.stdin = os.fdopen(0)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)

@@ -40,10 +40,10 @@ def verdicts(report):
     return {(c["target"], c["attack"]): (c["verdict"], c["evidence"]) for c in report["cases"]}
 
 
-@pytest.mark.needs("aesni", "protection_keys")
+@pytest.mark.needs("aesni")
 def test_two_workers_give_the_verdicts_of_one_and_of_the_command(folder):
     (folder / "conftest.py").write_text(LOG_TIMES)
-    options = ["target=openssl", "target=peapods", "attack=over-read", "bits=1024"]
+    options = ["target=openssl", "target=peapods", "attack=core-dump", "bits=1024"]
     expected = report_of("run", *(f"--{each}" for each in options), "--out", folder / "command")
     assert validated(folder / "command")["verdict"] == "pass"
     for workers in "02":
@@ -76,11 +76,11 @@ def test_timing_waits_for_the_users_own_tests(folder):
     assert "Deselected: pudica::openssl/live-read" in done.stdout
 
 
-@pytest.mark.needs("aesni", "protection_keys")
+@pytest.mark.needs("aesni")
 def test_require_native(folder):
-    done = session(folder, "--pudica-require=native", "--pudica-bits=1024", "-k", "peapods/over")
+    done = session(folder, "--pudica-require=native", "--pudica-bits=1024", "-k", "peapods/core")
     assert done.returncode == (0 if this_machine().rtm else 1)
-    assert ("FAILED pudica::peapods/over-read" in done.stdout) != this_machine().rtm
+    assert ("FAILED pudica::peapods/core-dump" in done.stdout) != this_machine().rtm
 
 
 def test_the_fixture(folder):

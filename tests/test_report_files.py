@@ -91,6 +91,21 @@ def test_a_saved_report_renders_the_same(folder):
         assert (folder / "again" / name).read_bytes() == (folder / "first" / name).read_bytes()
 
 
+def test_a_terminal_without_unicode(folder):
+    write_report(sample("é"), folder)
+    result = pudica("report", folder, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, "FAIL: \\xe9" in result.stdout) == (1, True)
+
+
+def test_the_versions_of_the_tools_that_were_used():
+    case = replace(sample().cases[0], details={"kvm": False})
+    versions = stamped(replace(sample(), cases=[case]), "").versions
+    assert versions["qemu"].startswith("QEMU emulator version")
+    assert versions["libcrypto"].startswith("OpenSSL 3")
+    assert "unicorn" in versions
+    assert not {"qemu", "unicorn"} & stamped(replace(sample(), cases=[]), "").versions.keys()
+
+
 @settings(max_examples=15)
 @given(st.text(st.characters(), min_size=1))
 @example(HOSTILE)

@@ -47,7 +47,7 @@ class CaseItem(pytest.Item):
             or (self._settings.named and skipped)
             or (self._settings.require_native and (skipped or indirect))
         ):
-            pytest.fail(report_text(report), pytrace=False)
+            pytest.fail(f"{report.verdict}: {report.reason}\n\n{report_text(report)}", False)
         if skipped:
             pytest.skip(skipped[0].reason)
 

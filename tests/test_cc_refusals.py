@@ -274,6 +274,7 @@ def test_marks_cannot_go_unprotected_by_another_way_of_building(folder, capfd):
         (["-Xlinker", "--strip-all"], "needs its symbols"),
         (["-Wl,--discard-all"], "needs its symbols"),
         (["-Xclang", "-disable-llvm-passes"], "PEAPODS_START"),
+        (["-Dmain=__attribute__((nodebug)) main"], "needs the debug information"),
         (["-xc++"], "C only"),
     ]:
         assert not cc(*flags, source, "-o", out)

@@ -41,6 +41,8 @@ class Options:
 
 
 def _compile_flags(progress: Progress) -> list[str]:
+    # From 17 on, it would take the place of the declarations in the debug information.
+    no_tracking = ["-Xclang", "-fexperimental-assignment-tracking=disabled"]
     return [
         "--start-no-unused-arguments",
         f"-fpass-plugin={toolchain.build_pass(progress)}",
@@ -49,6 +51,7 @@ def _compile_flags(progress: Progress) -> list[str]:
         # The pass needs lines, scopes and types. Lifetime markers would merge the paths out of
         # a scope, and hide which of them have closed their region.
         *("-g", "-Xclang", "-disable-lifetime-markers"),
+        *no_tracking * ((toolchain.llvm_version(toolchain.clang()) or 0) >= 17),
         "--end-no-unused-arguments",
     ]
 

@@ -12,6 +12,7 @@ from pudica.validators.native import native_file
 
 RUNTIME_EXPORTS = ("peapods_run_v1", "peapods_require_region_v1", "peapods_forget")
 _BORROWED = ("core/aes.c", "core/ocb.c", "core/operation.c", "service/machine.c", "service/vault.c")
+_VERSIONS = range(14, 20)
 _FIX = "apt install clang llvm-dev g++"
 
 
@@ -31,13 +32,23 @@ def clang() -> Path:
     return Path(shutil.which("clang") or "").resolve()
 
 
+def llvm_version(compiler: Path) -> int | None:
+    """Of the headers beside it: the pass must be built against the very LLVM that it loads."""
+    header = compiler.parent.parent / "include/llvm/Config/llvm-config.h"
+    found = header.exists() and re.search(r"LLVM_VERSION_MAJOR (\d+)", header.read_text())
+    return int(found[1]) if found else None
+
+
 def lacks() -> str:
     if not (found := shutil.which("clang")):
         return f"there is no clang: {_FIX}"
-    # The pass must be built against the very LLVM that this clang loads.
-    tools = Path(found).resolve().parent
-    if not (tools.parent / "include/llvm/Passes/PassBuilder.h").exists():
-        return f"there are no LLVM headers in {tools.parent}: {_FIX}"
+    if (version := llvm_version(compiler := Path(found).resolve())) is None:
+        return f"there are no LLVM headers for {compiler}: {_FIX}"
+    if version not in _VERSIONS:
+        wanted = f"{_VERSIONS[0]} to {_VERSIONS[-1]}"
+        return (
+            f"clang has version {version}: put one from {wanted} first in PATH, with its llvm-dev"
+        )
     return ""
 
 

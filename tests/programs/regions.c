@@ -99,6 +99,16 @@ static void addresses(void)
     printf("%d\n", sum);
 }
 
+static int pointer_across_split(unsigned index)
+{
+    PEAPODS_START(NULL);
+    int table[4] = {5, 6, 7, 8}, *inside = &table[index];
+    PEAPODS_TEM();
+    int found = *inside;
+    PEAPODS_END();
+    return found;
+}
+
 static void control(void)
 {
     errno = EDOM;
@@ -114,6 +124,7 @@ static void control(void)
         printf("%ld\n", seen);
     }
     addresses();
+    printf("%d\n", pointer_across_split(2));
 }
 
 static void buffers(void)

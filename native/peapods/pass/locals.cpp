@@ -45,6 +45,11 @@ bool Locals::is_shared(AllocaInst *local) const
     return shared.count(local);
 }
 
+bool Locals::is_lent(AllocaInst *local)
+{
+    return any_of(uses[local], [](auto &use) { return !use.second.direct; });
+}
+
 SetVector<AllocaInst *> Locals::used_in(const Region &region)
 {
     SetVector<AllocaInst *> found;
@@ -95,7 +100,7 @@ static bool is_in_scope(DbgDeclareInst *declaration, Instruction *at)
 bool Locals::crosses(AllocaInst *local, CallInst *marker)
 {
     DbgDeclareInst *declaration = declaration_of(local);
-    bool lent = any_of(uses[local], [](auto &use) { return !use.second.direct; });
+    bool lent = is_lent(local);
     /* A callee may have kept its address. Across a split, carrying too much does no harm. */
     if (marker_of(marker) == Marker::Split && lent)
         return !declaration || is_in_scope(declaration, marker);

@@ -1,4 +1,6 @@
 /* A points-to analysis of one function, which ignores the order of its statements. */
+#include <llvm/BinaryFormat/Dwarf.h>
+
 #include "pass.h"
 
 static constexpr int MAX_DEPTH = 3;

@@ -14,7 +14,7 @@ namespace
 
 /* Made before any code changes, while the analysis still holds. */
 struct Plan {
-    SetVector<AllocaInst *> in_place, moved;
+    SetVector<AllocaInst *> in_place, moved, lent;
     std::map<CallInst *, std::vector<AllocaInst *>> crossing;
     SetVector<Value *> frame;
     SetVector<AllocaInst *> carried; /* the record's members, after the number of the last TEM */
@@ -35,6 +35,8 @@ Plan plan_region(Analysis &analysis, const Region &region)
             continue;
         }
         plan.moved.insert(local);
+        if (analysis.locals.is_lent(local))
+            plan.lent.insert(local);
         for (CallInst *marker : markers) {
             if (!analysis.locals.crosses(local, marker))
                 continue;
@@ -111,6 +113,9 @@ class StepBuilder
             auto *copy = cast<Instruction>(copies[local]);
             copy->moveBefore(*builder.GetInsertBlock(), builder.GetInsertPoint());
         }
+        for (AllocaInst *local : plan.carried)
+            if (plan.lent.count(local))
+                reveal_address(copies[local]);
         Type *pointer = byte_pointer(step->getContext());
         for (size_t i = 0; i < plan.frame.size(); i++) {
             Value *slot = builder.CreateConstGEP1_32(pointer, step->getArg(0), i);
@@ -125,6 +130,16 @@ class StepBuilder
             last_split = builder.CreateLoad(builder.getInt32Ty(), member(0));
         dispatch = builder.CreateSwitch(last_split, first);
         resume(first, region.start);
+    }
+
+    /*
+     * A local has the same address in every step, so a pointer from an earlier step is good. The
+     * optimiser would assume that no pointer can lead to a new local, and drop its restoring.
+     */
+    void reveal_address(Value *local)
+    {
+        auto *type = FunctionType::get(builder.getVoidTy(), {local->getType()}, false);
+        builder.CreateCall(InlineAsm::get(type, "", "r,~{memory}", true), local);
     }
 
     void split(CallInst *marker, int number)

@@ -12,6 +12,7 @@
 #include <llvm/Analysis/ValueTracking.h>
 #include <llvm/IR/DebugInfo.h>
 #include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/Module.h>
@@ -129,6 +130,8 @@ class Locals
     /* Code outside regions has its address, so it stays in place. Others move to the wiped stack.
      */
     bool is_shared(AllocaInst *local) const;
+    /* Something uses it through a pointer. */
+    bool is_lent(AllocaInst *local);
     SetVector<AllocaInst *> used_in(const Region &region);
     /* What may read the value that the local has at the marker. */
     Readers readers(AllocaInst *local, CallInst *marker);

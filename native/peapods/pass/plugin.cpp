@@ -34,6 +34,9 @@ static void protect(Function &function, Marks marks, Refusals &refusals)
 struct Peapods : PassInfoMixin<Peapods> {
     PreservedAnalyses run(Module &module, ModuleAnalysisManager &)
     {
+#if LLVM_VERSION_MAJOR >= 19
+        ScopedDbgInfoFormatSetter declarations_as_calls(module, false);
+#endif
         Refusals refusals;
         Marks marks = find_marked_globals(module, refusals);
         std::vector<Function *> written;

@@ -150,8 +150,12 @@ Regions find_regions(Function &function, Refusals &refusals)
 {
     if (markers_in(function).empty())
         return {};
-    if (!function.getSubprogram()) {
-        refusals.add(markers_in(function)[0], "a function with a region cannot be nodebug");
+    /* Without the declarations in it, the lives of locals would be misjudged. */
+    DISubprogram *source = function.getSubprogram();
+    if (!source || source->getUnit()->getEmissionKind() != DICompileUnit::FullDebug ||
+        function.getParent()->getModuleFlag("debug-info-assignment-tracking")) {
+        refusals.add(markers_in(function)[0],
+                     "a function with a region needs the debug information of plain -g");
         return {};
     }
     for (BasicBlock &block : function)

@@ -32,7 +32,7 @@ class Clients:
         self, path: Path, questions: Sequence[tuple[bytes, bytes]], count: int, depth: int
     ) -> None:
         self._path, self._questions = path, cycle(questions)
-        self._count, self._depth = count, depth
+        self._count, self.depth = count, depth
         self._connections: list[_Connection] = []
         self._selector = selectors.DefaultSelector()
 
@@ -73,10 +73,10 @@ class Clients:
 
         Napping between looks lets replies gather, which saves most of the client's CPU time.
         """
-        deadline, waiting = time.perf_counter() + seconds, self._count * self._depth
+        deadline, waiting = time.perf_counter() + seconds, self._count * self.depth
         for connection in self._connections:
             connection.answers = 0
-            self._ask(connection, self._depth)
+            self._ask(connection, self.depth)
         while waiting:
             if nap and time.perf_counter() < deadline:
                 time.sleep(nap)

@@ -17,6 +17,7 @@ from pudica.validators.table import Row, Table
 
 ALONE = "nothing"
 RATE = 200  # operations a second: as in the paper, a rate that every service keeps up with
+MAX_BURST = 64
 WORKLOADS = {
     "integer": "--cpu={cpus} --cpu-method=int64",
     "floating point": "--cpu={cpus} --cpu-method=double",
@@ -31,8 +32,11 @@ def _score(plan: Plan, workload: str, clients: Clients | None, figures: Figures)
     with running(argv, plan.folder / "stress.log") as stress:
         started, asked = time.monotonic(), 0
         while clients and stress.process.poll() is None and asked < RATE * WAIT_SECONDS:
+            # With every CPU taken, a wake-up can come late: ask at once for all that is due.
+            due = int(RATE * (time.monotonic() - started)) + 1 - asked
+            clients.depth = min(max(due, 1), MAX_BURST)
             figures.operations += clients.drive(0)
-            asked += 1
+            asked += clients.depth
             time.sleep(max(started + asked / RATE - time.monotonic(), 0))
         stress.output()
         if clients and asked < 0.9 * RATE * (time.monotonic() - started):

@@ -138,12 +138,13 @@ def by_threads(plan: Plan) -> Figures:
     for each in plan.everyone:
         for count in counts:
             rows.append({"service": each.name, "threads": count, **race.cells(each.name, count)})
-            if count > 1 and each in plan.ours:
+            # The peers' ratios show what the machine allows: two CPUs may be one core.
+            if count > 1:
                 figures.compare(
                     f"{each.name}, {count} threads / 1",
                     race.rates(each.name, count),
                     race.rates(each.name, 1),
-                    THREAD_GOALS.get(count),
+                    THREAD_GOALS.get(count) if each in plan.ours else None,
                 )
     note = (
         f"RSA-2048 and {DEFAULT_SPLITS} splits. The client shares the CPUs. In the Mimosa paper "

@@ -20,7 +20,7 @@ WORKSPACE, MASTER_KEY, HEAP = "the workspace in mid-operation", "the master key"
 HEARTBEAT = 0x80  # the next command reaches the next process
 PIECE, HEARTBLEED_SIZE = 0x8000, 0xFFFF
 PROTECTION_FAULTS = {2: "page protection", 4: "a protection key"}  # by si_code
-MIN_ROUNDS, BEATS_PER_ROUND = 4, 6
+MIN_ROUNDS, BEATS_PER_ROUND = 4, 16
 
 
 class OverRead(Attack):

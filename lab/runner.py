@@ -24,7 +24,7 @@ Outcomes = dict[tuple[str, str], Outcome]
 
 def _claim(target: Target, attack: Attack) -> str:
     """The name by which the target knows the attack: an outside one can stand in for another."""
-    return attack.name if attack.name in target.claims else getattr(attack, "like", attack.name)
+    return attack.name if attack.name in target.claims else attack.like or attack.name
 
 
 class Runner:

@@ -18,6 +18,8 @@ EXPECTED = {
     "early-master-key": ("copy, dependence", "vault_open (service/vault.c:"),
     "fallback": ("copy, dependence, fallback", "all of p"),
     "plaintext-state": ("ciphertext", "pudica_split_save"),
+    "public-sealing-key": ("ciphertext", "sealing key"),
+    "error-skips-wipe": ("copy, dependence", "workspace"),
     "repeated-keystream": ("ciphertext", "nonce"),
     "crt-temporary": ("dependence", "depends on the RSA key: h"),
     "secret-branch": ("timing", "a branch depends"),
@@ -61,6 +63,39 @@ def test_the_optimiser_is_what_breaks_the_wipe(folder):
     assert report["verdict"] == "pass", report["cases"][0]["reason"]
     step.write_text(step.read_text() + "this is no C")
     assert_refused(pudica("defects", "try", tree), "step.c")
+
+
+@pytest.mark.parametrize(
+    ("file", "before", "added", "found"),
+    [
+        (
+            "core/step.c",
+            "    w->adx =",
+            "if (step + 1 == order->splits)"
+            "*(block *)job->sealed.table_tag = w->cipher.encrypt.round[0] + *(block *)order->seed;",
+            "not the output of the cipher: worker.job.sealed.table_tag",
+        ),
+        (
+            "core/step.c",
+            "    w->adx =",
+            'uint32_t m = 0x1f80 | (w->secret[0] >> 8 & 0x603f); __asm__("ldmxcsr %0" : : "m"(m));',
+            "register MXCSR",
+        ),
+        (
+            "service/backend_core.c",
+            "    uint64_t outcome = pudica_transact(",
+            "extern void *pudica_vault; volatile size_t n = 16;"
+            "memcpy((void *)(job->key->sealed + 1808), pudica_vault, n);",
+            "depends on the master key: keyring.keys[0].key.sealed",
+        ),
+    ],
+    ids=["in a tag", "in MXCSR", "behind the wrapped key"],
+)
+def test_a_secret_cannot_hide(folder, file, before, added, found):
+    tree = folder / "tree"
+    pudica("defects", "checkout", "padding-oracle", tree)  # which the sweep would reach later
+    (tree / file).write_text((tree / file).read_text().replace(before, added + before, 1))
+    assert found in report_of("defects try", tree)["cases"][0]["reason"]
 
 
 @pytest.mark.parametrize("name", EXPECTED)

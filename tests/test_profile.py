@@ -67,7 +67,7 @@ def test_an_event_that_perf_rejects_does_not_cost_the_others(folder, busy_proces
 
 
 def test_counts_that_were_shared_or_never_taken():
-    line = '{{"counter-value" : "{}", "unit" : "", "event" : "e", "pcnt-running" : {}}}\n'
+    line = "{};;event;1000;{};;\n"
     text = "# started\n\n" + line.format("<not counted>", 0) + line.format("12.000000", 40)
     never, shared = perf.parse_counts(text)
     assert (never.value, shared.value, shared.is_exact) == (None, 12, False)
@@ -77,6 +77,9 @@ def test_event_names_follow_the_generation():
     assert events.abort_causes(0x3C)["rtm_retired.aborted_misc5"] == 0x80
     assert events.abort_causes(0x55)["rtm_retired.aborted_timer"] == 0x10
     assert list(events.abort_causes(0x8F).values()) == [0x08, 0x20, 0x40, 0x80]
+    passes = events.in_passes(asked := events.rtm_events(0x55))
+    assert sorted(name for each in passes for name in each) == sorted(asked)
+    assert max(map(len, passes)) == 3
 
 
 def test_the_abort_cycle_ratio_needs_both_counts():

@@ -20,7 +20,7 @@ from pudica.targets.replica.specimen import Specimen
 from pudica.validators.ciphertext import CiphertextAudit
 from pudica.validators.dependence import RSA_KEY, differing_state
 from pudica.validators.native import native_file
-from pudica.validators.recording import CHANGE, Commit, Content, Declared, Recording, Seal
+from pudica.validators.recording import CHANGE, Commit, Content, Declared, Recording, Seal, Sealing
 from support.keys import seeded_key
 from support.tools import report_of
 
@@ -153,9 +153,9 @@ STATE, TAG = Declared("s", Content.CIPHERTEXT, 0x8000, 16), Declared("t", Conten
 def sealed_commits(master, nonces=(1, 2)):
     commits, before = [], bytes(16)
     for time, number in enumerate(nonces, 1):
-        seal = Seal(master, number.to_bytes(12), bytes([time]) * 16, STATE.address)
+        seal = Seal(master, number.to_bytes(12), bytes([time]) * 16, bytes(16), STATE.address)
         after = AESOCB3(master).encrypt(seal.nonce, seal.plain, None)[:16]
-        commits.append(Commit(time, 0, {STATE: (before, after)}, [seal]))
+        commits.append(Commit(time, 0, {STATE: (before, after)}, [seal], Sealing(master)))
         before = after
     return commits
 
@@ -177,7 +177,11 @@ def with_key_in_tag(master):
         (lambda master: [replace(c, seals=[]) for c in sealed_commits(master)], "not the output"),
         (lambda master: sealed_commits(MASTER), "does not change with the master key"),
         (lambda master: tags(master[0] ^ 0x10, master[0] ^ 0x20), "keystream is used twice"),
-        (with_key_in_tag, "sealing key is stored"),
+        (with_key_in_tag, "not the output"),
+        (
+            lambda master: [replace(c, sealing=Sealing(b"")) for c in sealed_commits(master)],
+            "not the one",
+        ),
     ],
 )
 def test_the_audit_of_ciphertext(commits_under, flaw):

@@ -1,6 +1,7 @@
 """Checks that what a target declares as ciphertext is that. The comparison skips it."""
 
 from collections.abc import Iterator
+from operator import xor
 
 from cryptography.hazmat.primitives.ciphers.aead import AESOCB3
 
@@ -38,21 +39,24 @@ class CiphertextAudit:
 
     def _sealing_flaws(self, commit: Commit) -> Iterator[tuple[str, int]]:
         """Repeats each encryption with another implementation, and expects nothing else."""
+        if commit.sealing is None:
+            return
         sealed: dict[int, bytes] = {}
+        tags = set(commit.sealing.other_tags)
         for seal in commit.seals:
+            if seal.key != commit.sealing.key:
+                yield "a sealing key is not the one that the master key gives", seal.destination
             if (seal.key, seal.nonce) in self.nonces:
                 yield "a nonce is used twice under one key", seal.destination
             self.nonces.add((seal.key, seal.nonce))
             expected = AESOCB3(seal.key).encrypt(seal.nonce, seal.plain, None)
             for at in range(0, len(seal.plain), BLOCK):
                 sealed[seal.destination + at] = expected[at : at + BLOCK]
-        keys = {key for key, _ in self.nonces}
+            tags.add(bytes(map(xor, expected[-BLOCK:], seal.associated)))
         for declared, address, block in _fresh_blocks(commit):
-            if block in keys:
-                yield "a sealing key is stored in the open", address
-            # What is there from the start was wrapped by the lab itself.
-            is_new = commit.time and declared.content is Content.CIPHERTEXT
-            if is_new and sealed.get(address) != block:
+            if not (
+                block in tags if declared.content is Content.TAG else block == sealed.get(address)
+            ):
                 yield "declared ciphertext is not the output of the cipher", address
 
 

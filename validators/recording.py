@@ -49,7 +49,16 @@ class Seal:
     key: bytes = field(repr=False)
     nonce: bytes
     plain: bytes = field(repr=False)
+    associated: bytes = field(repr=False)  # the digest of its associated data
     destination: int
+
+
+@dataclass(frozen=True)
+class Sealing:
+    """What a commit's encryptions should have used, worked out apart from the target's code."""
+
+    key: bytes = field(repr=False)
+    other_tags: tuple[bytes, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,7 @@ class Commit:
     position: int  # of its end in the trace
     ciphertexts: dict[Declared, tuple[bytes, bytes]]  # before and after
     seals: list[Seal]
+    sealing: Sealing | None = None  # None: what is there from the start, which the lab wrapped
 
 
 class Names(Protocol):

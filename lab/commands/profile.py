@@ -16,9 +16,7 @@ def profile(
     splits: Annotated[
         int, typer.Option(min=1, max=MAX_SPLITS, help="Transactions for each operation.")
     ] = DEFAULT_SPLITS,
-    seconds: Annotated[
-        float, typer.Option(min=0.1, max=300, help="Of counting, and again of sampling.")
-    ] = 2,
+    seconds: Annotated[float, typer.Option(min=0.1, max=300, help="Of each pass of perf.")] = 2,
     load: Annotated[CacheLoad | None, typer.Option(help="Run this load beside perf.")] = None,
     interrupts: Annotated[
         float, typer.Option(min=0, max=10_000, help=f"Interrupts {PER_MILLION}")

@@ -36,3 +36,10 @@ def rtm_events(model: int) -> dict[str, str]:
         name: f"cpu/event=0xc9,umask={umask:#x},name={name}/" for name, umask in umasks.items()
     }
     return events | {name: f"cpu/{name}/" for name in (IN_TRANSACTIONS, IN_COMMITTED)}
+
+
+def in_passes(events: dict[str, str]) -> list[dict[str, str]]:
+    """A thread may have only four counters, and shared ones give estimates."""
+    causes = [name for name in events if name.startswith(f"{ABORTS}_")]
+    passes = ([STARTS, COMMITS, ABORTS], [IN_TRANSACTIONS, IN_COMMITTED], causes[:3], causes[3:])
+    return [{name: events[name] for name in names} for names in passes]

@@ -1,6 +1,5 @@
 """Drives `perf stat` and `perf record` on a process that the lab started."""
 
-import json
 import os
 import re
 import shutil
@@ -75,15 +74,15 @@ def _complaint(log: str) -> str:
 def parse_counts(text: str) -> list[Count]:
     """In the order of the events."""
     counts = []
-    for line in (line.strip() for line in text.splitlines() if '"counter-value"' in line):
-        row = json.loads(line)
-        value, running = row["counter-value"], float(row["pcnt-running"])
+    for line in (line for line in text.splitlines() if line[:1] not in ("", "#", ";")):
+        value, unit, _event, _time, share, *_ = line.split(";")
+        running = float(share or 0)
         if value.startswith("<"):
             counts.append(Count(None, value.strip("<>")))
         elif running < 100:
             counts.append(Count(float(value), f"scaled up from {running:.0f}% of the time"))
         else:
-            counts.append(Count(float(value), row["unit"], is_exact=True))
+            counts.append(Count(float(value), unit, is_exact=True))
     return counts
 
 
@@ -95,7 +94,7 @@ def count(
 
     def stat(chosen: Sequence[str], task: Callable[[], None]) -> list[Count]:
         options = [part for name in chosen for part in ("-e", events[name])]
-        _while_attached(["stat", "-j", "-o", str(output), *options], pid, folder, task)
+        _while_attached(["stat", "-x;", "-o", str(output), *options], pid, folder, task)
         if len(counts := parse_counts(output.read_text())) != len(chosen):
             raise PerfError("perf did not give one count for each event")
         return counts

@@ -168,11 +168,14 @@ class Profiler:
     ) -> None:
         rtm = events.rtm_events(events.cpu_model())
         # On another CPU, the same numbers would count something else.
-        asked = {event: event for event in events.GENERAL} | (rtm if self._machine.rtm else {})
+        first, *later = events.in_passes(rtm) if self._machine.rtm else [{}]
+        asked = {event: event for event in events.GENERAL} | first
         with service.connect() as client:
             before = client.statistics()
             counts = perf.count(asked, service.supervisor.pid, folder, work)
             pairs = zip(astuple(client.statistics()), astuple(before), strict=True)
+        for more in later:
+            counts |= perf.count(more, service.supervisor.pid, folder, work)
         own = Statistics(*(after - earlier for after, earlier in pairs))
         counts |= {event: perf.Count(None, "no RTM") for event in rtm if event not in counts}
         if self._machine.rtm:
@@ -180,9 +183,7 @@ class Profiler:
             causes = events.abort_causes(events.cpu_model())
             titles |= {f"aborts: {event.rpartition('_')[2]}": event for event in causes}
             counted = {title: counts[event] for title, event in titles.items()}
-            note = (
-                "Conflict, capacity and other are by RTM's status; the rest are the CPU's events."
-            )
+            note = "The CPU's causes and cycles come from further passes of the same length."
             self._profile.add_transactions("CPU", counted, own, abort_cycle_ratio(counts), note)
             if (commits := counts[events.COMMITS]).value is None:
                 self._profile.doubts.append(f"RTM's events were not counted: {commits.remark}")
@@ -197,23 +198,31 @@ class Profiler:
         self, service: ProcessService, program: str, folder: Path, work: Callable[[], None]
     ) -> None:
         """Sampling time would itself abort transactions, so that is for the twin alone."""
-        name, title, options = (
-            "time_sites",
-            f"Where {NOTSX.name} spends its time",
-            ["-e", "cpu-clock"],
-        )
+        name, title = "time_sites", f"Where {NOTSX.name} spends its time"
+        ways = {"Native, by perf record.": ["-e", "cpu-clock"]}
         if self._machine.rtm:
             aborts = events.rtm_events(events.cpu_model())[events.ABORTS]
             name, title = "abort_sites", "Hottest abort sites (CPU)"
-            options = ["-e", f"{aborts}pp", "-c", "3", "--transaction", "--weight"]
-        try:
-            samples = perf.sample(options, service.supervisor.pid, folder, work)
-        except perf.PerfError as error:
-            self._profile.tables.append(Table(name, title, [{"site": None}], f"{error}."))
-            return
-        loaded = load_program(native_file(program))
-        hits: Counter[str] = Counter()
-        for symbol, number in samples.items():
-            known = loaded.symbols.get(symbol)
-            hits[ProgramNames(loaded).symbol(known.address) if known else symbol] += number
-        self._profile.add_sites(name, title, hits, "Native, by perf record.")
+            ways = {
+                "By PEBS.": ["-e", f"{aborts}pp", "-c", "3", "--transaction", "--weight"],
+                "Without PEBS, so these are where the aborts landed.": ["-e", aborts, "-c", "3"],
+            }
+        failed = None
+        for note, options in ways.items():
+            try:
+                samples = perf.sample(options, service.supervisor.pid, folder, work)
+            except perf.PerfError as error:
+                failed = Table(name, title, [{"site": None}], f"{error}.")
+            else:
+                self._profile.add_sites(name, title, _with_lines(samples, program), note)
+                return
+        self._profile.tables += filter(None, [failed])
+
+
+def _with_lines(samples: Counter[str], program: str) -> Counter[str]:
+    loaded = load_program(native_file(program))
+    hits: Counter[str] = Counter()
+    for symbol, number in samples.items():
+        known = loaded.symbols.get(symbol)
+        hits[ProgramNames(loaded).symbol(known.address) if known else symbol] += number
+    return hits

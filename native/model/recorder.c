@@ -13,7 +13,7 @@
 #define ADDRESS_MASK ((1u << KIND_SHIFT) - 1)
 enum kind { INSTRUCTION, READ, WRITE };
 
-#define WORD_REGISTERS 17 /* the general registers and the flags */
+#define WORD_REGISTERS 18 /* the general registers, the flags and MXCSR */
 #define REGISTERS (WORD_REGISTERS + 16)
 #define REGISTER_WORDS (WORD_REGISTERS + 2 * 16)
 #define MAX_EXEMPT 32
@@ -84,12 +84,12 @@ static int is_exempt(const struct recorder *r, uint64_t word)
 }
 
 /* Records whatever has changed in this memory. */
-EXPORT void pudica_notice(struct recorder *r, uint64_t start, uint64_t end)
+EXPORT void pudica_notice(struct recorder *r, uint64_t start, uint64_t end, int exempting)
 {
     for (uint64_t word = start & ~7ull; word < end; word += 8) {
         size_t i = (word - r->mapped.start) / 8;
         if (word >= r->mapped.start && word < r->mapped.end && r->seen[i] != r->memory[i] &&
-            !is_exempt(r, word))
+            !(exempting && is_exempt(r, word)))
             update(r, word, &r->seen[i], r->memory[i]);
     }
 }
@@ -151,7 +151,7 @@ EXPORT void pudica_visible_instruction(void *engine, uint64_t address, uint32_t 
 {
     (void)size;
     if (r->change_count <= r->change_capacity) {
-        pudica_notice(r, r->unnoticed.start, r->unnoticed.end);
+        pudica_notice(r, r->unnoticed.start, r->unnoticed.end, 1);
         notice_registers(engine, r);
     }
     r->unnoticed = (struct span){0, 0};

@@ -11,7 +11,7 @@ from pudica.targets.replica.base import Conditions, Ready, Replica, declare
 from pudica.targets.replica.layouts import Layout
 from pudica.targets.replica.questions import reply_of
 from pudica.targets.replica.sandbox import Sandbox
-from pudica.targets.replica.service import _add_stubs as add_libc_stubs
+from pudica.targets.replica.service import add_libc_stubs
 from pudica.targets.wrapping import NONCE_SIZE, TAG_SIZE, public_part
 from pudica.validators.recording import Content, Declared
 

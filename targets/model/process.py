@@ -148,6 +148,7 @@ class ModelWatcher(Watcher):
 
         for name, slot in slots.items():
             vectors[slot] = registers[name].to_bytes(16, "little")
+        struct.pack_into("<I", vectors, FXSAVE_MXCSR, registers["mxcsr"])
         ptrace.set_register_set(tid, NT_FPREGSET, bytes(vectors))
         ptrace.set_registers(tid, registers)
         while bus.delayed_signals:

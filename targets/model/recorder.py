@@ -18,7 +18,7 @@ from pudica.validators.recording import CHANGE
 NEVER = (1 << 64) - 1
 MAX_TRACE, MAX_CHANGES, MAX_EXEMPT = 1 << 28, 1 << 20, 32
 # By the word, in the order of their addresses in a Change.
-REGISTER_WORDS = (*GENERAL, "eflags", *(name for name in VECTOR for _ in range(2)))
+REGISTER_WORDS = (*GENERAL, "eflags", "mxcsr", *(name for name in VECTOR for _ in range(2)))
 _Span = c_uint64 * 2
 _COUNTERS = ("time", "deadline", "expired", "instruction", "trace", "trace_size", "trace_capacity")
 
@@ -106,9 +106,10 @@ class Recorder(ctypes.Structure):
         self.exempt[: len(spans)] = [_Span(*span) for span in spans]
         self.exempt_count = len(spans)
 
-    def notice(self, address: int, size: int) -> None:
+    def notice(self, address: int, size: int, exempting: bool = False) -> None:
         """Of a change to the memory that no instruction in plain view made."""
-        library().pudica_notice(ctypes.byref(self), c_uint64(address), c_uint64(address + size))
+        span = c_uint64(address), c_uint64(address + size)
+        library().pudica_notice(ctypes.byref(self), *span, exempting)
 
     def stop_after(self, instructions: int) -> None:
         self.deadline = self.time + instructions

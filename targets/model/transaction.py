@@ -76,7 +76,7 @@ class Model:
         if self.last_abort:
             return self.abort(registers, self.last_abort.status)
         settings.commits += 1
-        after = {name: self.cpu[name] for name in (*GENERAL, *VECTOR, "rip")}
+        after = {name: self.cpu[name] for name in (*GENERAL, *VECTOR, "rip", "mxcsr")}
         flags = registers["eflags"] & ~FLAGS | self.cpu["eflags"] & FLAGS
         return registers | after | {"eflags": flags}
 

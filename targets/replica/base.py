@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Self
 
 from pudica.targets.base import Service, Setup
-from pudica.targets.client import Client, Request
+from pudica.targets.client import Client, Request, Status
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.replica.layouts import Layout
 from pudica.targets.replica.program import load_program
 from pudica.targets.replica.sandbox import Sandbox
 from pudica.targets.wrapping import WrappedKey
-from pudica.validators.recording import Content, Declared
+from pudica.validators.recording import Content, Declared, Sealing
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,24 @@ class Conditions:
 
 
 @dataclass(frozen=True)
+class Tampering:
+    """Bits of one byte are flipped, and the request must then be refused."""
+
+    address: int
+    bits: int
+    transaction: int  # before which it happens
+    refusal: Status = Status.TAMPERED
+    lasts: bool = False  # beyond the request, unless it is undone
+
+
+@dataclass(frozen=True)
 class Ready:
     answer: Callable[[bytes], bytes]  # a request of the socket's protocol, to its whole reply
     declared: list[Declared]
+    tamperings: dict[str, Tampering] = field(default_factory=dict)
+    # Works out, from public values, how the last commit should have sealed. By default, with the
+    # master key itself.
+    sealing: Callable[[], Sealing] | None = None
 
 
 class Replica(Service):
@@ -38,6 +53,7 @@ class Replica(Service):
         {Request.RAW, Request.SIGN_PKCS1, Request.DECRYPT_PKCS1, Request.DECRYPT_OAEP}
     )
     default_splits = 1
+    checks_range = False  # whether it refuses a block that is not below the modulus
 
     def __init__(self, path: Path, setup: Setup) -> None:
         self.program, self.setup = load_program(path), setup
@@ -64,40 +80,8 @@ class Replica(Service):
         return {"program": path.name, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
 
 
-_JOB = {
-    "sealed.operation": Content.TAG,
-    "sealed.state_tag": Content.TAG,
-    "sealed.table_tag": Content.TAG,
-    "sealed.state": Content.CIPHERTEXT,
-    "sealed.table": Content.CIPHERTEXT,
-    "output": Content.RESULT,
-    "result_size": Content.RESULT_SIZE,
-}
-_KEY = {"modulus": Content.PUBLIC_KEY, "tag": Content.TAG, "sealed": Content.CIPHERTEXT}
-
-
 def declare(
     name: str, address: int, layout: Layout, contents: dict[str, Content]
 ) -> list[Declared]:
     members = ((path, content, layout.find(path)) for path, content in contents.items())
     return [Declared(f"{name}.{p}", what, address + m.offset, m.size) for p, what, m in members]
-
-
-def declare_job(address: int, job: Layout) -> list[Declared]:
-    return declare("job", address, job, _JOB)
-
-
-def fill_keyring(
-    sandbox: Sandbox, keyring: Layout, named: Layout, key: WrappedKey
-) -> list[Declared]:
-    sandbox.set("keyring", 1, offset=keyring.find("count").offset)
-    address = sandbox.program.address_of("keyring") + keyring.find("keys").offset
-    sandbox.write(address, key.record())
-    sandbox.names.add("keyring.keys[0]", address, named)
-    return declare("key", address + named.find("key").offset, named.find("key"), _KEY)
-
-
-def digest_stub(sandbox: Sandbox, number: int, data: int, size: int, out: int) -> None:
-    """The replicas store each hash's number in place of a pointer to it."""
-    name = ("sha1", "sha224", "sha256", "sha384", "sha512")[number - 1]
-    sandbox.show(out, hashlib.new(name, sandbox.read(data, size)).digest())

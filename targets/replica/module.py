@@ -5,14 +5,8 @@ import struct
 from pudica.targets.client import HASHES, MAX_BODY, REPLY, REQUEST
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.pages import PAGE
-from pudica.targets.replica.base import (
-    Conditions,
-    Ready,
-    Replica,
-    declare_job,
-    digest_stub,
-    fill_keyring,
-)
+from pudica.targets.replica.base import Conditions, Ready
+from pudica.targets.replica.core import CoreReplica, digest_stub
 from pudica.targets.replica.layouts import read_layouts
 from pudica.targets.replica.sandbox import Sandbox
 from pudica.targets.transports import EXCHANGE, IOCTL_EXCHANGE, IOCTL_VERSION
@@ -25,16 +19,12 @@ _NO_EFFECT = (
 )
 
 
-class ModuleReplica(Replica):
+class ModuleReplica(CoreReplica):
     def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
-        path = self.program.path
-        job, *keyring = read_layouts(
-            path, "/requests.c", "pudica_job", "pudica_keyring", "pudica_named_key"
-        )
-        (workspace,) = read_layouts(path, "/step.c", "pudica_workspace")
+        (workspace,) = read_layouts(self.program.path, "/step.c", "pudica_workspace")
         # The job is the first member of what the ioctl allocates.
         allocated = sandbox.allocate("worker", 4 * PAGE)
-        sandbox.names.add("worker.job", allocated, job)
+        sandbox.names.add("worker.job", allocated, self.layouts()[0])
         space = sandbox.allocate("the CPU's space", workspace.size + PAGE)
         sandbox.names.add("workspace", space, workspace)
         spaces = sandbox.allocate("mimosa_spaces[]", 8)
@@ -63,9 +53,8 @@ class ModuleReplica(Replica):
                 raise ModelError(f"the module's ioctl failed with error {(1 << 64) - size}")
             return sandbox.read(reply, size)
 
-        declared = declare_job(allocated, job)
-        declared += fill_keyring(sandbox, keyring[0], keyring[1], conditions.key)
-        return Ready(answer, [*declared, Declared("DR0 and DR1", Content.MASTER_KEY, None, 16)])
+        master_key = Declared("DR0 and DR1", Content.MASTER_KEY, None, 16)
+        return self.ready(sandbox, conditions, allocated, master_key, answer)
 
 
 def _add_stubs(sandbox: Sandbox, allocated: int, capacity: int) -> None:

@@ -38,6 +38,11 @@ class Question:
         return pack_request(self.kind, KEY_ID, body, _SHA256)
 
     def answer(self, key: RSAPrivateKey) -> Answer:
+        if (
+            self.kind is Request.RAW
+            and int.from_bytes(self.data) >= key.public_key().public_numbers().n
+        ):
+            return Answer(b"", reply_of(Status.BAD_INPUT))
         if self.kind is Request.SIGN_PKCS1:
             released = key.sign(self.data, padding.PKCS1v15(), SHA256())
         elif self.kind is Request.DECRYPT_PKCS1:
@@ -68,6 +73,9 @@ class Questions:
     def raw(self) -> Question:
         return Question("a raw operation", Request.RAW, b"\0" + self._random(self._size - 1))
 
+    def too_large(self) -> Question:
+        return Question("a block above the modulus", Request.RAW, b"\xff" * self._size)
+
     def signature(self) -> Question:
         return Question("a signature", Request.SIGN_PKCS1, self._random(32))
 
@@ -79,8 +87,9 @@ class Questions:
             if ciphertext := self._encrypt(head + filler + tail):
                 return Question(f"PKCS#1 decryption{flaw}", Request.DECRYPT_PKCS1, ciphertext)
 
-    def wrong_pkcs1(self) -> list[Question]:
+    def other_pkcs1(self) -> list[Question]:
         return [
+            self.pkcs1(" of a longer message", message_size=self._size - 11),
             self.pkcs1(" with a wrong first byte", head=b"\1\2"),
             self.pkcs1(" with a wrong block type", head=b"\0\1"),
             self.pkcs1(" with short padding", message_size=self._size - 6),
@@ -88,10 +97,10 @@ class Questions:
         ]
 
     def oaep(
-        self, flaw: str = "", first: bytes = b"\0", label: bytes = b"", separator: bytes = b"\1"
+        self, flaw: str = "", first: bytes = b"\0", label: bytes = b"", tail: bytes = b"\1message"
     ) -> Question:
         while True:
-            seed, tail = self._random(32), separator + self._random(32)
+            seed = self._random(32)
             block = hashlib.sha256(label).digest() + tail.rjust(self._size - 65, b"\0")
             block = _masked(block, seed)
             if ciphertext := self._encrypt(first + _masked(seed, block) + block):
@@ -101,7 +110,8 @@ class Questions:
         return [
             self.oaep(" with a wrong first byte", first=b"\1"),
             self.oaep(" with a wrong label", label=b"other"),
-            self.oaep(" with a wrong separator", separator=b"\2"),
+            self.oaep(" with a wrong separator", tail=b"\2message"),
+            self.oaep(" without a separator", tail=b""),
         ]
 
     def _encrypt(self, block: bytes) -> bytes:

@@ -2,25 +2,20 @@
 
 from pudica.targets.client import HASHES, MAX_BODY, REPLY, REQUEST
 from pudica.targets.limits import DEFAULT_SPLITS
-from pudica.targets.replica.base import (
-    Conditions,
-    Ready,
-    Replica,
-    declare_job,
-    digest_stub,
-    fill_keyring,
-)
+from pudica.targets.replica.base import Conditions, Ready
+from pudica.targets.replica.core import CoreReplica, digest_stub
 from pudica.targets.replica.layouts import read_layouts
 from pudica.targets.replica.sandbox import Sandbox
 from pudica.validators.recording import Content, Declared
 
 
-class ServiceReplica(Replica):
+class ServiceReplica(CoreReplica):
     default_splits = DEFAULT_SPLITS
 
     def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
-        structures = "pudica_worker", "options", "pudica_keyring", "pudica_named_key"
-        worker, options, *keyring = read_layouts(self.program.path, "/backend_core.c", *structures)
+        worker, options = read_layouts(
+            self.program.path, "/backend_core.c", "pudica_worker", "options"
+        )
         worker_address = self.program.address_of("workers")
         job_address = worker_address + worker.find("job").offset
         sandbox.names.add("worker", worker_address, worker)
@@ -35,7 +30,7 @@ class ServiceReplica(Replica):
         sandbox.set("options", conditions.splits, 4, options.find("splits").offset)
         for number in HASHES.values():
             sandbox.set("digests", number, offset=8 * number)
-        _add_stubs(sandbox)
+        add_libc_stubs(sandbox)
 
         def answer(data: bytes) -> bytes:
             sandbox.show(request, data)
@@ -45,12 +40,11 @@ class ServiceReplica(Replica):
                 reply, REPLY.size + REPLY.unpack(sandbox.read(reply, REPLY.size))[2]
             )
 
-        declared = declare_job(job_address, worker.find("job"))
-        declared += fill_keyring(sandbox, keyring[0], keyring[1], conditions.key)
-        return Ready(answer, [*declared, Declared("the vault", Content.MASTER_KEY, vault, 16)])
+        master_key = Declared("the vault", Content.MASTER_KEY, vault, 16)
+        return self.ready(sandbox, conditions, job_address, master_key, answer)
 
 
-def _add_stubs(sandbox: Sandbox) -> None:
+def add_libc_stubs(sandbox: Sandbox) -> None:
     def getrandom(out: int, size: int, *_: int) -> int:
         sandbox.show(out, sandbox.randomness.randbytes(size))
         return size

@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from pudica.attacks.base import Attack, Checked, Denied, Observations, Scene, Taken
@@ -149,18 +148,17 @@ def check(
     progress: Progress = lambda _: None,
 ) -> Report:
     """`pudica check`. The other arguments override the scenario file."""
-    started, base = now(), _scenario(scenario)
-    plan = replace(
-        base,
-        command=_words(command) or base.command,
-        keys=[*base.keys, *_paths(keys)],
-        password_file=Path(password_file) if password_file else base.password_file,
-        setup=setup or base.setup,
-        ready=ready or base.ready,
-        load=load or base.load,
-        handshake=handshake or base.handshake,
-        timeout=base.timeout if timeout is None else timeout,
-        env={**base.env, **(env or {})},
-        require_complete=require_complete or base.require_complete,
+    started = now()
+    plan = _scenario(scenario).overridden(
+        _paths(keys),
+        env or {},
+        command=_words(command),
+        password_file=password_file and Path(password_file),
+        setup=setup,
+        ready=ready,
+        load=load,
+        handshake=handshake,
+        timeout=timeout,
+        require_complete=require_complete,
     )
     return stamped(check_program(plan, None, progress), started)

@@ -34,10 +34,11 @@ install_bgrep() {
     cargo install --quiet --version 1.0.0 --root .venv/tools bgrep
 }
 
-install_guest_packages() {
+# What `pudica run --all` needs: the guest, the compiler, and the cross-checks.
+install_lab_packages() {
     install_bgrep
-    install_packages aeskeyfind bc bison busybox bzip2 dwarves flex libelf-dev linux-source lz4 \
-        qemu-system-x86 xz-utils
+    install_packages aeskeyfind bc bison busybox bzip2 clang dwarves flex g++ libelf-dev \
+        linux-source llvm-dev lz4 qemu-system-x86 xz-utils
 }
 
 make_venv() {

@@ -20,7 +20,7 @@ class _OpensslService(ProcessService):
         return None
 
 
-def _der(keys: LabKeys) -> bytes:
+def keys_as_der(keys: LabKeys) -> bytes:
     return b"".join(
         key.private_bytes(Encoding.DER, PrivateFormat.TraditionalOpenSSL, NoEncryption())
         for key in keys.private.values()
@@ -35,7 +35,7 @@ class Openssl(Target):
         return machine.lacks("ptrace")
 
     def start(self, setup: Setup) -> ProcessService:
-        return _OpensslService(native_file("lab-openssl"), _der(setup.keys), setup)
+        return _OpensslService(native_file("lab-openssl"), keys_as_der(setup.keys), setup)
 
 
 TARGETS = [
@@ -48,7 +48,7 @@ TARGETS = [
                 name="openssl",
                 summary="the same, in the guest",
                 program="lab-openssl",
-                secret=_der,
+                secret=keys_as_der,
                 transactional=False,
             ),
         ),

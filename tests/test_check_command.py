@@ -186,11 +186,11 @@ def test_the_users_own_key_never_shows(folder):
     result = pudica("check", *arguments, env=os.environ | {"TMPDIR": str(folder)})
     (folder / "said").write_text(result.stdout + result.stderr)
     assert "withheld" in (folder / "report.json").read_text()
+    written = {"said", "report.json", "report.html", "report.sarif", "junit.xml", "summary.md"}
+    assert {path.name for path in folder.iterdir()} == {key.name, *written}
     assert (
-        report_of("scan", "--key", key, folder / "said", folder / "report.json")["verdict"]
-        == "pass"
+        report_of("scan", "--key", key, *(folder / name for name in written))["verdict"] == "pass"
     )
-    assert {path.name for path in folder.iterdir()} == {key.name, "said", "report.json"}
 
 
 def test_kept_captures_are_private_and_can_be_scanned_again(folder, faults):

@@ -70,13 +70,15 @@ def test_a_run_is_interrupted(folder):
 
 def test_a_check_is_interrupted(folder):
     write_report(EARLIER_PASS, folder / "out")
-    program = ["sh", "-c", "touch started; exec sleep 60", "{aes}"]
+    server = ["sh", "-c", 'read key <"$0"; sleep 60', "{rsa}"]
+    program = ["--ready", "true", "--load", "touch started; sleep 60", *server]
     with subprocess.Popen([*PUDICA, "check", "--out", "out", *program], cwd=folder) as process:
         wait_until((folder / "started").exists)
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
     report = validated(folder / "out")
     assert (report["verdict"], report["complete"]) == ("inconclusive", False)
+    assert (report["cases"][0]["attack"], verdicts(report)[0]) == ("before", "inconclusive")
 
 
 def test_a_refused_command_leaves_the_folder_as_it_was(folder, scan):

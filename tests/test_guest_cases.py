@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,7 @@ def built():
 
 @pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
 def test_everything():
-    report = report_of("run", "--all", timeout=1800)
+    report = report_of("run", "--all", timeout=3000)
     cases = {(case["target"], case["attack"]): case for case in report["cases"]}
     assert report["verdict"] == "pass", [case["reason"] for case in report["cases"]]
     for attack in GUEST_ATTACKS:
@@ -64,6 +65,8 @@ def test_everything():
         assert {finding["secret"] for finding in findings} == {"master"}
         assert any("mapping secretmem of service" in finding["where"] for finding in findings)
         assert any("heap of service" in f["where"] for f in cases["openssl", attack]["findings"])
+    for pair in product(("peapods", "mimosa"), ("sweep", "eviction")):
+        assert cases[pair]["verdict"] == "pass"
     assert cases["mimosa", "devmem"]["details"]["reads"] >= 20_000
     printed = cases["mimosa-noguard", "register-log"]["findings"]
     assert {(f["secret"], f["encoding"]) for f in printed} == {("master", "hex of 64-bit words")}

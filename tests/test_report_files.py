@@ -1,10 +1,13 @@
 """The files that `--out` writes, and `pudica report`."""
 
+import hashlib
 import json
 import os
+import shutil
 import subprocess
 from dataclasses import replace
 from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
 from hypothesis import example, given, settings
@@ -196,6 +199,8 @@ def test_check_of_a_program_with_hostile_output(folder):
     script = 'printf %s "$1"; exit 1'
     report = report_of("check", "--out", folder, "--", "sh", "-c", script, "{aes}", words)
     assert report == validated(folder)
+    shell = Path(shutil.which("sh")).read_bytes()
+    assert hashlib.sha256(shell).hexdigest() in (folder / "report.html").read_text()
     assert "<img" in report["cases"][0]["reason"]
     assert not html.parse(folder / "report.html").xpath("//img")
 

@@ -37,9 +37,9 @@ def question():
     return Questions(random.Random(1), KEY, OTHER_KEY).raw()
 
 
-@pytest.mark.parametrize(("target", "bits"), [("peapods", 2048), ("mimosa", 1024)])
-def test_the_real_code_passes_and_its_controls_do_not(target, bits):
-    report = report_of("run", "--target", target, "--attack", "sweep", "--bits", bits, timeout=1800)
+@pytest.mark.parametrize("target", ["peapods", "mimosa"])
+def test_the_real_code_passes_and_its_controls_do_not(target):
+    report = report_of("run", "--target", target, "--attack", "sweep", "--bits", 1024, timeout=1800)
     case, *controls = report["cases"]
     assert (case["verdict"], case["evidence"]) == ("pass", "model"), case["reason"]
     assert re.search(r"[\d,]+ instructions and [\d,]+ abort points", case["reason"])

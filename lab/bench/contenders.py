@@ -17,7 +17,7 @@ from pudica.targets.launch import WEAK_STORAGE, descriptor_holding, keyring_reco
 from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.machine import Machine
 from pudica.targets.micron import MICRON
-from pudica.targets.openssl import _der
+from pudica.targets.openssl import keys_as_der
 from pudica.targets.peapods import NOTSX, PEAPODS
 from pudica.validators.native import native_file
 
@@ -35,7 +35,7 @@ class Started:
 class Contender:
     name: str
     program: Path
-    secret: Callable[[LabKeys], bytes] = _der
+    secret: Callable[[LabKeys], bytes] = keys_as_der
     environment: Mapping[str, str] = field(default_factory=dict)
     lacks: str = ""  # why it cannot be measured here
 

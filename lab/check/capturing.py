@@ -1,5 +1,6 @@
 """Captures the checked program's processes, and notices when they open a key file."""
 
+import hashlib
 import os
 import re
 import stat
@@ -90,6 +91,7 @@ class Capturer(Watcher):
         self.key_readers: set[int] = set()
         self.captured_at_exit: set[int] = set()
         self.started = False  # whether the program could be executed at all
+        self.program: dict[str, object] = {}  # the file that was executed first, for the report
         self._scanner, self._key_files, self._folder, self._keep = scanner, key_files, folder, keep
         self._released = MemoryCapture(RELEASED)
         self._spent = self._busy_since = 0.0
@@ -112,6 +114,10 @@ class Capturer(Watcher):
                 self._search(core)
 
     def on_exec(self, process: Process, tid: int) -> None:
+        if not self.started:
+            with suppress(OSError), (link := Path(f"/proc/{tid}/exe")).open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+                self.program = {"program": link.readlink().name, "sha256": digest}
         self.started = True
         self._executing.clear()
 

@@ -32,6 +32,7 @@ def check_program(
     scenario: Scenario,
     keep_in: Path | None = None,
     progress: Callable[[str], None] = lambda _: None,
+    checkpoint: Callable[[Report], None] = lambda _: None,
 ) -> Report:
     if not scenario.command:
         raise InputError("name a program after --, or give a --scenario that has a command")
@@ -40,10 +41,18 @@ def check_program(
         if lacking := this_machine().lacks("ptrace"):
             cases = [Case(check.name, "exit", Verdict.SKIPPED, Evidence.NATIVE, lacking)]
         else:
-            cases = check.run()
+            try:
+                cases = check.run()
+            except (KeyboardInterrupt, SystemExit, OSError):
+                checkpoint(_report(check.cases(["the check was cut off"])))
+                raise
     if any(c.verdict is Verdict.PASS and c.evidence is Evidence.MODEL for c in cases):
         progress("running the model's control")
         cases = with_control(cases, _unwiped_case())
+    return _report(cases)
+
+
+def _report(cases: list[Case]) -> Report:
     return Report("check", *judge_run(cases), asdict(this_machine()), cases)
 
 
@@ -117,11 +126,15 @@ class _Check:
             if not signs
         ]
         problems += [f"process {pid} ended uncaptured" for pid in sorted(self._session.uncaptured)]
+        cases = self.cases(problems)
+        return [replace(case, details=case.details | {"signs_of_use": uses}) for case in cases]
+
+    def cases(self, problems: Sequence[str]) -> list[Case]:
         cases = [self._case(moment, problems) for moment in MOMENTS if self._has_case(moment)]
         operations = len(self._session.proven)
         model = self._session.model.settings
         evidence = Evidence.MODEL if model.commits or model.aborts else Evidence.NATIVE
-        details = {"signs_of_use": uses, **(model.counts() if evidence is Evidence.MODEL else {})}
+        details = self._capturer.program | (model.counts() if evidence is Evidence.MODEL else {})
         return [
             replace(case, operations=operations, evidence=evidence, details=case.details | details)
             for case in cases or [self._case("exit", problems)]

@@ -4,9 +4,9 @@ import re
 import shlex
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pudica.lab.policy import Allowance, Policy
 from pudica.validators.errors import InputError
@@ -44,6 +44,13 @@ class Scenario:
         for name in self.files:
             if name in ("", ".", "..") or re.search("[/\0]", name):
                 raise InputError(f"{name!r} under [files] must be a plain file name")
+
+    def overridden(self, keys: Sequence[Path], env: Mapping[str, str], **options: Any) -> Self:
+        """Keys and variables are added; any other option that is given replaces its field."""
+        given = {name: value for name, value in options.items() if value}
+        if options.get("timeout") is not None:  # so that a zero is refused
+            given["timeout"] = options["timeout"]
+        return replace(self, keys=[*self.keys, *keys], env={**self.env, **env}, **given)
 
     @property
     def is_server(self) -> bool:

@@ -9,6 +9,7 @@ from pudica.lab.commands.common import (
     Out,
     PasswordFile,
     RequireComplete,
+    checkpoint,
     finish,
     prepare_folder,
     tell,
@@ -58,34 +59,32 @@ def check(
     """Run your own program, capture its memory, and search that for its keys."""
     import os
     import tempfile
-    from dataclasses import replace
 
     from pudica.lab.check.checker import check_program
     from pudica.lab.check.scenario import Scenario, load_scenario
 
     base = load_scenario(scenario) if scenario else Scenario()
-    variables = dict(base.env)
+    variables = {}
     for name, equals, value in (entry.partition("=") for entry in env or ()):
         if not equals and name not in os.environ:
             raise InputError(f"--env {name}: there is no such variable to pass on")
         variables[name] = value if equals else os.environ[name]
-    plan = replace(
-        base,
-        command=command or base.command,
-        keys=[*base.keys, *(keys or ())],
-        password_file=password_file or base.password_file,
-        setup=setup or base.setup,
-        ready=ready or base.ready,
-        load=load or base.load,
-        handshake=handshake or base.handshake,
-        timeout=base.timeout if timeout is None else timeout,
-        env=variables,
-        require_complete=require is not None or base.require_complete,
+    plan = base.overridden(
+        keys or (),
+        variables,
+        command=command,
+        password_file=password_file,
+        setup=setup,
+        ready=ready,
+        load=load,
+        handshake=handshake,
+        timeout=timeout,
+        require_complete=require is not None,
     )
-    prepare_folder(out)
+    prepare_folder(out, as_json)
     kept = Path(tempfile.mkdtemp(prefix="pudica-captures-", dir=out)) if keep_captures else None
     try:
-        report = check_program(plan, kept, tell)
+        report = check_program(plan, kept, tell, checkpoint)
     finally:
         if kept and any(kept.iterdir()):
             tell(f"the captures are in {kept}")

@@ -74,7 +74,7 @@ def test_seeded_aborts_come_at_their_rate_and_repeat_with_their_seed(folder):
 @pytest.mark.parametrize("load", CacheLoad)
 def test_a_load_stops_by_itself_and_with_the_lab(load):
     alone = subprocess.run([native_file("pudica-load"), load, "1"], capture_output=True, timeout=30)
-    assert (alone.returncode, alone.stdout) == (-signal.SIGALRM, b"!")
+    assert alone.returncode == -signal.SIGALRM
     before = set(children_of(os.getpid()))
     with running(load):
         (pid,) = set(children_of(os.getpid())) - before

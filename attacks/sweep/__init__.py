@@ -51,7 +51,7 @@ class Sweep(Attack):
         trio = Trio(replica, key, replica.splits, tally)
         rows: list[Row] = [
             {"range": each.name, "holds": each.content, "bytes": each.size}
-            for each in trio.first.declared
+            for each in trio.first.ready.declared
         ]
         scene.tables.append(Table("exempt", "Exempt from the comparison", rows))
         yield from _aborts(trio, scene)
@@ -85,7 +85,7 @@ def _errors(replica: Replica, tally: Tally) -> Observations:
     yield from trio.compare(trio.questions.raw(), " without ADX")
     if replica.checks_range:
         yield from trio.compare(trio.questions.too_large(), refusal=Status.BAD_INPUT)
-    for name, tampering in trio.first.tamperings.items():
+    for name, tampering in trio.first.ready.tamperings.items():
         question, how = trio.questions.raw(), f" with {name} altered"
         yield from trio.compare(question, how, tampering=name, refusal=tampering.refusal)
     yield from trio.compare(trio.questions.raw(), " after the refusals")

@@ -45,6 +45,10 @@ class Ready:
     # master key itself.
     sealing: Callable[[], Sealing] | None = None
 
+    def places(self, *contents: Content) -> dict[Declared, int]:
+        """The addresses of those ranges that are in memory."""
+        return {d: d.address for d in self.declared if d.content in contents and d.address}
+
 
 class Replica(Service):
     """Each sandbox that it sets up is a fresh copy of the target."""

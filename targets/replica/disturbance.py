@@ -70,18 +70,17 @@ class Disturbed:
         return totals
 
     def _strike(self, transaction: int, _attempts: int) -> Injection | None:
-        survey, totals = self._survey, self._totals
+        (length, span, lines), totals = self._survey.transactions[transaction], self._totals
         # As if the write set were whole from the start, which overstates the aborts a little.
-        exposure = {Cause.EVICTION: survey.lines[transaction] / (L1_SETS * L1_WAYS)}
+        exposure = {Cause.EVICTION: lines / (L1_SETS * L1_WAYS)}
         strikes = [
             (self._randomness.expovariate(rate * exposure.get(cause, 1) / 1e6), cause)
             for cause, rate in self._rates.items()
             if rate
         ]
         after, cause = min(strikes, default=(math.inf, Cause.INTERRUPT))
-        if after >= (length := survey.lengths[transaction]):
+        if after >= length:
             return None
-        span = survey.spans[transaction]
         totals.sites[self._recording.instruction_before(span[int(after / length * len(span))])] += 1
         totals.aborts[cause] += 1
         totals.aborted_instructions += int(after)

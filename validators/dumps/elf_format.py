@@ -10,9 +10,9 @@ from typing import NamedTuple
 MAGIC = b"\x7fELF"
 ET_CORE, EM_X86_64 = 4, 62
 PT_LOAD, PT_NOTE = 1, 4
-PF_X, PF_W, PF_R = 1, 2, 4
+PF_W, PF_R = 2, 4
 PN_XNUM = 0xFFFF
-NT_PRSTATUS, NT_FPREGSET, NT_PRPSINFO, NT_AUXV = 1, 2, 3, 6
+NT_PRSTATUS, NT_FPREGSET, NT_AUXV = 1, 2, 6
 NT_X86_XSTATE, NT_FILE = 0x202, 0x46494C45
 # Pudica's own cores carry what the kernel's lack: JSON with each mapping's name, and the gaps.
 PUDICA_NOTE = (b"PUDICA", 1)

@@ -1,0 +1,118 @@
+"""Turns what a sandbox's recorder and model see into Recordings."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+import unicorn
+
+from pudica.targets.model.pages import LINE
+from pudica.targets.model.recorder import Recorder, last_write
+from pudica.targets.model.transaction import Abort
+from pudica.targets.replica.base import Ready
+from pudica.targets.replica.sandbox import Sandbox
+from pudica.targets.wrapping import NONCE_SIZE
+from pudica.validators.recording import Commit, Content, Declared, Recording, Seal, Sealing
+
+SEAL_FUNCTION = "pudica_ocb_seal"
+
+
+class Committed(NamedTuple):
+    instructions: int
+    span: range  # in the trace
+    lines: int  # in its write set
+
+
+class Journal:
+    def __init__(self, sandbox: Sandbox, recorder: Recorder, ready: Ready, master: bytes) -> None:
+        """What the set-up has left outside the declared ranges is the first thing recorded."""
+        self._sandbox, self._recorder = sandbox, recorder
+        self._sealing = ready.sealing or (lambda: Sealing(master))
+        self._ciphertexts = ready.places(Content.CIPHERTEXT, Content.TAG)
+        self._seals: list[Seal] = []
+        self._began = 0, 0
+        self.settle()
+        self._commits = [
+            Commit(0, 0, {d: (bytes(d.size), b) for d, b in self._settled.items()}, [])
+        ]
+
+        program = sandbox.program
+        recorder.rewind_to(bytes(program.image).ljust(len(sandbox.memory), b"\0"))
+        recorder.set_exempt([(at, at + d.size) for d, at in ready.places(*Content).items()])
+        recorder.notice(program.base, len(sandbox.memory), exempting=True)
+        recorder.set_exempt([(at, at + d.size) for d, at in self._ciphertexts.items()])
+        if seal := program.symbols.get(SEAL_FUNCTION):
+            engine = sandbox.model.cpu.engine
+            engine.hook_add(unicorn.UC_HOOK_CODE, self._on_seal, None, seal.address, seal.address)
+
+    def settle(self) -> None:
+        """Accepts the ciphertext as it is now."""
+        self._settled: dict[Declared, bytes] = {
+            declared: self._sandbox.read(address, declared.size)
+            for declared, address in self._ciphertexts.items()
+        }
+
+    def notice_stray_writes(self) -> None:
+        """Only a transaction may write ciphertext. Whatever else changes there is compared."""
+        earlier = self._settled
+        self.settle()
+        for declared, image in self._settled.items():
+            for at in range(0, declared.size, 8) if image != earlier[declared] else ():
+                if image[at : at + 8] != earlier[declared][at : at + 8]:
+                    self._recorder.notice(self._ciphertexts[declared] + at, 8)
+
+    def begin(self) -> None:
+        self.notice_stray_writes()
+        self._began, self._seals = (self._recorder.time, self._recorder.trace_size), []
+
+    def abort(self) -> None:
+        self._recorder.trace_size = self._began[1]  # the commit will trace the same again
+
+    def commit(self) -> Committed:
+        recorder, before = self._recorder, self._settled
+        lines = sorted(line for ways in self._sandbox.model.written.by_set() for line in ways)
+        for _, adjoining in groupby(enumerate(lines), key=lambda entry: entry[1] - entry[0]):
+            stretch = [line for _, line in adjoining]
+            recorder.notice(stretch[0] * LINE, len(stretch) * LINE, exempting=True)
+        self.settle()
+        images = {declared: (before[declared], now) for declared, now in self._settled.items()}
+        time, position = recorder.time, recorder.trace_size
+        self._commits.append(Commit(time, position, images, self._seals, self._sealing()))
+        return Committed(time - self._began[0], range(self._began[1], position), len(lines))
+
+    def site_of(self, abort: Abort) -> str:
+        """Of one that the open transaction has caused itself."""
+        sandbox, names = self._sandbox, self._sandbox.names
+        if abort.line:
+            writer = self._last_writer(abort.line * LINE, LINE)
+            return f"{names.place(abort.line * LINE)}, written by {writer}"
+        site = names.instruction(abort.instruction)
+        if abort.instruction in sandbox.program.stubs:
+            # The call is what wrote the return address.
+            return f"{site}, from {self._last_writer(sandbox.model.cpu['rsp'], 8)}"
+        return site
+
+    def take(self, title: str) -> Recording:
+        """All that has happened since the last one."""
+        recording = self._so_far(title)
+        self._recorder.start_afresh()
+        self._commits = []
+        return recording
+
+    def _so_far(self, title: str) -> Recording:
+        recorder = self._recorder
+        logs = recorder.recorded_trace(), recorder.recorded_changes(), self._commits
+        return Recording(title, *logs, recorder.time, recorder.is_complete(), self._sandbox.names)
+
+    def _last_writer(self, address: int, size: int) -> str:
+        so_far = self._so_far("")
+        position = last_write(so_far.trace, len(so_far.trace), address, size)
+        return so_far.names.instruction(so_far.instruction_before(position))
+
+    def _on_seal(self, engine: unicorn.Uc, *_: object) -> None:
+        """The cipher's state starts with its key."""
+        cpu = self._sandbox.model.cpu
+        key, plain = engine.mem_read(cpu["rdi"], 16), engine.mem_read(cpu["rdx"], cpu["rcx"])
+        nonce, associated = (cpu[name].to_bytes(16, "little") for name in ("xmm0", "xmm1"))
+        self._seals.append(
+            Seal(bytes(key), nonce[:NONCE_SIZE], bytes(plain), associated, cpu["rsi"])
+        )

@@ -111,6 +111,47 @@ def test_missing(assert_no_key):
     assert place["artifactLocation"]["uri"] == "test_own.py"
 
 
+WIPED = f'assert_no_key(scenario="{SIGNER}/after.toml")'
+
+
+def test_checks_that_a_test_did_not_get_to_are_in_the_report(folder):
+    (folder / "test_own.py").write_text(f"""
+import pytest
+def test_second(assert_no_key):
+    {WIPED}
+    assert_no_key(["./missing", "{{aes}}"])
+def test_late(request):
+    request.getfixturevalue("assert_no_key")(["./missing", "{{aes}}"])
+@pytest.mark.xfail
+def test_expected(assert_no_key):
+    assert_no_key(["./missing", "{{aes}}"])
+@pytest.mark.skip
+def test_skipped(assert_no_key): ...
+""")
+    session(folder, "--pudica-out=out")
+    cases = validated(folder / "out")["cases"]
+    assert {case["target"].split("::test_")[1]: case["verdict"] for case in cases} == {
+        "second signer": "pass",
+        "second #2": "inconclusive",
+        "late": "inconclusive",
+        "expected": "inconclusive",
+        "skipped": "skipped",
+    }
+
+
+@pytest.mark.parametrize(
+    ("other", "workers"),
+    [("import missing", "-n1"), ("import pytest\ndef test_it(): pytest.exit('', 0)", "-n0")],
+    ids=["not collected", "pytest.exit"],
+)
+def test_a_session_that_lost_tests_is_no_pass(folder, other, workers):
+    (folder / "test_a.py").write_text(f"def test_it(assert_no_key): {WIPED}")
+    (folder / "test_b.py").write_text(other)
+    assert session(folder, "--pudica-out=out", workers).returncode == 1
+    report = validated(folder / "out")
+    assert (report["verdict"], len(report["cases"])) == ("inconclusive", 1)
+
+
 @pytest.mark.parametrize("ending", ["Ctrl-C", "a lost worker"])
 def test_a_session_that_is_cut_off(folder, ending):
     (folder / "test_own.py").write_text(f"""

@@ -62,6 +62,8 @@ def assert_no_key(request: pytest.FixtureRequest) -> "Callable[..., Report]":
     from pudica.lab.plugin.cases import hand_in
     from pudica.reports.terminal import report_text
 
+    request.node.stash.setdefault(RESULTS, [])  # a test may ask for the fixture as it runs
+
     def run_check(*arguments: Any, **options: Any) -> "Report":
         try:
             report = api.check(*arguments, **options)

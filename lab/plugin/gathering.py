@@ -20,8 +20,12 @@ COMMAND = "pytest"
 ENDED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 
 
-def _never_checked() -> Report:
-    reason = "the test ended without a check"
+def _ended_early(test: pytest.TestReport) -> Report:
+    """Stands for the checks that a test did not get to, or whose result it did not accept."""
+    if test.skipped and not hasattr(test, "wasxfail"):
+        case = Case("", "check", Verdict.SKIPPED, Evidence.NATIVE, "pytest skipped the test")
+        return Report("check", Verdict.PASS, case.reason, {}, [case])
+    reason = "the test failed, and may not have made all its checks"
     case = Case("", "check", Verdict.INCONCLUSIVE, Evidence.NATIVE, reason)
     return Report("check", Verdict.INCONCLUSIVE, reason, {}, [case])
 
@@ -38,7 +42,9 @@ class Gatherer:
         self._cases, self._planned = cases, cases.test_ids if cases else []
         self._selected = self._planned
         self._results: dict[str, list[Report]] = {}
-        self._lost_worker = False
+        self._collected: set[str] = set()  # any of them may make a check
+        self._ended: set[str] = set()
+        self._lost_tests = False
         self._report: Report | None = None
         folder = config.invocation_params.dir / out if out else None
         self._recorder = Recorder(folder, [COMMAND, *config.invocation_params.args])
@@ -53,23 +59,30 @@ class Gatherer:
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self._selected = [test for test in self._planned if test in ids]
+        self._collected.update(ids)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
-        self._lost_worker |= error is not None
+        self._lost_tests |= error is not None
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._lost_tests |= report.failed
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "teardown" or report.failed:
+            self._ended.add(report.nodeid)
         if (texts := getattr(report, "pudica", None)) is None:
             return
-        found = [*map(from_json, texts)]
-        if report.failed and not (found or report.nodeid in self._results):
-            found = [_never_checked()]
+        parts, found = self._results.get(report.nodeid, []), [*map(from_json, texts)]
+        explained = any(part.verdict is not Verdict.PASS for part in parts + found)
+        if not (report.passed or explained or report.nodeid in self._planned):
+            found.append(_ended_early(report))
         if found:
-            parts = self._results.setdefault(report.nodeid, [])
             for part in found:
                 parts.append(
                     _named(report.nodeid, len(parts) + 1, part) if part.is_search else part
                 )
+            self._results[report.nodeid] = parts
             self._recorder.checkpoint(self._merged())
 
     def _merged(self) -> Report:
@@ -87,7 +100,7 @@ class Gatherer:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         report = self._merged()
         stopped = exitstatus not in ENDED or session.shouldstop or session.shouldfail
-        if stopped or self._lost_worker or report.unfinished:
+        if stopped or self._lost_tests or self._collected - self._ended or report.unfinished:
             self._recorder.checkpoint(report)
             self._report = self._recorder.abandon("pytest did not finish every test")
         else:

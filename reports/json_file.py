@@ -13,6 +13,8 @@ from pudica.validators.files import decode_text, read_small
 
 MAX_SIZE, MAX_DIGITS = 256 << 20, 100
 RUN_VERDICTS = [Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE]
+NO_OBSTACLE = (Verdict.PASS, Verdict.EXPOSED, Verdict.SKIPPED)
+FIGURES_ALONE = ("profile", "defects")  # the commands that pass without a case
 
 
 def _plain(value: object) -> object:
@@ -46,11 +48,18 @@ def _whole_number(digits: str) -> int:
     return int(digits)
 
 
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Of two verdicts, a person would read the first and Python the last."""
+    if len(members := dict(pairs)) < len(pairs):
+        raise ValueError("an object has a name twice")
+    return members
+
+
 def from_json(text: str) -> Report:
     import msgspec
 
     try:
-        data = json.loads(text, parse_int=_whole_number)
+        data = json.loads(text, parse_int=_whole_number, object_pairs_hook=_object)
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not JSON: {error}") from None
     if not isinstance(data, dict) or "schema" not in data:
@@ -63,10 +72,24 @@ def from_json(text: str) -> Report:
         raise InputError(f"it is not a valid report: {error}") from None
     if report.verdict not in RUN_VERDICTS:
         raise InputError(f"it is not a valid report: {report.verdict} is no verdict of a run")
-    bad = any(case.verdict in (Verdict.FAIL, Verdict.INCONCLUSIVE) for case in report.cases)
-    if report.verdict is Verdict.PASS and (bad or not report.complete):
-        raise InputError("it is not a valid report: it says pass, and its content does not")
     return report
+
+
+def _against_a_pass(report: Report) -> str:
+    """What no run that passed can hold."""
+    if not report.complete or report.unfinished:
+        return "the run did not finish"
+    for case in report.cases:
+        allowed = (Verdict.PASS,) if report.is_search else NO_OBSTACLE
+        if case.verdict not in allowed:
+            return f"the verdict of {case.title} is {case.verdict}"
+        found = case.finding_count or case.findings or case.exposures
+        excused = case.findings and all(finding.allowed for finding in case.findings)
+        if case.verdict is Verdict.PASS and found and not excused:
+            return f"{case.title} has findings"
+    passed = any(case.verdict is Verdict.PASS for case in report.cases)
+    figures_alone = report.command in FIGURES_ALONE and report.tables
+    return "" if passed or figures_alone else "no case passed"
 
 
 def load_report(path: str | os.PathLike[str]) -> Report:
@@ -76,7 +99,10 @@ def load_report(path: str | os.PathLike[str]) -> Report:
     try:
         if text is None:
             raise InputError("it is not text")
-        return from_json(text)
+        report = from_json(text)
+        if report.verdict is Verdict.PASS and (cause := _against_a_pass(report)):
+            raise InputError(f"it is not a valid report: it says pass, but {cause}")
+        return report
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
 

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
@@ -19,11 +20,12 @@ from pudica.lab.provenance import stamped
 from pudica.reports.advice import advice_for
 from pudica.reports.comparison import compare
 from pudica.reports.folder import write_report
-from pudica.reports.json_file import from_json, json_schema, to_json
+from pudica.reports.json_file import from_json, json_schema, load_report, to_json
 from pudica.reports.report import Case, Report, Verdict
 from pudica.reports.terminal import report_text
 from pudica.reports.text import printable, shell_line
 from pudica.targets.evidence import Evidence
+from pudica.validators.errors import InputError
 from pudica.validators.findings import Finding, Problem
 from support.keys import private_bytes
 from support.reports import (
@@ -75,14 +77,40 @@ def test_the_schema_and_the_reader_refuse_the_same(folder, damage):
         (b"\xff\x00", "not text"),
         (b"9" * 400, "100 digits"),
         (b"[]", "not a report"),
+        (b'{"verdict": "fail", "verdict": "pass"}', "a name twice"),
         (to_json(replace(sample(), verdict=Verdict.PASS)).encode(), "it says pass"),
     ],
-    ids=["empty", "deep", "binary", "huge", "list", "edited"],
+    ids=["empty", "deep", "binary", "huge", "list", "twice", "edited"],
 )
 def test_what_is_no_report(folder, content, cause):
     (folder / "saved").write_bytes(content)
     assert_refused(pudica("report", folder / "saved", "--out", folder / "out"), cause)
     assert not (folder / "out").exists()
+
+
+PASSED = Case("t", "a", Verdict.PASS, Evidence.NATIVE, "")
+COPY = Finding("p", "raw", 0, 64)
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"cases": []}, "no case passed"),
+        ({"cases": [replace(PASSED, verdict=Verdict.EXPOSED)]}, "no case passed"),
+        ({"cases": [replace(PASSED, findings=[COPY])]}, "has findings"),
+        ({"cases": [replace(PASSED, finding_count=1)]}, "has findings"),
+        ({"unfinished": ["t, b"]}, "did not finish"),
+        ({"command": "scan", "cases": [PASSED, replace(PASSED, verdict=Verdict.SKIPPED)]}, "skip"),
+        ({"cases": [replace(PASSED, findings=[replace(COPY, allowed=True)], finding_count=9)]}, ""),
+        ({"cases": [PASSED, replace(PASSED, verdict=Verdict.EXPOSED, findings=[COPY])]}, ""),
+        ({"command": "profile", "cases": [], "tables": figures()}, ""),
+    ],
+)
+def test_a_saved_pass_needs_content_that_passes(folder, fields, cause):
+    report = replace(Report("run", Verdict.PASS, "", {}, [PASSED]), **fields)
+    (folder / "report.json").write_text(to_json(report))
+    with pytest.raises(InputError, match=cause) if cause else nullcontext():
+        assert load_report(folder) == report
 
 
 def test_a_saved_report_renders_the_same(folder):

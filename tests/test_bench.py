@@ -210,11 +210,22 @@ def test_the_baseline_option(folder):
     assert_refused(against(1, "--part=https"), "no ratio of the parts")
 
     good = path.read_text()
-    bad = [good.replace('"median": 1', f'"median": {v}') for v in ("null", '"x"', "NaN", -1)]
-    for text in (*bad, "", "[]", "[" * 100_000, good.replace('"bench"', '"run"')):
+    medians = ("null", '"x"', "NaN", -1, 0, "true")
+    bad = [good.replace('"median": 1', f'"median": {value}') for value in medians]
+    cut_off = json.dumps(earlier | {"verdict": "inconclusive", "complete": False})
+    unassigned = good.replace('"part"', '"prat"', 1)
+    for text in (*bad, cut_off, unassigned, "", "[" * 100_000, good.replace('"bench"', '"run"')):
         path.write_text(text)
-        with pytest.raises(InputError, match="is not the JSON report"):
+        with pytest.raises(InputError, match=r"report\.json"):
             Baseline.load(path, ["splits"], 0.1)
+    path.write_text(good)
+    reason = Baseline.load(folder, ["splits"], 0.1).judge([])[1]
+    assert reason.startswith("not measured")
+
+
+def test_a_ratio_that_the_baseline_lacks_is_named():
+    reason = Baseline({"r": 1}, "", 0.1).judge([Ratio("r", [1]), Ratio("new", [0])])[1]
+    assert reason.endswith("not in the baseline: new")
 
 
 def test_an_interrupt_leaves_nothing(folder):

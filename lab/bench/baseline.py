@@ -1,19 +1,17 @@
 """Holds a run's ratios against those of an earlier report."""
 
-import json
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from pudica.lab.bench.figures import Ratio
-from pudica.reports.report import SCHEMA, Verdict
+from pudica.reports.json_file import load_report
+from pudica.reports.report import Verdict
+from pudica.reports.text import listed
 from pudica.validators.errors import InputError
-from pudica.validators.files import decode_text, read_small
 from pudica.validators.table import Row, Table
 
-MAX_FILE_SIZE = 1 << 22
 RATIOS = "ratios"  # the table's name
 
 
@@ -26,25 +24,23 @@ class Baseline:
     @classmethod
     def load(cls, path: Path, parts: Collection[str], tolerance: float) -> Self:
         """Keeps the ratios of these parts."""
-        text = decode_text(read_small(path, MAX_FILE_SIZE, "report")) or ""
-        try:
-            report = json.loads(text)
-            if report["schema"] != SCHEMA:
-                raise InputError(
-                    f"{path} has schema {report['schema']}; this Pudica reads {SCHEMA}"
-                )
-            if report["command"] != "bench":
-                raise ValueError
-            rows = [row for t in report["tables"] if t["name"] == RATIOS for row in t["rows"]]
-            ratios = {str(r["ratio"]): float(r["median"]) for r in rows if r["part"] in parts}
-            if not all(0 <= value < math.inf for value in ratios.values()):
-                raise ValueError
-            cpu = str(report["machine"]["cpu"])
-        except (ValueError, KeyError, TypeError, RecursionError, OverflowError):
-            raise InputError(f"{path} is not the JSON report of `pudica bench`") from None
+        report = load_report(path)
+        if report.command != "bench":
+            raise InputError(f"{path} is not a report of `pudica bench`")
+        if not report.complete:
+            raise InputError(f"{path} is of a run that was cut off, and lacks some ratios")
+        ratios: dict[str, float] = {}
+        for row in (row for table in report.tables if table.name == RATIOS for row in table.rows):
+            part, name, median = (row.get(column) for column in ("part", "ratio", "median"))
+            # Any speed would hold against a zero.
+            value = median if isinstance(median, int | float) else 0
+            if value <= 0 or not part or not isinstance(name, str) or name in ratios:
+                raise InputError(f"{path} has a damaged row in its table of ratios: {name}")
+            if part in parts:
+                ratios[name] = value
         if not ratios:
             raise InputError(f"{path} has no ratio of the parts to be run")
-        return cls(ratios, cpu, tolerance)
+        return cls(ratios, str(report.machine.get("cpu", "unknown")), tolerance)
 
     def _change(self, ratio: Ratio | None, before: float) -> str:
         if ratio is None:
@@ -76,4 +72,6 @@ class Baseline:
         ):
             if names := [name for name, each in changes.items() if each == change]:
                 return verdict, f"{change}: {'; '.join(names)}", table
-        return Verdict.PASS, f"all {len(rows)} ratios held", table
+        new = listed((name for name in now if name not in self.ratios), "; ", 3)
+        left = f"; not in the baseline: {new}" * bool(new)
+        return Verdict.PASS, f"all {len(rows)} ratios held{left}", table

@@ -289,9 +289,17 @@ def test_the_commands(site, keys):
     site.environment["OPENSSL_CONF"] = site.folder / name / "openssl.cnf"
     assert site.run("openssl", "pkey", "-check", "-noout", "-in", site.folder / "made.pem", cwd="/")
 
+    site.run("openssl", "pkey", "-in", "k.key", "-outform", "DER", "-out", "k.der")
+    keys.file.save(site.folder / "other.keys")
+    export = ["keys", "export", "web.keys", "--id=k"]
+    for arguments in (export, [*export, "--der"], reference):
+        assert pudica(*arguments, "--out=made.pem", cwd=site.folder).returncode == 0
+
     (site.folder / "openssl.cnf").write_text("# mine\n")
     for arguments, cause in (
-        ([*reference, "--out=k.key"], "would overwrite the private key"),
+        ([*reference, "--out=k.key"], "would overwrite"),
+        ([*reference, "--out=k.der"], "would overwrite"),
+        ([*reference, "--out=other.keys"], "would overwrite"),
         ([*reference, "--id=none"], "give --id one of"),
         ([*reference, f"--service=/{'s' * 107}"], "107 bytes"),
         ([*reference, "--service=k.key"], "neither a socket nor a device"),

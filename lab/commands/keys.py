@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import sys
 from collections.abc import Callable
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from pudica.targets.wrapping import WrappedKey
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Manage wrapped key files.")
+
+PUBLIC_PEM = rb"\s*-----BEGIN (PUBLIC KEY|PUDICA KEY REFERENCE)-----[^-]*-----END \1-----\s*"
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The wrapped key file.")]
 NewId = Annotated[str, typer.Option("--id", help="The name by which clients ask for the key.")]
@@ -114,14 +117,27 @@ def _choose(file: Path, key_id: str | None) -> "WrappedKey":
     return chosen[0]
 
 
-def _output(data: bytes, out: Path | None, key_file: Path) -> None:
+def _is_public_key(data: bytes) -> bool:
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_der_public_key
+
+    try:
+        load_der_public_key(data)
+    except (ValueError, UnsupportedAlgorithm):
+        return re.fullmatch(PUBLIC_PEM, data) is not None
+    return True
+
+
+def _output(data: bytes, out: Path | None) -> None:
+    """Private keys come in too many forms to list, so it replaces only what it could have made."""
     if out is None:
         sys.stdout.buffer.write(data)
         return
-    if out.exists() and out.samefile(key_file):
-        raise InputError(f"--out would overwrite the key file {key_file}")
-    if out.is_file() and b"PRIVATE KEY-----" in read_small(out, 1 << 20, "file to replace"):
-        raise InputError(f"--out would overwrite the private key in {out}")
+    old = read_small(out, 1 << 20, "file to replace") if out.is_file() else b""
+    if old and not _is_public_key(old):
+        raise InputError(
+            f"--out would overwrite {out}, which is not just a public key or reference"
+        )
     write_atomically(out, data)
 
 
@@ -133,7 +149,7 @@ def export(
     out: OutFile = None,
 ) -> None:
     """Print a public key. Needs no passphrase."""
-    _output(_choose(file, key_id).public_bytes(der), out, file)
+    _output(_choose(file, key_id).public_bytes(der), out)
 
 
 @app.command()
@@ -150,7 +166,7 @@ def reference(
 
     if service.is_dir() or service.is_file():
         raise InputError(f"{service} is neither a socket nor a device")
-    _output(key_reference(_choose(file, key_id), service), out, file)
+    _output(key_reference(_choose(file, key_id), service), out)
 
 
 @app.command()

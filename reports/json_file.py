@@ -94,7 +94,7 @@ def _against_a_pass(report: Report) -> str:
 
 def load_report(path: str | os.PathLike[str]) -> Report:
     """Reads a report.json, or the one in a folder."""
-    file = Path(path, "report.json") if Path(path).is_dir() else Path(path)
+    file = Path(path, "report.json") if os.path.isdir(path) else Path(path)
     text = decode_text(read_small(file, MAX_SIZE, "report"))
     try:
         if text is None:

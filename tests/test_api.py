@@ -52,6 +52,7 @@ def test_run_and_check():
         lambda: api.scan([], find_aes=True),
         lambda: api.check("'unclosed"),
         lambda: api.load_report("missing"),
+        lambda: api.load_report("long" * 100),
     ],
 )
 def test_bad_input(call):

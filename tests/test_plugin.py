@@ -152,6 +152,23 @@ def test_a_session_that_lost_tests_is_no_pass(folder, other, workers):
     assert (report["verdict"], len(report["cases"])) == ("inconclusive", 1)
 
 
+def test_the_users_checks_do_not_stand_in_for_the_labs_cases(folder):
+    (folder / "test_own.py").write_text(f"def test_it(assert_no_key): {WIPED}")
+    done = session(folder, "--pudica-all", "-m", "not pudica")
+    assert (done.returncode, "none of them passed (1 pass)" in done.stdout) == (1, True)
+
+
+def test_a_timeout_in_a_check_shows_none_of_its_variables(folder):
+    (folder / "test_own.py").write_text("""
+import pytest
+def test_it(assert_no_key):
+    assert_no_key("true {aes}", progress=lambda _: pytest.fail("out of time"))
+""")
+    shown = session(folder, "--tb=long", "--showlocals").stdout
+    assert "out of time" in shown
+    assert "Scenario(" not in shown
+
+
 @pytest.mark.parametrize("ending", ["Ctrl-C", "a lost worker"])
 def test_a_session_that_is_cut_off(folder, ending):
     (folder / "test_own.py").write_text(f"""

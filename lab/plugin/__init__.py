@@ -67,7 +67,7 @@ def assert_no_key(request: pytest.FixtureRequest) -> "Callable[..., Report]":
     def run_check(*arguments: Any, **options: Any) -> "Report":
         try:
             report = api.check(*arguments, **options)
-        except Exception as error:
+        except (Exception, pytest.fail.Exception) as error:  # pytest-timeout raises the latter
             # pytest's traceback would print the arguments of every frame, and so keys.
             cause = error if isinstance(error, api.PudicaError) else format_exc()
             raise pytest.fail.Exception(f"pudica: {cause}", pytrace=False) from None

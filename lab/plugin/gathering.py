@@ -92,6 +92,10 @@ class Gatherer:
             return merge(COMMAND, parts, Settings())
         plan = self._cases.plan
         report = merge(COMMAND, parts, plan.settings)
+        lab = [case for part in parts if not part.is_search for case in part.cases]
+        if report.verdict is Verdict.PASS and all(c.verdict is not Verdict.PASS for c in lab):
+            reason = f"the lab's cases were asked for, but none of them passed ({report.reason})"
+            report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
         left = [test for test in self._planned if test not in self._selected]
         notes = plan.notes + [f"Deselected: {listed(left)}."] * bool(left) + report.notes
         waiting = [test for test in self._selected if test not in self._results]

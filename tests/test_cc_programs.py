@@ -229,6 +229,36 @@ def test_random_control_flow(level, folder):
     assert run(folder / "out") == run(folder / "plain")
 
 
+SCRATCH = """
+#include <peapods.h>
+#include <stdio.h>
+#include <string.h>
+PEAPODS_SECRET char key[32] = "a";
+void derive(char *to, const char *from);
+int main(void) {
+    char scratch[32], *here = __builtin_frame_address(0);
+    memset(scratch, 0, sizeof scratch);
+    PEAPODS_START(&(struct peapods_args){{{NULL, 0}}});
+    derive(scratch, key);
+    long distance = here - scratch;
+    PEAPODS_END();
+    explicit_bzero(scratch, sizeof scratch);
+    puts(distance > -4096 && distance < 4096 ? "in the frame" : "on the wiped stack");
+}
+"""
+
+
+@pytest.mark.parametrize("flags", ["-O0", "-O0 -fno-builtin", "-O2 -D_FORTIFY_SOURCE=2"])
+def test_scratch_that_the_program_clears_itself_is_still_protected(flags, folder):
+    sources = folder / "main.c", folder / "derive.c"
+    sources[0].write_text(SCRATCH)
+    sources[1].write_text("void derive(char *to, const char *from) { *to = *from; }")
+    clang(*flags.split(), *sources, "-o", folder / "plain")
+    assert run(folder / "plain") == (0, "in the frame\n")
+    assert cc(*flags.split(), *sources, "-o", folder / "out")
+    assert run(folder / "out") == (0, "on the wiped stack\n")
+
+
 def test_a_program_without_marks_is_an_ordinary_one(folder):
     source = b'#include <stdio.h>\nint main(void) { return puts("hello") < 0; }'
     result = pudica("cc", "-Wall", "-Werror", "-xc", "-", "-lm", input=source, cwd=folder)

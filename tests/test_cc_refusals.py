@@ -21,6 +21,7 @@ PRELUDE = """\
 """
 KEY = "SECRET char key[32];\n"
 MIX = "void mix(char *to, const char *from) { *to ^= *from; }"
+KEEPER = "struct w { char *at; }; void attach(struct w *w, char *at) { w->at = at; }"
 
 
 def main(body, before=""):
@@ -187,6 +188,43 @@ CASES = {
         "keeps it after the end",
         main("char *p = malloc(9); START;\np[n] = key[0]; // here\nEND; [[|puts(p);]] free(p);"),
     ),
+    "heap scratch that is wiped too late": (
+        "keeps it after the end",
+        main(
+            "char *p = malloc(9); START;\np[n] = key[0]; // here\n"
+            "END; [[|puts(p);]] explicit_bzero(p, 9); free(p);"
+        ),
+    ),
+    "array set up outside": (
+        "'t' is not marked, but may get a secret here and keeps it after the end",
+        main(
+            "char t[8]; [[mix(t, *v); START;|START; mix(t, *v);]]\nmix(t, key); // here\nEND;", MIX
+        ),
+    ),
+    "behind a callee's global pointer": (
+        "memory behind a pointer is not marked",
+        main(
+            "work = malloc(9); in = *v; struct peapods_args a = {{{[[0|work, 9]]}}};"
+            "PEAPODS_START(&a);\nnote(); // here\nTEM; END;",
+            "char *work; const char *in; void note(void) { *work = key[0] + *in; }",
+        ),
+    ),
+    "address that a callee keeps for a result": (
+        "'out' is wiped at the region's end, but this call may keep its address in 'w'",
+        main(
+            "char out[8]; struct w w; [[START;|]]\nattach(&w, out); // here\n"
+            "[[|START;]] *w.at = key[0]; END; puts(w.at);",
+            KEEPER,
+        ),
+    ),
+    "address that a callee keeps for the next region": (
+        "'t' is wiped at the region's end, but this call may keep its address in 'w'",
+        main(
+            "[[|SECRET]] char t[8]; START;\nattach(&w, t); // here\n"
+            "{ char brief[8]; struct w x; attach(&x, brief); } END; START; key[0] = *w.at; END;",
+            f"{KEEPER} SECRET struct w w;",
+        ),
+    ),
     "thread-local scratch": (
         "thread-local data",
         main("START;\nx = key[0]; // here\nEND; return x;", "[[_Thread_local|]] int x;"),
@@ -206,6 +244,7 @@ CASES = {
     ),
     "variable length": ("variable length", main("START;\nchar a[ [[n|4]] ]; // here\nEND;")),
     "pointer": ("is a pointer", main("", "SECRET char [[*|]] p; // here")),
+    "array of pointers": ("is a pointer", main("", "SECRET char [[*|]] p[2]; // here")),
     "const": ("is const", main("", "SECRET [[const|]] int pin = 1; // here")),
     "thread-local": ("thread-local", main("", "SECRET [[_Thread_local|]] int pin; // here")),
     "too large": ("more than 16368 bytes", main("", "SECRET char a[ [[16369|16368]] ]; // here")),
@@ -262,8 +301,9 @@ def test_marks_cannot_go_unprotected_by_another_way_of_building(folder, capfd):
     out, unit = folder / "out", folder / "unit.o"
 
     clang("-c", source, "-o", unit)
-    assert not cc(unit, "-o", out)
-    assert f"{source}:1: error: it includes peapods.h" in capfd.readouterr().err
+    for flags in [], ["-Wl,--gc-sections"]:
+        assert not cc(*flags, unit, "-o", out)
+        assert f"{source}:1: error: it includes peapods.h" in capfd.readouterr().err
 
     assert cc("-c", source, "-o", unit)
     assert subprocess.run(["clang", unit, "-o", out]).returncode != 0

@@ -37,12 +37,17 @@ void peapods_forget(void *data);
 #else
 
 #define PEAPODS_SECRET
-#define PEAPODS_START(args) ((void)(args))
+#define PEAPODS_START(...) ((void)(__VA_ARGS__)) /* a compound literal has commas */
 #define PEAPODS_TEM() ((void)0)
 #define PEAPODS_END() ((void)0)
 #define peapods_forget(data) ((void)(data))
 
-/* `pudica cc` refuses to link a file whose marks did nothing. */
+/* `pudica cc` refuses to link a file whose marks did nothing. `retain` outlasts --gc-sections. */
+#ifdef __has_attribute
+#if __has_attribute(retain)
+__attribute__((retain))
+#endif
+#endif
 static const char peapods_file[] __attribute__((used, section("peapods_unprotected"))) =
     __BASE_FILE__;
 

@@ -23,6 +23,56 @@ void check_uses_outside(Analysis &analysis)
     }
 }
 
+static bool holds_pointers(Type *type)
+{
+    return type->isPointerTy() || any_of(type->subtypes(), holds_pointers);
+}
+
+/* A variable that a callee can leave an address in, for use after the END. */
+static bool can_keep_address(Analysis &analysis, const Access &access, CallInst *end)
+{
+    Value *variable = access.object->origin;
+    auto *local = dyn_cast<AllocaInst>(variable);
+    return access.writes && access.object->depth == 0 && holds_pointers(type_of(variable)) &&
+           (!local || analysis.locals.crosses(local, end));
+}
+
+/* An array or structure that the source can still use after the END, when its stack is wiped. */
+static bool is_wiped_alive(Analysis &analysis, Object *object, CallInst *end)
+{
+    if (!object->is_local())
+        return false;
+    auto *local = cast<AllocaInst>(object->origin);
+    DbgDeclareInst *declaration = declaration_of(local);
+    return type_of(local)->isAggregateType() && !analysis.marks.has(local) &&
+           !analysis.locals.is_shared(local) && declaration && is_in_scope(declaration, end);
+}
+
+/* Leaving such a local in place would be right for a result, but would expose scratch. */
+void check_kept_addresses(Analysis &analysis, const Region &region)
+{
+    for (BasicBlock *block : region.blocks)
+        for (Instruction &call : *block) {
+            if (!isa<CallBase>(call) || transfer_of(&call).to)
+                continue;
+            std::vector<Access> all = analysis.memory.accesses(&call);
+            for (CallInst *end : region.ends)
+                for (const Access &holder : all)
+                    for (const Access &lent : all)
+                        if (lent.object != holder.object &&
+                            is_wiped_alive(analysis, lent.object, end) &&
+                            can_keep_address(analysis, holder, end))
+                            analysis.refusals.add(
+                                &call, name_of(lent.object->origin) +
+                                           " is wiped at the region's end, but this call may keep "
+                                           "its address in " +
+                                           name_of(holder.object->origin) +
+                                           ": mark it, or declare it in a block that closes before "
+                                           "the end. If it is a result, make the call before "
+                                           "PEAPODS_START");
+        }
+}
+
 /* Others, such as div, are the link check's to judge. */
 static bool is_io_or_allocation(Function *callee)
 {

@@ -88,7 +88,7 @@ Readers Locals::readers(AllocaInst *local, CallInst *marker)
     return found;
 }
 
-static bool is_in_scope(DbgDeclareInst *declaration, Instruction *at)
+bool is_in_scope(DbgDeclareInst *declaration, Instruction *at)
 {
     DIScope *scope = at->getDebugLoc() ? at->getDebugLoc()->getScope() : nullptr;
     while (scope && scope != declaration->getVariable()->getScope())

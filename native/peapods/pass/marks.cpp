@@ -19,7 +19,7 @@ static std::string place_of_mark(User *annotation)
     return (text_of(annotation->getOperand(2)) + ":" + Twine(line)).str();
 }
 
-static Type *type_of(Value *variable)
+Type *type_of(Value *variable)
 {
     auto *local = dyn_cast<AllocaInst>(variable);
     return local ? local->getAllocatedType() : cast<GlobalVariable>(variable)->getValueType();
@@ -45,7 +45,10 @@ static std::string why_unprotectable(Value *variable)
         return name + " cannot be thread-local, weak, common or in a section of its own";
     if (local && !local->isStaticAlloca())
         return name + " has a variable length: list it in the region's peapods_args";
-    if (type_of(variable)->isPointerTy())
+    Type *element = type_of(variable);
+    while (element->isArrayTy())
+        element = element->getArrayElementType();
+    if (element->isPointerTy())
         return name + " is a pointer: list what it points to in the region's peapods_args";
     if (size_of(variable) > PEAPODS_MAX_SIZE)
         return name + " has more than " + std::to_string(PEAPODS_MAX_SIZE) + " bytes";

@@ -23,6 +23,24 @@ static bool is_constant(Object *object)
     return object->depth == 0 && global && global->isConstant();
 }
 
+Transfer transfer_of(Instruction *instruction)
+{
+    if (auto *call = dyn_cast<MemIntrinsic>(instruction)) {
+        auto *copy = dyn_cast<MemTransferInst>(call);
+        return {call->getDest(), copy ? copy->getSource() : nullptr, call->getLength()};
+    }
+    auto *call = dyn_cast<CallBase>(instruction);
+    StringRef name = call ? call->getCalledOperand()->getName() : "";
+    name.consume_back(".inline");
+    bool copies = name == "memcpy" || name == "memmove";
+    if ((copies || name == "memset") && call->arg_size() == 3)
+        return {call->getArgOperand(0), copies ? call->getArgOperand(1) : nullptr,
+                call->getArgOperand(2)};
+    if (name == "explicit_bzero" && call->arg_size() == 2)
+        return {call->getArgOperand(0), nullptr, call->getArgOperand(1)};
+    return {};
+}
+
 Memory::Memory(Function &function) : layout(function.getParent()->getDataLayout())
 {
     for (bool changed = true; changed;) {
@@ -104,10 +122,11 @@ bool Memory::propagate(Instruction *instruction)
         if (Objects stored = targets(store->getValueOperand()); !stored.empty())
             for (Object *object : targets(to))
                 changed |= merge(contents[object][offset], stored);
-    } else if (auto *copy = dyn_cast<MemTransferInst>(instruction)) {
-        for (Object *from : targets(copy->getSource()))
-            for (Object *to : targets(copy->getDest()))
+    } else if (Transfer transfer = transfer_of(instruction); transfer.to) {
+        for (Object *from : transfer.from ? targets(transfer.from) : Objects())
+            for (Object *to : targets(transfer.to))
                 changed |= merge(contents[to][ANYWHERE], stored_in(from, ANYWHERE));
+        changed |= merge(results[instruction], targets(transfer.to));
     } else if (instruction->getType()->isPointerTy() && !isa<AllocaInst>(instruction)) {
         Objects found;
         if (auto *load = dyn_cast<LoadInst>(instruction)) {
@@ -188,10 +207,39 @@ static bool is_structure(Object *object)
 
 void Memory::add_call(CallBase *call, std::vector<Access> &accesses)
 {
-    for (unsigned i = 0; i < call->arg_size(); i++)
-        for (Object *object : reachable(targets(call->getArgOperand(i))))
-            accesses.push_back({object, true, !only_reads(call, i) && !is_constant(object), false,
-                                false, !is_structure(object)});
+    Function *callee = call->getCalledFunction();
+    for (unsigned i = 0; i < call->arg_size(); i++) {
+        Objects passed = targets(call->getArgOperand(i));
+        for (Object *object : reachable(passed)) {
+            bool is_declared = callee && !callee->isDeclaration() && passed.count(object);
+            Doubt doubt = is_structure(object) ? Doubt::None
+                          : is_declared        ? Doubt::Some
+                                               : Doubt::Much;
+            accesses.push_back(
+                {object, true, !only_reads(call, i) && !is_constant(object), false, false, doubt});
+        }
+    }
+}
+
+static bool can_write_through(GlobalVariable *pointer)
+{
+    SmallVector<DIGlobalVariableExpression *> definitions;
+    pointer->getDebugInfo(definitions);
+    if (definitions.empty())
+        return true;
+    bool is_const = false;
+    DIType *type = definitions[0]->getVariable()->getType();
+    auto *plain = dyn_cast_or_null<DIDerivedType>(without_aliases(type, is_const));
+    return plain && !points_to_const(type) &&
+           !isa_and_nonnull<DISubroutineType>(without_aliases(plain->getBaseType(), is_const));
+}
+
+void Memory::add_pointees(GlobalVariable *global, std::vector<Access> &accesses)
+{
+    if (global->getValueType()->isPointerTy())
+        for (Object *pointee : loaded_from(object(global, 0), 0))
+            accesses.push_back({pointee, true, can_write_through(global) && !is_constant(pointee),
+                                false, false, Doubt::Much});
 }
 
 std::vector<Access> Memory::accesses(Instruction *instruction)
@@ -201,7 +249,7 @@ std::vector<Access> Memory::accesses(Instruction *instruction)
         for (Object *object : targets(pointer)) {
             bool direct = object->depth == 0 && getUnderlyingObject(pointer) == object->origin;
             bool whole = direct && object->is_local() && size >= size_of(object->origin);
-            found.push_back({object, !writes, writes, writes && whole, direct, false});
+            found.push_back({object, !writes, writes, writes && whole, direct, Doubt::None});
         }
     };
     auto *intrinsic = dyn_cast<IntrinsicInst>(instruction);
@@ -210,28 +258,28 @@ std::vector<Access> Memory::accesses(Instruction *instruction)
     } else if (auto *store = dyn_cast<StoreInst>(instruction)) {
         add(store->getPointerOperand(), true,
             layout.getTypeStoreSize(store->getValueOperand()->getType()));
-    } else if (auto *call = dyn_cast<MemIntrinsic>(instruction)) {
-        auto *size = dyn_cast<ConstantInt>(call->getLength());
-        if (auto *copy = dyn_cast<MemTransferInst>(call))
-            add(copy->getSource(), false, 0);
-        add(call->getDest(), true, size ? size->getZExtValue() : 0);
+    } else if (Transfer transfer = transfer_of(instruction); transfer.to) {
+        auto *size = dyn_cast<ConstantInt>(transfer.size);
+        if (transfer.from)
+            add(transfer.from, false, 0);
+        add(transfer.to, true, size ? size->getZExtValue() : 0);
     } else if (auto *declaration = dyn_cast<DbgDeclareInst>(instruction)) {
         /* Each time that a declaration is reached, its variable starts afresh. Not a parameter. */
         auto *local = dyn_cast_or_null<AllocaInst>(declaration->getAddress());
         if (local && !declaration->getVariable()->isParameter())
-            found.push_back({object(local, 0), false, false, true, true, false});
+            found.push_back({object(local, 0), false, false, true, true, Doubt::None});
     } else if (intrinsic && intrinsic->isAssumeLikeIntrinsic()) {
     } else if (auto *call = dyn_cast<CallBase>(instruction)) {
         if (marker_of(call) == Marker::None)
             add_call(call, found);
         else if (marker_of(call) == Marker::Start)
             for (Object *object : reachable(targets(call->getArgOperand(0))))
-                found.push_back({object, true, false, false, false, false});
+                found.push_back({object, true, false, false, false, Doubt::None});
     } else if (instruction->mayReadOrWriteMemory() || isa<PtrToIntInst>(instruction)) {
         for (Value *operand : instruction->operands())
             for (Object *object : targets(operand))
                 found.push_back(
-                    {object, true, instruction->mayWriteToMemory(), false, false, false});
+                    {object, true, instruction->mayWriteToMemory(), false, false, Doubt::None});
     }
     return found;
 }

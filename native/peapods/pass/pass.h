@@ -32,6 +32,7 @@ struct Refusals {
 std::string place_of(const Instruction *instruction);
 std::string name_of(Value *variable);
 DbgDeclareInst *declaration_of(Value *variable);
+bool is_in_scope(DbgDeclareInst *declaration, Instruction *at);
 
 /* marks.cpp: the variables that carry PEAPODS_SECRET. */
 
@@ -44,6 +45,7 @@ struct Marks {
 
 Marks find_marked_globals(Module &module, Refusals &refusals);
 void find_marked_locals(Function &function, Marks &marks, Refusals &refusals);
+Type *type_of(Value *variable);
 uint64_t size_of(Value *variable);
 
 /* regions.cpp: each START, TEM and END gets a block of its own. */
@@ -73,12 +75,18 @@ struct Object {
 };
 using Objects = std::set<Object *>;
 
+enum class Doubt {
+    None,
+    Some, /* a callee in this file has the address of mere bytes, and no const */
+    Much  /* another callee has, and they may well be its input */
+};
+
 struct Access {
     Object *object;
     bool reads, writes;
     bool replaces; /* nothing of the old value is left */
     bool direct;   /* by the variable's name, with its address going nowhere */
-    bool guessed;  /* a callee has the address of mere bytes, which may well be its input */
+    Doubt doubt;   /* that it writes */
 };
 
 class Memory
@@ -88,6 +96,8 @@ class Memory
     Objects targets(Value *pointer);
     Objects listed(const Region &region);
     std::vector<Access> accesses(Instruction *instruction);
+    /* What a callee that uses the global may do behind it, if it is a pointer. */
+    void add_pointees(GlobalVariable *global, std::vector<Access> &accesses);
 
   private:
     static constexpr int64_t ANYWHERE = -1;
@@ -107,6 +117,13 @@ class Memory
 };
 
 bool only_reads(CallBase *call, unsigned argument);
+
+/* memcpy, memmove, memset or explicit_bzero, whether built in, fortified or called. */
+struct Transfer {
+    Value *to = nullptr, *from = nullptr, *size = nullptr;
+};
+
+Transfer transfer_of(Instruction *instruction);
 
 /* callees.cpp: what a call reaches besides its arguments. */
 
@@ -156,6 +173,7 @@ struct Analysis {
 
 void check_uses_outside(Analysis &analysis);
 void check_operations(const Region &region, Refusals &refusals);
+void check_kept_addresses(Analysis &analysis, const Region &region);
 void check_secret_flow(Analysis &analysis, const Region &region);
 
 /* emit.cpp: the tables and calls of abi.h. */

@@ -25,6 +25,7 @@ static void protect(Function &function, Marks marks, Refusals &refusals)
     check_uses_outside(analysis);
     for (const Region &region : regions) {
         check_operations(region, refusals);
+        check_kept_addresses(analysis, region);
         check_secret_flow(analysis, region);
     }
     if (refusals.seen.empty())

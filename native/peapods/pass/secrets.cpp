@@ -6,7 +6,7 @@ namespace
 
 struct Stain {
     Instruction *source;
-    bool guessed;
+    Doubt doubt;
 };
 using Stains = std::map<Object *, Stain>;
 
@@ -52,8 +52,8 @@ SecretFlow::SecretFlow(Analysis &analysis, const Region &region)
             for (auto &[object, stain] : run(block, before[block]))
                 for (BasicBlock *next : successors(block)) {
                     auto [known, is_new] = before[next].try_emplace(object, stain);
-                    changed |= is_new || known->second.guessed > stain.guessed;
-                    if (known->second.guessed > stain.guessed)
+                    changed |= is_new || known->second.doubt > stain.doubt;
+                    if (known->second.doubt > stain.doubt)
                         known->second = stain;
                 }
         }
@@ -85,9 +85,11 @@ std::vector<Access> SecretFlow::accesses(Instruction *instruction)
 {
     std::vector<Access> found = analysis.memory.accesses(instruction);
     if (auto *call = dyn_cast<CallBase>(instruction))
-        for (GlobalVariable *global : reach(call).used)
+        for (GlobalVariable *global : reach(call).used) {
             found.push_back({*analysis.memory.targets(global).begin(), true,
-                             reach(call).written.contains(global), false, false, false});
+                             reach(call).written.contains(global), false, false, Doubt::None});
+            analysis.memory.add_pointees(global, found);
+        }
     return found;
 }
 
@@ -111,9 +113,10 @@ Stains SecretFlow::run(BasicBlock *block, Stains stains)
                 stains.erase(access.object);
             if (!secret || !access.writes || is_protected(access.object))
                 continue;
-            Stain &stain = stains.try_emplace(access.object, Stain{nullptr, true}).first->second;
-            if (!stain.source || stain.guessed > access.guessed)
-                stain = {&instruction, access.guessed};
+            Stain &stain =
+                stains.try_emplace(access.object, Stain{nullptr, Doubt::Much}).first->second;
+            if (!stain.source || stain.doubt > access.doubt)
+                stain = {&instruction, access.doubt};
         }
     }
     return stains;
@@ -122,10 +125,11 @@ Stains SecretFlow::run(BasicBlock *block, Stains stains)
 void SecretFlow::refuse(Object *object, Stain stain, const std::string &how)
 {
     std::string what = object->depth ? "memory behind a pointer" : name_of(object->origin);
-    std::string why = what + " is not marked, but " + (stain.guessed ? "may get" : "gets") +
-                      " a secret here and " + how +
+    std::string why = what + " is not marked, but " +
+                      (stain.doubt != Doubt::None ? "may get" : "gets") + " a secret here and " +
+                      how +
                       (object->depth ? ": list it in the region's peapods_args" : ": mark it");
-    if (stain.guessed)
+    if (stain.doubt != Doubt::None)
         why += ", or pass it through a pointer to const if the call only reads it";
     Module &module = *analysis.function.getParent();
     /* Only the linked program shows whether its definition has the mark. */
@@ -151,7 +155,7 @@ void SecretFlow::check_split(CallInst *split)
     }
 }
 
-/* Memory that this function allocates, and outside regions only tests and frees. */
+/* Memory that this function allocates, and outside regions only tests, wipes and frees. */
 bool SecretFlow::is_heap_scratch(Object *object)
 {
     auto *allocation = dyn_cast<CallBase>(object->origin);
@@ -166,6 +170,8 @@ bool SecretFlow::is_heap_scratch(Object *object)
             return is_it(store->getValueOperand()) &&
                    (!holder || analysis.locals.is_shared(holder));
         }
+        if (Transfer transfer = transfer_of(&instruction); transfer.to && !transfer.from)
+            return false;
         if (call && !analysis.regions.cover(call))
             return call->getCalledOperand()->getName() != "free" && any_of(call->args(), is_it);
         return !analysis.regions.cover(&instruction) &&
@@ -179,10 +185,11 @@ void SecretFlow::check_end(CallInst *end)
 {
     Locals &locals = analysis.locals;
     for (auto &[object, stain] : before[end->getParent()]) {
-        bool is_left = !stain.guessed && is_heap_scratch(object);
+        bool is_written = stain.doubt != Doubt::Much;
+        bool is_left = is_written && is_heap_scratch(object);
         if (object->is_local()) {
             auto *local = cast<AllocaInst>(object->origin);
-            is_left = (locals.is_shared(local) ? !stain.guessed : locals.crosses(local, end)) &&
+            is_left = (locals.is_shared(local) ? is_written : locals.crosses(local, end)) &&
                       !locals.readers(local, end).outside;
         }
         if (is_left)

@@ -225,6 +225,21 @@ CASES = {
             f"{KEEPER} SECRET struct w w;",
         ),
     ),
+    "address that a callee keeps in a global": (
+        "'out' is wiped at the region's end, but this call may keep its address in 'last'",
+        main(
+            "[[|SECRET]] char out[8]; START;\nkeep(out); // here\n"
+            "*out = key[0]; END; START; n = *last; END; return n + !last;",
+            "char *last; void keep(char *at) { last = at; }",
+        ),
+    ),
+    "scratch behind an aligned pointer": (
+        "'t' is not marked, but gets a secret here and keeps it after the end",
+        main(
+            "char t[64], *p; [[|START;]] p = (char *)(((size_t)t + 15) & ~15ul); [[START;|]]\n"
+            "*p = key[0]; // here\nEND;"
+        ),
+    ),
     "thread-local scratch": (
         "thread-local data",
         main("START;\nx = key[0]; // here\nEND; return x;", "[[_Thread_local|]] int x;"),

@@ -56,6 +56,9 @@ void check_kept_addresses(Analysis &analysis, const Region &region)
             if (!isa<CallBase>(call) || transfer_of(&call).to)
                 continue;
             std::vector<Access> all = analysis.memory.accesses(&call);
+            for (GlobalVariable *global : reach_of(cast<CallBase>(call).getCalledOperand()).written)
+                all.push_back({*analysis.memory.targets(global).begin(), true, true, false, false,
+                               Doubt::None});
             for (CallInst *end : region.ends)
                 for (const Access &holder : all)
                     for (const Access &lent : all)

@@ -72,6 +72,18 @@ Objects Memory::targets(Value *pointer)
     return found;
 }
 
+/* As when a pointer is rounded up. Only within one expression, as a difference is no address. */
+Objects Memory::addresses_in(Value *number)
+{
+    if (auto *address = dyn_cast<PtrToIntOperator>(number))
+        return targets(address->getPointerOperand());
+    Objects found;
+    if (auto *arithmetic = dyn_cast<BinaryOperator>(number))
+        for (Value *operand : arithmetic->operands())
+            merge(found, addresses_in(operand));
+    return found;
+}
+
 /* Tells the members of a structure apart. */
 int64_t Memory::offset_of(Value *pointer)
 {
@@ -135,6 +147,8 @@ bool Memory::propagate(Instruction *instruction)
             for (Object *object : targets(from))
                 merge(found, loaded_from(object, object->is_local() && !exact ? ANYWHERE
                                                                               : offset_of(from)));
+        } else if (isa<IntToPtrInst>(instruction) &&
+                   !(found = addresses_in(instruction->getOperand(0))).empty()) {
         } else {
             for (Value *operand : instruction->operands())
                 merge(found, targets(operand));

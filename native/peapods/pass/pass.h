@@ -105,6 +105,7 @@ class Memory
     Objects stored_in(Object *object, int64_t offset);
     Objects loaded_from(Object *object, int64_t offset);
     Objects reachable(Objects from);
+    Objects addresses_in(Value *number);
     int64_t offset_of(Value *pointer);
     bool propagate(Instruction *instruction);
     void add_call(CallBase *call, std::vector<Access> &accesses);

@@ -92,6 +92,13 @@ def main() -> None:
     except _Interrupted as interruption:
         abandon(f"cut off by {interruption.name}")
         raise
+    except SystemExit as end:
+        # An extension's sys.exit(0) would read as the verdict "pass".
+        if end.code or isinstance(end.__context__, typer.Exit):
+            raise
+        tell("pudica: an extension ended the command")
+        abandon("cut off by an extension")
+        sys.exit(EXIT_CODES[Verdict.INCONCLUSIVE])
     except (PudicaError, OSError) as error:
         bad = isinstance(error, InputError) or getattr(error, "errno", None) in BAD_PATH_ERRORS
         tell(f"pudica: {error}")

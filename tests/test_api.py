@@ -131,3 +131,13 @@ def test_a_broken_extension_stops_the_command(folder, group, code, cause):
     (folder / "broken.py").write_text(f"from pudica.lab import api\n{code}\n")
     result = pudica("run", "--target=openssl", env=os.environ | {"PYTHONPATH": str(folder)})
     assert_refused(result, cause)
+
+
+@pytest.mark.parametrize("code", ["raise SystemExit", "def X(secret): raise SystemExit(0)"])
+def test_an_extension_that_exits_is_no_pass(folder, code):
+    (info := folder / "quitter-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: quitter\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[pudica.encodings]\nx = quitter:X\n")
+    (folder / "quitter.py").write_text(code)
+    result = pudica("check", "--", "true", "{aes}", env=os.environ | {"PYTHONPATH": str(folder)})
+    assert (result.returncode, "an extension ended" in result.stderr) == (3, True)

@@ -31,7 +31,7 @@ EXPECTED = {
 
 
 def rows_of(report):
-    return {row.pop("defect"): row for row in report["tables"][0]["rows"]}
+    return {row.pop("defect"): row for row in map(dict, report["tables"][0]["rows"])}
 
 
 def test_sweep_catches_every_defect():
@@ -70,8 +70,8 @@ def test_the_optimiser_is_what_breaks_the_wipe(folder):
     [
         (
             "core/step.c",
-            "    w->adx =",
-            "if (step + 1 == order->splits)"
+            "    if (end == units)",
+            "if (end == units)"
             "*(block *)job->sealed.table_tag = w->cipher.encrypt.round[0] + *(block *)order->seed;",
             "not the output of the cipher: worker.job.sealed.table_tag",
         ),

@@ -3,6 +3,7 @@
 import errno
 import heapq
 import os
+import select
 import stat
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -81,10 +82,21 @@ def _file_chunks(fd: int, size: int) -> Iterator[Chunk]:
 
 def _stream_chunks(fd: int) -> Iterator[Chunk]:
     offset = 0
-    with open(fd, "rb", closefd=False) as stream:
-        while data := stream.read(CHUNK_SIZE):
-            yield Chunk(offset, data)
-            offset += len(data)
+    while data := b"".join(_pieces(fd, CHUNK_SIZE)):
+        yield Chunk(offset, data)
+        offset += len(data)
+
+
+def _pieces(fd: int, size: int) -> Iterator[bytes]:
+    """Waits in short turns: a signal just before a blocking read would stay unhandled."""
+    readable = select.poll()
+    readable.register(fd, select.POLLIN)
+    while size:
+        if readable.poll(200):
+            if not (piece := os.read(fd, size)):
+                return
+            size -= len(piece)
+            yield piece
 
 
 class Keeper:

@@ -49,7 +49,7 @@ class Eviction(Attack):
         before = _statistics(service)
         for load in self.loads:
             aborting = _aborting(service, ABORT_RATE_UNDER_LOAD)
-            with running(load), scene.load.clients(CLIENTS), aborting:
+            with running(load), scene.load.clients(CLIENTS, scene.stall_seconds), aborting:
                 taken = _poll(service, scene, f"polls beside the {load} load")
             yield taken
         if _aborts(_statistics(service)) == _aborts(before):
@@ -64,7 +64,7 @@ class Eviction(Attack):
             if not isinstance(replica, Replica):
                 raise PudicaError("the target has no replica")
             yield Checked(ABORTS, _fallback(commits < answered * replica.splits, "under load"))
-            with scene.load.clients(CLIENTS):
+            with scene.load.clients(CLIENTS, scene.stall_seconds):
                 scene.wait_for(max(scene.operations, answered + CLIENTS + 1))
                 yield Taken(RECOVERY, _poll(service, scene, "polls after the loads").capture)
             yield from _seeded(replica, scene)

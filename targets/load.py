@@ -63,7 +63,7 @@ class Load:
         self.errors: Counter[str] = Counter()
         self._service = service
         self._keys = {key_id: key.public_key() for key_id, key in keys.private.items()}
-        self._lock, self._stop = threading.Lock(), threading.Event()
+        self._lock = threading.Lock()
         self._deadline = time.monotonic() + MAX_SECONDS
         self._clients, self._running = clients, ExitStack()
 
@@ -75,40 +75,43 @@ class Load:
         self._running.close()
 
     @contextmanager
-    def clients(self, count: int) -> Iterator[None]:
-        """For a load that has none of its own, and so is idle otherwise."""
-        self._stop.clear()
+    def clients(self, count: int, patience: float = 2) -> Iterator[None]:
+        """For a load that has none of its own, and so is idle otherwise.
+
+        At the end it waits `patience` seconds for the requests that are under way.
+        """
+        stop = threading.Event()
         threads = [
-            threading.Thread(target=self._work, args=(n,), daemon=True) for n in range(count)
+            threading.Thread(target=self._work, args=(n, stop), daemon=True) for n in range(count)
         ]
         try:
             for thread in threads:
                 thread.start()
             yield
         finally:
-            self._stop.set()
+            stop.set()
             # A client that waits on a hung service is released when the service is ended.
-            deadline = time.monotonic() + 2
+            deadline = time.monotonic() + patience
             for thread in (thread for thread in threads if thread.is_alive()):
                 thread.join(max(deadline - time.monotonic(), 0))
 
     def ask_once(self, client: Client) -> None:
         self._check(client, EXERCISES[0], next(iter(self._keys)))
 
-    def _going(self) -> bool:
-        return not self._stop.is_set() and time.monotonic() < self._deadline
+    def _going(self, stop: threading.Event) -> bool:
+        return not stop.is_set() and time.monotonic() < self._deadline
 
-    def _work(self, number: int) -> None:
+    def _work(self, number: int, stop: threading.Event) -> None:
         turn = number % len(EXERCISES)
         exercises = EXERCISES[turn:] + EXERCISES[:turn]
         jobs = cycle([(exercise, key_id) for exercise in exercises for key_id in self._keys])
-        while self._going():
+        while self._going(stop):
             try:
                 with self._service.connect() as client:
-                    while self._going():
+                    while self._going(stop):
                         self._check(client, *next(jobs))
             except OSError:
-                self._stop.wait(0.005)
+                stop.wait(0.005)
 
     def _check(self, client: Client, exercise: Exercise, key_id: str) -> None:
         try:

@@ -48,7 +48,11 @@ def built():
 def test_everything():
     report = report_of("run", "--all", timeout=3000)
     cases = {(case["target"], case["attack"]): case for case in report["cases"]}
-    assert report["verdict"] == "pass", [case["reason"] for case in report["cases"]]
+    settled = ("pass", "exposed")
+    unsettled = [
+        f"{pair}: {c['reason']}" for pair, c in cases.items() if c["verdict"] not in settled
+    ]
+    assert report["verdict"] == "pass", "\n".join([report["reason"], *unsettled])
     for attack in GUEST_ATTACKS:
         protected, control = cases["mimosa", attack], cases["mimosa-notsx", attack]
         assert (protected["verdict"], control["verdict"]) == ("pass", "exposed")

@@ -44,7 +44,7 @@ def _poll(service: GuestService, method: str, count: int, name: str) -> Observat
     pages = [page for workspace in service.workspaces for page in workspace.pages]
     busy = service.workspaces[-1].busy_address
     command = f"agent poll {method} {count} {busy} {' '.join(map(str, pages))}"
-    if (answer := service.guest.run(command).split()) == ["refused"]:
+    if (answer := service.run_beside(command).split()) == ["refused"]:
         return Denied(POLLS[method], "memfd_secret refuses the read")
     saved, hits = map(int, answer)
     capture = MemoryCapture(name)
@@ -57,7 +57,7 @@ def _poll(service: GuestService, method: str, count: int, name: str) -> Observat
 
 def _sweep(service: GuestService, name: str) -> Observations:
     service.guest.clear_disk()
-    size = int(service.guest.run("agent sweep"))
+    size = int(service.run_beside("agent sweep"))
     with service.guest.disk.open("rb") as disk:
         image = RamImage(name, service, lambda at, n: os.pread(disk.fileno(), n, at), size)
         yield Taken(ALL_RAM, image, on_target=image.holds_workspaces(service))

@@ -33,7 +33,7 @@ class Kdump(Attack):
         service = scene.service_as(GuestService)
         for aim in self.aims:
             for _ in range(MAX_CRASHES):
-                service.guest.run(
+                service.run_beside(
                     f"agent arm /capture/kernel /capture/initramfs '{CAPTURE_OPTIONS}'"
                 )
                 scene.wait_for(scene.load.verified + -(-scene.operations // len(self.aims)))

@@ -177,12 +177,14 @@ def test_ordinary_keys_work_beside_it(site):
 
 
 def test_it_leaves_no_copy_of_an_ordinary_key(site):
-    def copies(*options):
+    """OpenSSL's own crumbs vary with the heap's layout. The provider's buffer would be long."""
+
+    def longest(*options):
         command = ["openssl", "dgst", "-sign", "k.key", "k.pub"]
         report = report_of("check", "--key=k.key", *options, "--", *command, cwd=site.folder)
-        return report["cases"][0]["finding_count"]
+        return max([32, *(finding["length"] for finding in report["cases"][0]["findings"])])
 
-    assert copies(f"--env=OPENSSL_CONF={site.folder}/openssl.cnf") <= copies()
+    assert longest(f"--env=OPENSSL_CONF={site.folder}/openssl.cnf") <= longest()
 
 
 @pytest.mark.parametrize("mode", ["threads", "fork", "daemon", "contexts", "premaster"])

@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
@@ -49,6 +50,7 @@ class GuestModel:
     def __init__(self, guest: Guest, bus: GuestBus, settings: ModelSettings) -> None:
         self.error: Exception | None = None
         self._debugger, self._bus, self._settings = Debugger(guest.debug_link), bus, settings
+        self.open_seconds = 0.0  # added to each transaction
         self._sites: list[int] = []
         self._new_sites: queue.Queue[list[int]] = queue.Queue()
         self._hold_wanted, self._held, self._released = (threading.Event() for _ in range(3))
@@ -124,6 +126,7 @@ class GuestModel:
                 self._released.wait()
                 registers = self._model.abort(registers, 0)
             else:
+                time.sleep(self.open_seconds)
                 registers = self._model.run(registers)
             debugger.interrupt()
             debugger.set_registers(thread, registers)

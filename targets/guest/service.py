@@ -28,6 +28,7 @@ from pudica.validators.errors import PudicaError
 from pudica.validators.owners import Namer, owner_namer
 
 WORKSPACE_PAGES = 3
+OPEN_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,16 @@ class GuestService(Service):
     def namer_for(self, dump: Path) -> Namer:
         """Says who owns a physical address, going by a dump of this guest."""
         return owner_namer(dump, self.image.symbol_table)
+
+    def run_beside(self, command: str) -> str:
+        """The model stops both vCPUs between transactions, so those last longer meanwhile."""
+        if not self.driver:
+            return self.guest.run(command)
+        self.driver.open_seconds = OPEN_SECONDS
+        try:
+            return self.guest.run(command)
+        finally:
+            self.driver.open_seconds = 0
 
     @contextmanager
     def during_transaction(self) -> Iterator[None]:

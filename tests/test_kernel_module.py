@@ -213,6 +213,9 @@ def test_the_deployed_module_loads_only_with_rtm(service, keys, folder):
 def test_real_vmcores_through_makedumpfile(keys, folder):
     with guest_of(NOTSX, keys, folder) as service:
         service.guest.run(f"agent arm /capture/kernel /capture/initramfs '{kdump.CAPTURE_OPTIONS}'")
+        # A copy in the midst of 8 MiB that are then freed, and so reach the buddy allocator.
+        zeros = "dd if=/dev/zero bs=1M count=4"
+        service.guest.run(f"({zeros}; cat /bundle; {zeros}) >/freed && rm /freed")
         kdump.crash(service, by_nmi=True)
         vmcore = service.guest.disk
     banner = Scanner([Secret("key", Kind.TEXT, b"%s version %s (pudica@guest)")])

@@ -177,14 +177,14 @@ def test_ordinary_keys_work_beside_it(site):
 
 
 def test_it_leaves_no_copy_of_an_ordinary_key(site):
-    """OpenSSL's own crumbs vary with the heap's layout. The provider's buffer would be long."""
+    """The provider's buffers are on the stack. What OpenSSL leaves on the heap varies."""
 
-    def longest(*options):
+    def off_the_heap(*options):
         command = ["openssl", "dgst", "-sign", "k.key", "k.pub"]
         report = report_of("check", "--key=k.key", *options, "--", *command, cwd=site.folder)
-        return max([32, *(finding["length"] for finding in report["cases"][0]["findings"])])
+        return sum(f["length"] for f in report["cases"][0]["findings"] if f["where"] != "heap")
 
-    assert longest(f"--env=OPENSSL_CONF={site.folder}/openssl.cnf") <= longest()
+    assert off_the_heap(f"--env=OPENSSL_CONF={site.folder}/openssl.cnf") <= off_the_heap()
 
 
 @pytest.mark.parametrize("mode", ["threads", "fork", "daemon", "contexts", "premaster"])

@@ -41,8 +41,10 @@ def test_sweep_catches_every_defect():
     rows, notes = rows_of(report), dict(note.split(", ", 1) for note in report["notes"])
     assert rows.pop("none") == {"sweep": "-"}
     for name, (problems, word) in EXPECTED.items():
-        assert rows[name] == {"sweep": problems}, name
+        # With some keys, a leftover also happens to hold key bytes.
+        assert rows[name]["sweep"] in (problems, f"copy, {problems}"), name
         assert word in notes[name]
+    assert {"sweep": "dependence"} in rows.values()
 
 
 def test_a_search_for_key_bytes_misses_what_only_the_comparison_finds():

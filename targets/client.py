@@ -62,6 +62,10 @@ class Statistics:
     other_aborts: int
     given_up: int
 
+    @classmethod
+    def from_reply(cls, body: bytes) -> Self:
+        return cls(*struct.unpack_from("<6Q", body))
+
 
 def _hash_number(name: str) -> int:
     if name not in HASHES:
@@ -154,8 +158,7 @@ class Client:
         return self.exchange(pack_request(Request.RAW, key_id, block))
 
     def statistics(self) -> Statistics:
-        body = self.exchange(pack_request(Request.STATISTICS))
-        return Statistics(*struct.unpack_from("<6Q", body))
+        return Statistics.from_reply(self.exchange(pack_request(Request.STATISTICS)))
 
     def exchange(self, request: bytes) -> bytes:
         try:

@@ -1,6 +1,5 @@
 """One copy of a target under one pair of keys, answering requests with aborts injected."""
 
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -96,7 +95,7 @@ class Specimen:
     def statistics(self) -> Statistics:
         """As the target itself has counted."""
         reply = self.ready.answer(pack_request(Request.STATISTICS))
-        return Statistics(*struct.unpack_from("<6Q", reply, REPLY.size))
+        return Statistics.from_reply(reply[REPLY.size :])
 
     def take_recording(self, title: str) -> Recording:
         """Of all that happened since the last one."""

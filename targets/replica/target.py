@@ -7,10 +7,9 @@ from typing import Self
 
 from pudica.targets.base import Capability, Setup, Target
 from pudica.targets.evidence import Evidence
+from pudica.targets.guest.cache import Progress
 from pudica.targets.machine import Machine
 from pudica.targets.replica.base import Replica
-
-Progress = Callable[[str], None]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,14 +32,19 @@ def merge(command: str, parts: Sequence[Report], settings: Settings) -> Report:
             elsewhere.append(f"{what or 'The timing'} ran on another machine ({differences}).")
     targets = list(dict.fromkeys(target for target, _ in kept))
     cases = sorted(kept.values(), key=lambda case: targets.index(case.target))
+    lab_cases = [case for part in parts if not part.is_search for case in part.cases]
+    # Users may skip tests of their own, but none of the lab's cases.
+    strict = settings.named or any(case.verdict is Verdict.SKIPPED for case in lab_cases)
+    claims = dict.fromkeys(claim for part in parts for claim in part.not_run)
     report = Report(
         command,
-        *judge_run(cases, settings.named, settings.require_native),
+        *judge_run(cases, strict, settings.require_native),
         machine,
         cases,
         [row for part in parts for row in part.throughput],
         notes=elsewhere,
         tables=[table for part in parts for table in part.tables],
+        not_run=[claim for claim in claims if (claim.target, claim.attack) not in kept],
     )
     # One lab case alone is no run: a control is only ever exposed. The other parts are whole.
     for part in (part for part in parts if part.is_search or not part.cases):

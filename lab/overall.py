@@ -24,13 +24,13 @@ def _tally(cases: Sequence[Case]) -> str:
 
 
 def judge_run(
-    cases: Sequence[Case], named: bool = True, require_native: bool = False
+    cases: Sequence[Case], strict: bool = True, require_native: bool = False
 ) -> tuple[Verdict, str]:
-    """`named`: the user asked for these cases, so a skipped one is missed."""
+    """The run's verdict and its reason. Only if it is not `strict` can it pass with a skip."""
     counts, tally = Counter(case.verdict for case in cases), _tally(cases)
     if counts[Verdict.FAIL]:
         return Verdict.FAIL, tally
-    if counts[Verdict.INCONCLUSIVE] or (named and counts[Verdict.SKIPPED]):
+    if counts[Verdict.INCONCLUSIVE] or (strict and counts[Verdict.SKIPPED]):
         return Verdict.INCONCLUSIVE, tally
     if not counts[Verdict.PASS]:
         return Verdict.INCONCLUSIVE, f"no case passed ({tally})"

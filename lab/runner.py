@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from itertools import product
 
 from pudica.attacks.base import Attack
+from pudica.lab.claims import claim_name, claims_left_out
 from pudica.lab.observer import Observer
 from pudica.lab.outcome import Outcome
 from pudica.lab.overall import judge_run
@@ -12,7 +13,7 @@ from pudica.lab.pressure import measure_pressure
 from pudica.lab.settings import Settings
 from pudica.lab.throughput import WrongResultError, measure_throughput
 from pudica.lab.verdicts import Control, judge
-from pudica.reports.report import Case, Report, Throughput, Verdict
+from pudica.reports.report import Case, Claim, Report, Throughput, Verdict
 from pudica.targets.base import Target
 from pudica.targets.evidence import Evidence
 from pudica.targets.machine import Machine, this_machine
@@ -20,11 +21,6 @@ from pudica.validators.errors import InputError, PudicaError
 
 Pair = tuple[Target, Attack]
 Outcomes = dict[tuple[str, str], Outcome]
-
-
-def _claim(target: Target, attack: Attack) -> str:
-    """The name by which the target knows the attack: an outside one can stand in for another."""
-    return attack.name if attack.name in target.claims else attack.like or attack.name
 
 
 class Runner:
@@ -49,14 +45,15 @@ class Runner:
             if control
         }
         outcomes: Outcomes = {}
+        not_run = claims_left_out(targets, attacks)
         for number, (target, attack) in enumerate(pairs, 1):
             if not self._lacks(target, attack):
-                self._checkpoint(self._report(pairs, outcomes))
+                self._checkpoint(self._report(pairs, outcomes, not_run))
                 title = f"[{number}/{len(pairs)}] {attack.name} on {target.name}"
                 self._progress(f"{title} ({self._evidence(target, attack)})")
                 pair = target.name, attack.name
                 outcomes[pair] = self._observer.observe(target, attack, proofs.get(pair, ()))
-        report = self._report(pairs, outcomes)
+        report = self._report(pairs, outcomes, not_run)
         self._checkpoint(report)
         return self._with_timings(report, pairs) if self._settings.throughput else report
 
@@ -65,17 +62,24 @@ class Runner:
         empty = Report("run", Verdict.PASS, "no case", asdict(self._machine), [])
         return self._with_timings(empty, self._pair(targets, attacks))
 
-    def _report(self, pairs: Sequence[Pair], outcomes: Outcomes) -> Report:
+    def _report(self, pairs: Sequence[Pair], outcomes: Outcomes, not_run: list[Claim]) -> Report:
         settings, cases, waiting = self._settings, [], []
         for target, attack in pairs:
             if self._is_waiting(target, attack, outcomes):
                 waiting.append(f"{target.name}, {attack.name}")
             else:
                 cases.append(self._case(target, attack, outcomes))
-        verdict, reason = judge_run(cases, settings.named, settings.require_native)
+        verdict, reason = judge_run(cases, require_native=settings.require_native)
         machine = asdict(self._machine)
         return Report(
-            "run", verdict, reason, machine, cases, seed=settings.seed, unfinished=waiting
+            "run",
+            verdict,
+            reason,
+            machine,
+            cases,
+            seed=settings.seed,
+            unfinished=waiting,
+            not_run=not_run,
         )
 
     def _with_timings(self, report: Report, pairs: Sequence[Pair]) -> Report:
@@ -90,7 +94,7 @@ class Runner:
         return replace(report, throughput=throughput, tables=tables)
 
     def _lacks(self, target: Target, attack: Attack) -> str:
-        return target.lacks(self._machine, _claim(target, attack))
+        return target.lacks(self._machine, claim_name(target, attack))
 
     def _is_waiting(self, target: Target, attack: Attack, outcomes: Outcomes) -> bool:
         return (target.name, attack.name) not in outcomes and not self._lacks(target, attack)
@@ -106,7 +110,7 @@ class Runner:
         self, target: Target, attack: Attack
     ) -> list[tuple[Target | None, Sequence[str]]]:
         """Each with the aims through which it must leak."""
-        if (claim := _claim(target, attack)) not in target.claims:
+        if (claim := claim_name(target, attack)) not in target.claims:
             return []
         twin = (target.other_twins.get(claim, target.twin), attack.proofs)
         modelled = target.evidence(self._machine) is Evidence.MODEL
@@ -138,7 +142,7 @@ class Runner:
             )
             for control, aims in self._controls(target, attack)
         }
-        claimed = _claim(target, attack) in target.claims
+        claimed = claim_name(target, attack) in target.claims
         verdict, reason = judge(outcome, attack.aims, claimed, controls)
         for control, _ in self._controls(target, attack):
             blamed = control and reason.startswith(f"the control {control.name} ")

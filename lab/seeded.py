@@ -71,6 +71,7 @@ def attack_defects(
         verdict=verdict,
         reason=reason,
         cases=[],
+        not_run=[],  # the verdict is about the attacks, and vouches for no target
         tables=[
             Table("defects", "Seeded defects", rows, f"{NOTE} Evidence: {', '.join(evidence)}.")
         ],

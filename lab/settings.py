@@ -13,7 +13,7 @@ class Settings:
     splits: int | None = None
     reads: int = DEFAULT_READS
     seed: int = field(default_factory=lambda: random.randrange(1 << 32))
-    named: bool = False  # whether the user asked for the cases, by name or with --all
+    named: bool = False  # by name or with --all; then a skipped test of the user's is missed too
     require_native: bool = False
     throughput: bool = True
     clients: int = 3

@@ -5,11 +5,13 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from pudica.reports.advice import advice_for
 from pudica.reports.caveats import caveats
+from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import failing_leaks
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.report import Case, Claim, Report, Verdict
 from pudica.reports.text import printable, shell_line
 
 SHOWN_LEAKS = 25
+NOT_RUN = "not run: the target claims to resist this attack, but the run left it out"
 TAGS = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error", Verdict.SKIPPED: "skipped"}
 
 
@@ -21,9 +23,9 @@ def _explanation(case: Case) -> list[str]:
     return lines + [f"{advice.title}. {advice.fix}" for advice in fixes]
 
 
-def _test(names: tuple[str, str], verdict: Verdict, reason: str, lines: list[str]) -> Element:
+def _test(names: tuple[str, str], verdict: Verdict, message: str, lines: list[str]) -> Element:
     test = Element("testcase", classname=printable(names[0]), name=printable(names[1]))
-    message = printable(f"{verdict}: {reason}")
+    message = printable(message)
     if verdict in TAGS:
         body = SubElement(test, TAGS[verdict], message=message, type=verdict.value)
     else:
@@ -37,17 +39,24 @@ def to_junit(report: Report) -> str:
     name = printable(f"pudica.{report.command}")
     suite = Element("testsuite", name=name)
     lines = caveats(report) + [shell_line(report.repeat)] * bool(report.repeat)
-    suite.append(_test((name, "verdict"), report.verdict, report.reason, lines))
+    message = f"{verdict_title(report).lower()}: {verdict_reason(report)}"
+    suite.append(_test((name, "verdict"), report.verdict, message, lines))
     seen: Counter[tuple[str, str]] = Counter()
-    for case in report.cases:
+
+    def names_of(case: Case | Claim) -> tuple[str, str]:
         # GitLab drops a test whose names repeat.
         seen[names := (printable(case.target), printable(case.attack))] += 1
-        attack = case.attack + f" ({seen[names]})" * (seen[names] > 1)
-        test = _test(
-            (f"{name}.{case.target}", attack), case.verdict, case.reason, _explanation(case)
-        )
+        attack = f"{case.attack} ({seen[names]})" if seen[names] > 1 else case.attack
+        return f"{name}.{case.target}", attack
+
+    for case in report.cases:
+        message = f"{case.verdict}: {case.reason}"
+        test = _test(names_of(case), case.verdict, message, _explanation(case))
         test.set("time", f"{case.seconds:.3f}")
         suite.append(test)
+    # CI pages hide the output of a test that passed, but they count skipped ones.
+    for claim in report.not_run:
+        suite.append(_test(names_of(claim), Verdict.SKIPPED, NOT_RUN, []))
     totals = {
         "tests": str(len(suite)),
         "failures": str(len(suite.findall("*/failure"))),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pudica.reports.advice import advice_for
 from pudica.reports.caveats import caveats, remarks
+from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import failing_leaks
 from pudica.reports.report import WORST_FIRST, Report
 from pudica.reports.tables import cell_text, columns, tables_of
@@ -29,7 +30,8 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def to_markdown(report: Report) -> str:
-    blocks = [f"## Pudica {_text(report.command)}: {report.verdict.upper()}", _text(report.reason)]
+    heading = f"## Pudica {_text(report.command)}: {verdict_title(report)}"
+    blocks = [heading, _text(verdict_reason(report))]
     if report.cases:
         worst_first = sorted(report.cases, key=lambda case: WORST_FIRST.index(case.verdict))
         rows = [(c.target, c.attack, c.verdict, c.evidence, c.reason) for c in worst_first]

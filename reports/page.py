@@ -12,6 +12,7 @@ from markupsafe import Markup
 from pudica.reports import comparison, tables, text
 from pudica.reports.advice import advice_for
 from pudica.reports.caveats import caveats, left_out, remarks
+from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import leaks_of
 from pudica.reports.maps import maps_of
 from pudica.reports.plots import plots_of
@@ -94,6 +95,7 @@ def _as_text(value: object) -> object:
 
 HELPERS: list[Callable[..., object]] = [
     *(advice_for, detail_text, leaks_of, left_out, maps_of, plots_of),
+    *(verdict_reason, verdict_title),
     *(tables.cell_text, tables.columns, tables.text_columns),
     *(text.byte_count, text.counted, text.listed, text.shell_line),
 ]

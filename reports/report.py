@@ -48,6 +48,14 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Claim:
+    """A target says that it resists an attack."""
+
+    target: str
+    attack: str
+
+
+@dataclass(frozen=True)
 class Throughput:
     target: str
     bits: int
@@ -73,6 +81,12 @@ class Report:
     started: str = ""  # ISO 8601, in UTC
     repeat: list[str] = field(default_factory=list)  # the command line
     versions: dict[str, str] = field(default_factory=dict)
+    not_run: list[Claim] = field(default_factory=list)  # of its targets, and left out on purpose
+
+    @property
+    def is_partial_pass(self) -> bool:
+        """Whether it passed without testing all that its targets claim."""
+        return self.verdict is Verdict.PASS and bool(self.not_run)
 
     @property
     def is_search(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from pudica.reports.advice import Advice, advice_for
+from pudica.reports.headline import verdict_line
 from pudica.reports.leaks import failing_leaks
 from pudica.reports.report import Case, Report, Verdict
 from pudica.reports.text import printable, shell_line
@@ -116,10 +117,17 @@ def to_sarif(report: Report) -> str:
         "rules": [*map(_rule, dict.fromkeys(result.rule for result in results))],
     }
     invocation = {"executionSuccessful": report.complete, "commandLine": shell_line(report.repeat)}
+    if report.is_partial_pass:
+        warning = {"level": "warning", "message": _message(verdict_line(report))}
+        invocation["toolExecutionNotifications"] = [warning]
     run = {
         "tool": {"driver": driver},
         "invocations": [invocation],
         "results": [*map(_result, results)],
-        "properties": {"verdict": report.verdict, "reason": printable(report.reason)},
+        "properties": {
+            "verdict": report.verdict,
+            "reason": printable(report.reason),
+            "headline": printable(verdict_line(report)),
+        },
     }
     return json.dumps({"$schema": SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pudica.reports.caveats import MODEL_NOTE, left_out
+from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import failing_leaks
 from pudica.reports.report import Case, Report, Verdict
 from pudica.reports.tables import print_tables, tables_of
@@ -21,6 +22,7 @@ STYLES = {
     Verdict.INCONCLUSIVE: "bold yellow",
     Verdict.SKIPPED: "dim",
 }
+PARTIAL_STYLE = "bold cyan"
 
 
 class _Console(Console):
@@ -119,5 +121,6 @@ def print_report(report: Report, file: StringIO | None = None, width: int | None
         console.print(f"model: {MODEL_NOTE}", soft_wrap=True)
     for note in report.notes:
         console.print(printable(note), soft_wrap=True)
-    verdict = (report.verdict.upper(), STYLES[report.verdict])
-    console.print(Text.assemble(verdict, f": {printable(report.reason)}"), soft_wrap=True)
+    style = PARTIAL_STYLE if report.is_partial_pass else STYLES[report.verdict]
+    reason = f": {printable(verdict_reason(report))}"
+    console.print(Text.assemble((verdict_title(report), style), reason), soft_wrap=True)

@@ -126,7 +126,7 @@ def test_cores_are_taken_where_the_kernel_would_pipe_them():
 @pytest.mark.needs("aesni", "protection_keys")
 def test_a_case_that_the_machine_cannot_protect_is_skipped_with_the_fix():
     machine = replace(this_machine(), memfd_secret=False)
-    report, cases = run(PEAPODS, [live_read.ATTACK, core_dump.ATTACK], machine, named=True)
+    report, cases = run(PEAPODS, [live_read.ATTACK, core_dump.ATTACK], machine)
     assert [case.verdict for case in cases] == [Verdict.SKIPPED, Verdict.PASS]
     assert "secretmem.enable=1" in cases[0].reason
     assert report.verdict is Verdict.INCONCLUSIVE
@@ -159,7 +159,7 @@ def test_case_rules(change, claimed, controls, expected):
 
 
 @pytest.mark.parametrize(
-    ("verdicts", "named", "native", "expected"),
+    ("verdicts", "strict", "native", "expected"),
     [
         ("pass exposed", True, False, "pass"),
         ("pass skipped", False, False, "pass"),
@@ -171,6 +171,6 @@ def test_case_rules(change, claimed, controls, expected):
         ("pass inconclusive fail", False, True, "fail"),
     ],
 )
-def test_run_rules(verdicts, named, native, expected):
+def test_run_rules(verdicts, strict, native, expected):
     cases = [Case("t", "a", Verdict(word), Evidence.MODEL, "") for word in verdicts.split()]
-    assert judge_run(cases, named, native)[0] == expected
+    assert judge_run(cases, strict, native)[0] == expected

@@ -19,7 +19,7 @@ def run(
         list[str] | None, typer.Option(metavar="NAME", help="Only this attack. Repeatable.")
     ] = None,
     everything: Annotated[
-        bool, typer.Option("--all", help="Every case; none may be skipped.")
+        bool, typer.Option("--all", help="Every case, also the slow ones.")
     ] = False,
     require: Annotated[
         Requirement | None, typer.Option(help="Pass only on evidence from the real CPU.")

@@ -18,7 +18,7 @@ RESULTS = pytest.StashKey[list[str]]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("pudica").addoption
     add("--pudica", action="store_true", help="Add the lab's quick cases as tests.")
-    add("--pudica-all", action="store_true", help="Add every case; none may be skipped.")
+    add("--pudica-all", action="store_true", help="Add every case.")
     for name in ("target", "attack"):
         text = f"Add the cases of this {name}. Repeatable."
         add(f"--pudica-{name}", action="append", default=[], metavar="NAME", help=text)

@@ -25,6 +25,10 @@ from pudica.validators.errors import PudicaError
 PREFIX, TIMING = "pudica", "throughput"
 
 
+def case_test_id(target: str, attack: str) -> str:
+    return f"{PREFIX}::{target}/{attack}"
+
+
 def hand_in(item: pytest.Item, report: Report) -> None:
     report = replace(report, machine=report.machine | {"host": socket.gethostname()})
     item.stash.setdefault(RESULTS, []).append(to_json(report))
@@ -40,16 +44,11 @@ class CaseItem(pytest.Item):
         report = self._job()
         hand_in(self, report)
         verdicts = {case.verdict for case in report.cases} or {report.verdict}
-        skipped = [case for case in report.cases if case.verdict is Verdict.SKIPPED]
         indirect = any(case.evidence is not Evidence.NATIVE for case in report.cases)
-        if (
-            verdicts & {Verdict.FAIL, Verdict.INCONCLUSIVE}
-            or (self._settings.named and skipped)
-            or (self._settings.require_native and (skipped or indirect))
+        if verdicts - {Verdict.PASS, Verdict.EXPOSED} or (
+            self._settings.require_native and indirect
         ):
             pytest.fail(f"{report.verdict}: {report.reason}\n\n{report_text(report)}", False)
-        if skipped:
-            pytest.skip(skipped[0].reason)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, PudicaError | pytest.fail.Exception):

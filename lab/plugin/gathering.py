@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from pudica.lab.claims import claims_left_out
 from pudica.lab.merging import merge
-from pudica.lab.plugin.cases import Cases
+from pudica.lab.plugin.cases import Cases, case_test_id
 from pudica.lab.recorder import Recorder
 from pudica.lab.settings import Settings
 from pudica.reports.json_file import from_json
@@ -41,6 +42,7 @@ class Gatherer:
         out = config.option.pudica_out
         self._cases, self._planned = cases, cases.test_ids if cases else []
         self._selected = self._planned
+        self._claims = claims_left_out(cases.plan.targets, attacks=[]) if cases else []
         self._results: dict[str, list[Report]] = {}
         self._collected: set[str] = set()  # any of them may make a check
         self._ended: set[str] = set()
@@ -99,7 +101,13 @@ class Gatherer:
         left = [test for test in self._planned if test not in self._selected]
         notes = plan.notes + [f"Deselected: {listed(left)}."] * bool(left) + report.notes
         waiting = [test for test in self._selected if test not in self._results]
-        return replace(report, seed=plan.settings.seed, notes=notes, unfinished=waiting)
+        # The parts know nothing of a target whose cases were all deselected.
+        not_run = [
+            c for c in self._claims if case_test_id(c.target, c.attack) not in self._selected
+        ]
+        return replace(
+            report, seed=plan.settings.seed, notes=notes, unfinished=waiting, not_run=not_run
+        )
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         report = self._merged()

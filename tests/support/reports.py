@@ -68,10 +68,10 @@ def validated(folder):
     schemas()[0].validate(report)
     _check_sarif(folder, report["verdict"] == "pass")
     _check_junit(folder, report["verdict"] == "pass")
-    assert f"<h1>{report['verdict'].upper()}</h1>" in (folder / "report.html").read_text()
-    assert (
-        (folder / "summary.md").read_text().partition("\n")[0].endswith(report["verdict"].upper())
-    )
+    is_partial = report["verdict"] == "pass" and report["not_run"]
+    title = "PARTIAL PASS" if is_partial else report["verdict"].upper()
+    assert f"<h1>{title}</h1>" in (folder / "report.html").read_text()
+    assert (folder / "summary.md").read_text().partition("\n")[0].endswith(f": {title}")
     return report
 
 

@@ -1,0 +1,26 @@
+"""A run's verdict in words, the same in every format."""
+
+from collections import defaultdict
+
+from pudica.reports.report import Report
+
+
+def verdict_title(report: Report) -> str:
+    """The verdict in capitals: "PASS", "PARTIAL PASS", "FAIL" or "INCONCLUSIVE"."""
+    return "PARTIAL PASS" if report.is_partial_pass else report.verdict.upper()
+
+
+def verdict_reason(report: Report) -> str:
+    """What follows the title. After a partial pass, it names the claims that were not tested."""
+    if not report.is_partial_pass:
+        return report.reason
+    attacks = defaultdict(list)
+    for claim in report.not_run:
+        attacks[claim.target].append(claim.attack)
+    missed = ", ".join(f"{target} ({', '.join(names)})" for target, names in attacks.items())
+    return f"{report.reason}; not run: {missed}"
+
+
+def verdict_line(report: Report) -> str:
+    """The title and the reason together."""
+    return f"{verdict_title(report)}: {verdict_reason(report)}"

@@ -1,6 +1,7 @@
 """Cache loads and aborts try to make the service leak, err or go unprotected (Mimosa VI-B).
 
-They may slow it down or starve it, as long as it recovers. The run times it separately.
+They may slow it down or starve it, as long as it recovers. It must also recover by itself when its
+pages are taken away, which no transaction can fault back in. The run times it separately.
 """
 
 import time
@@ -14,8 +15,11 @@ from pudica.targets.cache_loads import CacheLoad, pin, place, running
 from pudica.targets.client import Statistics
 from pudica.targets.guest.ram import PAGE
 from pudica.targets.guest.service import GuestService
+from pudica.targets.replica.absent_pages import AbsentPages
 from pudica.targets.replica.base import Replica
 from pudica.targets.replica.disturbance import Cause, Disturbed
+from pudica.targets.replica.questions import Questions
+from pudica.targets.replica.specimen import Specimen
 from pudica.targets.service import ProcessService
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.errors import PudicaError
@@ -23,10 +27,11 @@ from pudica.validators.findings import Finding, Problem
 from pudica.validators.table import Row, Table
 
 WORKSPACE, ABORTS, RECOVERY = "the workspace under load", "induced aborts", "a recovery"
-SEEDED = "memory after seeded aborts"
+SEEDED, PAGES = "memory after seeded aborts", "a recovery from absent pages"
 CLIENTS, LOAD_SECONDS, POLLS = 2, 1.0, 100
 ABORT_RATE_UNDER_LOAD = 0.5  # in the model, which no real load can reach
 SPLITS, RATES, OPERATIONS = (1, 128, 256), (0.1, 1.0, 10.0), 3
+SPLITS_WITHOUT_PAGES = 4
 
 Watched = ProcessService | GuestService
 
@@ -35,7 +40,7 @@ class Eviction(Attack):
     name = "eviction"
     order = 90
     needs = frozenset({Capability.RSA_CORE})
-    aims = (WORKSPACE, ABORTS, RECOVERY, SEEDED)
+    aims = (WORKSPACE, ABORTS, RECOVERY, PAGES, SEEDED)
     proofs = (WORKSPACE,)
     limits = "not availability: a neighbour can starve the service; the model's rates are chosen"
     needs_clients = False
@@ -67,6 +72,7 @@ class Eviction(Attack):
             with scene.load.clients(CLIENTS, scene.stall_seconds):
                 scene.wait_for(max(scene.operations, answered + CLIENTS + 1))
                 yield Taken(RECOVERY, _poll(service, scene, "polls after the loads").capture)
+            yield Checked(PAGES, _without_pages(replica, scene))
             yield from _seeded(replica, scene)
 
 
@@ -118,6 +124,25 @@ def _poll(service: Watched, scene: Scene, name: str) -> Taken:
 def _fallback(happened: bool, when: str) -> list[Finding]:
     part, where = "an operation went on without its transactions", f"too few commits {when}"
     return [Finding("key", "counts", 0, 0, where, part=part, problem=Problem.FALLBACK)] * happened
+
+
+def _without_pages(replica: Replica, scene: Scene) -> list[Finding]:
+    """Takes every page away before each transaction. Returns the first that never came back."""
+    keys = replica.setup.keys
+    key = next(iter(keys.private.values()))
+    specimen = Specimen(replica, key, keys.unlocked.master, SPLITS_WITHOUT_PAGES)
+    pages, questions = AbsentPages(specimen.sandbox), Questions(scene.randomness, key)
+    # Only the second needs the hash's constants.
+    for question in (questions.raw(), questions.pkcs1()):
+        run = specimen.ask(question)
+        if where := pages.starved_of():
+            part = "a transaction can never commit once its pages were taken away"
+            return [Finding("key", "model", 0, 0, where, part=part, problem=Problem.ABORT)]
+        if run.gave_up or not pages.aborts:
+            raise PudicaError("the target's aborts were not those of absent pages")
+        scene.load.wrong += not run.is_right
+    scene.figures["aborts_for_absent_pages"] = pages.aborts
+    return []
 
 
 def _seeded(replica: Replica, scene: Scene) -> Observations:

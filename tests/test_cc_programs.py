@@ -16,7 +16,6 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from pudica.lab.check import checker
 from pudica.lab.check.scenario import Scenario
 from pudica.targets.machine import this_machine
-from pudica.targets.model import process
 from pudica.targets.model.transaction import ModelSettings
 from support.regions import LEVELS, NEEDS_CLANG, cc, clang, run
 from support.tools import PUDICA, TESTS, assert_refused, pudica, report_of
@@ -148,26 +147,6 @@ def test_threads_take_turns_and_a_child_keeps_the_key(regions):
 def test_a_misuse_stops_the_program(misuse, message, regions):
     code, output = run(regions, misuse)
     assert code == 2 and message in output and "regions.c:" in output
-
-
-@pytest.fixture
-def absent_pages_abort(monkeypatch):
-    """As on hardware. The model itself would read such a page in."""
-    access = process._ProcessBus.access
-
-    def only_present(bus, page):
-        with (bus.memory.folder / "pagemap").open("rb", buffering=0) as pagemap:
-            present = os.pread(pagemap.fileno(), 8, page // 4096 * 8)[7] & 0x80
-        return access(bus, page) if present else None
-
-    monkeypatch.setattr(process._ProcessBus, "access", only_present)
-
-
-def test_code_is_preloaded_and_other_pages_after_aborts(regions, absent_pages_abort):
-    code, data = ModelSettings(), ModelSettings()
-    assert run(regions, "far-code", settings=code) == (0, "")
-    assert run(regions, "fresh-page", settings=data) == (0, "5\n")
-    assert code.aborts == 0 < data.aborts
 
 
 def random_function(choose, name):

@@ -2,6 +2,7 @@
 #ifndef PUDICA_OPERATION_H
 #define PUDICA_OPERATION_H
 
+#include "touch.h"
 #include "transaction.h"
 
 #define PUDICA_TRIES_PER_ROUND 5 /* the figure of the Mimosa paper */
@@ -36,7 +37,10 @@ enum pudica_status pudica_operate(struct pudica_worker *worker, struct pudica_jo
 /* Supplied by the host: pudica_transact, with the master key reachable. */
 uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *job);
 
-/* Supplied by the host: waits after a round of aborts. False gives the operation up. */
+/*
+ * Supplied by the host: waits after a round of aborts, and then touches every page that the
+ * transaction uses. False gives the operation up.
+ */
 bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds);
 
 #endif

@@ -5,6 +5,7 @@
 #include <linux/random.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
+#include <linux/version.h>
 #include <linux/vmalloc.h>
 
 #include "mimosa.h"
@@ -46,19 +47,35 @@ uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *j
     return outcome;
 }
 
-/* A hypervisor may have taken a page away, and a transaction cannot fault it back in. */
-static void touch_workspace(void)
+/* Its code, its constants and its data, which include the wrapped keys. */
+static void touch_module(void)
 {
-    volatile uint8_t *space = (uint8_t *)mimosa_spaces[get_cpu()];
-    for (size_t offset = 0; offset < sizeof(struct pudica_workspace); offset += PAGE_SIZE)
-        space[offset] = 0;
+#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 4, 0)
+    for_class_mod_mem_type(type, core)
+    {
+        const struct module_memory *part = &THIS_MODULE->mem[type];
+        touch_to_read(part->base, part->base + part->size);
+    }
+#else
+    const struct module_layout *whole = &THIS_MODULE->core_layout;
+    touch_to_read(whole->base, whole->base + whole->size);
+#endif
+}
+
+/* A hypervisor may have taken any page away, and a transaction cannot fault it back in. */
+static void touch_pages(struct pudica_worker *worker)
+{
+    touch_module();
+    touch_to_write(&worker->job, &worker->job + 1);
+    struct pudica_workspace *workspace = &mimosa_spaces[get_cpu()]->workspace;
+    touch_to_write(workspace, workspace + 1);
     put_cpu();
 }
 
 bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds)
 {
     usleep_range_state(microseconds, 2 * microseconds, TASK_KILLABLE);
-    touch_workspace();
+    touch_pages(worker);
     return !fatal_signal_pending(current);
 }
 

@@ -10,7 +10,7 @@ from typing import Self
 from pudica.targets.guest.gdb import Debugger
 from pudica.targets.guest.qemu import ANSWER_SECONDS, Guest
 from pudica.targets.guest.ram import KERNEL_TEXT, PAGE, Ram
-from pudica.targets.model.pages import Access
+from pudica.targets.model.pages import Access, Presence
 from pudica.targets.model.transaction import Model, ModelSettings
 from pudica.validators.errors import PudicaError
 
@@ -24,6 +24,13 @@ class GuestBus:
     def access(self, page: int) -> Access | None:
         found = self._ram.translate(self.root, page)
         return Access(found.writable, found.executable) if found else None
+
+    def presence(self, page: int) -> Presence:
+        """A CPU may abort a transaction to set an Accessed or Dirty bit. The model always does."""
+        found = self._ram.translate(self.root, page)
+        if not found or not found.accessed:
+            return Presence.ABSENT
+        return Presence.WRITABLE if found.writable and found.dirty else Presence.READABLE
 
     def read(self, address: int, size: int) -> bytes:
         data = b""
@@ -106,7 +113,7 @@ class GuestModel:
         self._sites = self._new_sites.get()
         for site in self._sites:
             self._debugger.ask(f"Z0,{site:x},1")
-        self._model = Model(self._bus, self._settings)
+        self._model = Model(self._bus, self._settings, paging=self._bus.presence)
         self._debugger.resume()
         self._new_sites.task_done()
 

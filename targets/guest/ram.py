@@ -8,7 +8,7 @@ from typing import NamedTuple
 PAGE = 4096
 RAM_SIZE = 256 << 20
 KERNEL_TEXT = 0xFFFF_FFFF_8000_0000  # maps physical address 0, as the guest has no KASLR
-_PRESENT, _WRITABLE, _LARGE, _NO_EXECUTE = 1, 2, 0x80, 1 << 63
+_PRESENT, _WRITABLE, _ACCESSED, _DIRTY, _LARGE, _NO_EXECUTE = 1, 2, 0x20, 0x40, 0x80, 1 << 63
 _FRAME = (1 << 52) - PAGE
 
 
@@ -16,6 +16,8 @@ class Translation(NamedTuple):
     physical: int
     writable: bool
     executable: bool
+    accessed: bool  # at every level
+    dirty: bool
 
 
 class Ram:
@@ -34,14 +36,17 @@ class Ram:
 
     def translate(self, root: int, address: int) -> Translation | None:
         """Through the four levels of page tables that start at the physical address `root`."""
-        entry, writable, executable = root, True, True
+        entry, writable, executable, accessed = root, True, True, True
         for shift in (39, 30, 21, 12):
             entry = self.word((entry & _FRAME) + (address >> shift & 511) * 8)
             if not entry & _PRESENT:
                 return None
             writable = writable and bool(entry & _WRITABLE)
             executable = executable and not entry & _NO_EXECUTE
+            accessed = accessed and bool(entry & _ACCESSED)
             if shift == 12 or entry & _LARGE:
                 break
         physical = (entry & _FRAME) >> shift << shift | address % (1 << shift)
-        return Translation(physical, writable, executable) if physical < RAM_SIZE else None
+        if physical >= RAM_SIZE:
+            return None
+        return Translation(physical, writable, executable, accessed, bool(entry & _DIRTY))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import unicorn
-from iced_x86 import Decoder, FlowControl, Instruction
+from iced_x86 import Decoder, DecoderError, FlowControl, Instruction
 from unicorn import Uc, UcError, x86_const
 
 from pudica.targets.model.hooks import Gate, ModelError, add_native_hook
@@ -92,7 +92,10 @@ class Cpu:
 
     def _vet(self, start: int) -> None:
         """Reads up to the next branch, and sets a trap at the first instruction that needs one."""
-        for instruction in Decoder(64, self._read_code(start, 2 * PAGE), ip=start):
+        decoder = Decoder(64, self._read_code(start, 2 * PAGE), ip=start)
+        for instruction in decoder:
+            if decoder.last_error == DecoderError.NO_MORE_BYTES:
+                break  # at an absent page; what lies there starts a block of its own
             if (role := role_of(instruction)) is not Role.RUNS:
                 if (address := instruction.ip) not in self._special:
                     self._special[address] = (role, instruction)

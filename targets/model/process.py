@@ -1,5 +1,6 @@
 """Puts the model under a native process: a thread parks at XBEGIN and resumes after the end."""
 
+import os
 import signal
 import struct
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from iced_x86 import Decoder, Mnemonic
 
 from pudica.targets.model.cpu import VECTOR
 from pudica.targets.model.hooks import ModelError
-from pudica.targets.model.pages import Access
+from pudica.targets.model.pages import PAGE, Access, Presence
 from pudica.targets.model.transaction import Model, ModelSettings
 from pudica.targets.process import ptrace
 from pudica.targets.process.memory import ProcessMemory
@@ -22,6 +23,8 @@ from pudica.validators.dumps.elf_format import FXSAVE_XMM, NT_FPREGSET
 XBEGIN, BREAKPOINT = b"\xc7\xf8", b"\xcc"
 LOAD_RAX_FROM_RDI = b"\x48\x8b\x07"
 FXSAVE_MXCSR = 24
+# In the top byte of an entry of /proc/PID/pagemap.
+PRESENT, FROM_FILE, WRITE_PROTECTED, EXCLUSIVE = 0x80, 0x20, 0x02, 0x01
 
 
 @lru_cache(maxsize=16)
@@ -55,11 +58,29 @@ class _ProcessBus:
         self.delayed_signals: list[int] = []
         self._supervisor = supervisor
         self._load_instruction = 0
+        self._pagemap = os.open(self.memory.folder / "pagemap", os.O_RDONLY)
+        self._is_shared: dict[int, bool] = {}  # by page
+
+    def close(self) -> None:
+        os.close(self._pagemap)
+        self.memory.close()
+
+    def presence(self, page: int) -> Presence:
+        """As far as pagemap shows: it has no bit for writable, Accessed or Dirty."""
+        entry = os.pread(self._pagemap, 8, page // PAGE * 8)
+        if not entry or not entry[7] & PRESENT:
+            return Presence.ABSENT
+        # Otherwise a write copies it: the zero page, a file's, or one that a fork still shares.
+        is_own = entry[7] & (FROM_FILE | EXCLUSIVE) == EXCLUSIVE
+        if (is_own or self._is_shared.get(page)) and not entry[7] & WRITE_PROTECTED:
+            return Presence.WRITABLE
+        return Presence.READABLE
 
     def access(self, page: int) -> Access | None:
         mapping = self.memory.mapping_at(page)
         if mapping is None or mapping.permissions[0] != "r":
             return None
+        self._is_shared[page] = mapping.permissions[3] == "s"
         hidden = mapping.name.startswith("/secretmem")
         return Access("w" in mapping.permissions, "x" in mapping.permissions, hidden)
 
@@ -91,9 +112,9 @@ class _ProcessBus:
     def _load_instructions(self) -> Iterator[int]:
         for mapping in self.memory.mappings():
             if mapping.permissions.startswith("r-x"):
-                at = self.memory.read(mapping.start, mapping.size).find(LOAD_RAX_FROM_RDI)
-                if at >= 0:
-                    yield mapping.start + at
+                for page in filter(self.presence, range(mapping.start, mapping.end, PAGE)):
+                    if (at := self.memory.read(page, PAGE).find(LOAD_RAX_FROM_RDI)) >= 0:
+                        yield page + at
 
 
 class ModelWatcher(Watcher):
@@ -122,14 +143,14 @@ class ModelWatcher(Watcher):
 
     def _drop(self, process: Process) -> None:
         if known := self._models.pop(process, None):
-            known[0].memory.close()
+            known[0].close()
 
     def on_signal(self, supervisor: Supervisor, process: Process, tid: int, number: int) -> bool:
         if number not in (signal.SIGTRAP, signal.SIGILL) or ptrace.signal_info(tid).code <= 0:
             return False
         if process not in self._models:
             bus = _ProcessBus(supervisor, tid)
-            self._models[process] = (bus, Model(bus, self._settings))
+            self._models[process] = (bus, Model(bus, self._settings, paging=bus.presence))
         bus, model = self._models[process]
         registers = ptrace.get_registers(tid)
         registers["rip"] -= number == signal.SIGTRAP

@@ -8,7 +8,7 @@ import unicorn
 from pudica.targets.model.cpu import ARITHMETIC_FLAGS, FLAGS, GENERAL, VECTOR, Cpu, Registers
 from pudica.targets.model.hooks import L1_WAYS, WriteSet, add_native_hook
 from pudica.targets.model.instructions import Role
-from pudica.targets.model.pages import Bus, PrivatePages
+from pudica.targets.model.pages import Bus, Paging, PrivatePages, all_present
 from pudica.targets.model.recorder import Recorder
 
 EXPLICIT, RETRY, CONFLICT, CAPACITY, DEBUG, NESTED = 1, 2, 4, 8, 16, 32
@@ -46,17 +46,24 @@ class Abort:
     cause: str = ""  # if it is the transaction's own doing
     instruction: int = 0  # that caused it
     line: int = 0  # that did not fit the cache
+    missing: int = 0  # an address whose page was absent, or not ready for a write
 
 
 class Model:
     """The model of one address space."""
 
-    def __init__(self, bus: Bus, settings: ModelSettings, recorder: Recorder | None = None) -> None:
-        self.cpu = Cpu(bus.read)
+    def __init__(
+        self,
+        bus: Bus,
+        settings: ModelSettings,
+        recorder: Recorder | None = None,
+        paging: Paging = all_present,
+    ) -> None:
+        self.cpu = Cpu(lambda address, size: self.pages.read_code(address, size))
         self.written = WriteSet()  # by the last transaction, if writes are tracked
         self.last_abort: Abort | None = None  # None after a commit
         self._settings, self._recorder = settings, recorder
-        self._pages = PrivatePages(self.cpu.engine, bus)
+        self.pages: PrivatePages = PrivatePages(self.cpu.engine, bus, paging)
         if recorder:
             recorder.watch_inside(self.cpu, self.written)
         elif settings.track_writes:
@@ -86,7 +93,7 @@ class Model:
         return registers | {"rax": status, "rip": fallback}
 
     def _transact(self, registers: Registers, injection: Injection | None) -> Abort | None:
-        self._pages.refresh()
+        self.pages.refresh()
         self.written.clear()
         self.cpu.load(registers | {"rip": self.cpu.decode(registers["rip"]).next_ip})
         if self._recorder and injection:
@@ -96,7 +103,7 @@ class Model:
             abort = Abort(injection.status)
         if self._settings.track_writes and (line := self._line_beyond_cache()):
             return Abort(CAPACITY, f"more than {L1_WAYS} lines in one cache set", line=line)
-        if abort is None and not self._pages.publish():
+        if abort is None and not self.pages.publish():
             return Abort(CONFLICT | RETRY)
         return abort
 
@@ -107,15 +114,17 @@ class Model:
         return max(self.written.by_set(), key=len)[L1_WAYS] if max(counts) > L1_WAYS else 0
 
     def _is_cut_short(self) -> bool:
-        if self._pages.error:
-            raise self._pages.error
-        return self._pages.faulted or bool(self._recorder and self._recorder.expired)
+        if self.pages.error:
+            raise self.pages.error
+        return self.pages.faulted or bool(self._recorder and self._recorder.expired)
 
     def _run_to_end(self, before: Registers) -> Abort | None:
         cpu, depth = self.cpu, 1
         while depth:
             nested = NESTED if depth > 1 else 0
             if (reached := cpu.run(self._is_cut_short)) is None:
+                if self.pages.missing:
+                    return Abort(nested, instruction=cpu["rip"], missing=self.pages.missing)
                 return Abort(nested, "a fault, or no end", cpu["rip"])
             role, instruction = reached
             if role is Role.XABORT:

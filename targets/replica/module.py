@@ -36,6 +36,7 @@ class ModuleReplica(CoreReplica):
         for number in HASHES.values():
             sandbox.set("hashes", number, offset=8 * number)
         sandbox.set("token", TOKEN)
+        self._describe_memory(sandbox)
         halves = struct.unpack("<QQ", conditions.master)
         sandbox.debug_registers = {"dr0": halves[0], "dr1": halves[1], "dr2": TOKEN}
         _add_stubs(sandbox, allocated, 4 * PAGE)
@@ -55,6 +56,13 @@ class ModuleReplica(CoreReplica):
 
         master_key = Declared("DR0 and DR1", Content.MASTER_KEY, None, 16)
         return self.ready(sandbox, conditions, allocated, master_key, answer)
+
+    def _describe_memory(self, sandbox: Sandbox) -> None:
+        """Tells the module where it lies, as the loader does."""
+        (module,) = read_layouts(self.program.path, "/workers.c", "module")
+        for name, value in (("base", self.program.base), ("size", len(self.program.image))):
+            member = module.find(f"core_layout.{name}")
+            sandbox.set("__this_module", value, member.size, member.offset)
 
 
 def _add_stubs(sandbox: Sandbox, allocated: int, capacity: int) -> None:

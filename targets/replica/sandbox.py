@@ -45,6 +45,11 @@ class Sandbox:
         self._cpu["fs_base"] = self.allocate("thread data", 2 * PAGE) + PAGE
         self._stack_top = self.allocate("stack", STACK_SIZE) + STACK_SIZE
 
+    @property
+    def cpu(self) -> Cpu:
+        """The one that runs the code outside transactions."""
+        return self._cpu
+
     def _map(self, offset: int, size: int, right: int) -> None:
         address, pointer = self.program.base + offset, address_of(self.memory) + offset
         self._cpu.engine.mem_map_ptr(address, size, unicorn.UC_PROT_READ | right, pointer)

@@ -3,7 +3,7 @@
 import os
 import signal
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -25,6 +25,9 @@ LOAD_RAX_FROM_RDI = b"\x48\x8b\x07"
 FXSAVE_MXCSR = 24
 # In the top byte of an entry of /proc/PID/pagemap.
 PRESENT, FROM_FILE, WRITE_PROTECTED, EXCLUSIVE = 0x80, 0x20, 0x02, 0x01
+
+# Whether a modelled protection key keeps this thread from this address.
+Forbids = Callable[[int, int], bool]
 
 
 @lru_cache(maxsize=16)
@@ -51,12 +54,12 @@ def _xbegin_sites(memory: ProcessMemory) -> list[int]:
 
 
 class _ProcessBus:
-    def __init__(self, supervisor: Supervisor, tid: int) -> None:
+    def __init__(self, supervisor: Supervisor, tid: int, forbids: Forbids | None) -> None:
         self.parked = tid
         self.memory = ProcessMemory(tid)
         self.sites = _xbegin_sites(self.memory)
         self.delayed_signals: list[int] = []
-        self._supervisor = supervisor
+        self._supervisor, self._forbids = supervisor, forbids
         self._load_instruction = 0
         self._pagemap = os.open(self.memory.folder / "pagemap", os.O_RDONLY)
         self._is_shared: dict[int, bool] = {}  # by page
@@ -96,6 +99,8 @@ class _ProcessBus:
 
     def read_hidden(self, address: int) -> int | None:
         """Has the parked thread load the word, under its own rights, and then forget it."""
+        if self._forbids and self._forbids(self.parked, address):
+            return None
         self._load_instruction = self._load_instruction or next(self._load_instructions(), 0)
         if not self._load_instruction:
             raise ModelError("the process has no instruction with which to read memfd_secret")
@@ -123,8 +128,8 @@ class ModelWatcher(Watcher):
     The trap is taken by ptrace. A signal handler's frame would spill registers to the stack.
     """
 
-    def __init__(self, settings: ModelSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: ModelSettings, forbids: Forbids | None = None) -> None:
+        self._settings, self._forbids = settings, forbids
         self._models: dict[Process, tuple[_ProcessBus, Model]] = {}
 
     def on_exec(self, process: Process, tid: int) -> None:
@@ -149,7 +154,7 @@ class ModelWatcher(Watcher):
         if number not in (signal.SIGTRAP, signal.SIGILL) or ptrace.signal_info(tid).code <= 0:
             return False
         if process not in self._models:
-            bus = _ProcessBus(supervisor, tid)
+            bus = _ProcessBus(supervisor, tid, self._forbids)
             self._models[process] = (bus, Model(bus, self._settings, paging=bus.presence))
         bus, model = self._models[process]
         registers = ptrace.get_registers(tid)

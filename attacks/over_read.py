@@ -7,10 +7,12 @@ processes, the bug is put into each, and reads all that the process can write.
 
 import struct
 import time
+from contextlib import nullcontext
 
 from pudica.attacks.base import Attack, Denied, Observation, Observations, Scene, Taken
 from pudica.targets.base import Capability
 from pudica.targets.client import Client, pack_request
+from pudica.targets.model.protection_keys import SEGV_PKUERR
 from pudica.targets.process.program import Program
 from pudica.targets.service import ProcessService, Span
 from pudica.validators.capture import MemoryCapture
@@ -19,7 +21,7 @@ from pudica.validators.errors import PudicaError
 WORKSPACE, MASTER_KEY, HEAP = "the workspace in mid-operation", "the master key", "the heap"
 HEARTBEAT = 0x80  # the next command reaches the next process
 PIECE, HEARTBLEED_SIZE = 0x8000, 0xFFFF
-PROTECTION_FAULTS = {2: "page protection", 4: "a protection key"}  # by si_code
+PROTECTION_FAULTS = {2: "page protection", SEGV_PKUERR: "a protection key"}  # by si_code
 MIN_ROUNDS, BEATS_PER_ROUND = 4, 16
 
 
@@ -29,10 +31,14 @@ class OverRead(Attack):
     needs = frozenset({Capability.PROCESS, Capability.HEARTBEAT})
     aims = (WORKSPACE, MASTER_KEY, HEAP)
     proofs = (WORKSPACE,)
+    guarded = (MASTER_KEY,)
     limits = "reads only: an attacker who can run code in the service gets the master key"
 
     def run(self, scene: Scene) -> Observations:
         service = scene.service_as(ProcessService)
+        # Start-up may leave the key open until a thread's first operation, or operations may.
+        if master_key := service.master_key():
+            yield _bleed_master_key(service, master_key)
         rounds, refusal = 0, None
         while scene.is_before(scene.operations) or rounds < MIN_ROUNDS:
             rounds += 1
@@ -86,10 +92,13 @@ def _bleed_workspaces(service: ProcessService, scene: Scene, name: str) -> Obser
 
 def _bleed_dry(service: ProcessService, program: Program) -> Taken:
     capture = MemoryCapture(f"heartbeats all over {program.title}")
-    for mapping in program.memory.mappings(details=True):
-        if mapping.permissions.startswith("rw") and not mapping.protection_key:
-            span = Span(mapping.name or "anonymous memory", mapping.start, mapping.size)
-            _bleed(service, program, span, capture)
+    model, pid = service.key_model, program.supervisor.pid
+    with model.unchecked(pid) if model else nullcontext():
+        for mapping in program.memory.mappings(details=True):
+            key = model.key_of(pid, mapping) if model else mapping.protection_key
+            if mapping.permissions.startswith("rw") and not key:
+                span = Span(mapping.name or "anonymous memory", mapping.start, mapping.size)
+                _bleed(service, program, span, capture)
     return Taken(HEAP, capture)
 
 
@@ -106,8 +115,9 @@ def _denial(service: ProcessService, aim: str, span: Span) -> Denied:
     fault = service.holder.fault
     if not fault or fault.code not in PROTECTION_FAULTS or not span.holds(fault.address):
         raise PudicaError("the service died, but not of a protection fault at the aimed address")
+    modelled = " (modelled)" if service.key_model and fault.code == SEGV_PKUERR else ""
     service.restart()
-    return Denied(aim, f"{PROTECTION_FAULTS[fault.code]} faults the read")
+    return Denied(aim, f"{PROTECTION_FAULTS[fault.code]}{modelled} faults the read")
 
 
 ATTACK = OverRead()

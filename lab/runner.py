@@ -100,7 +100,9 @@ class Runner:
         return (target.name, attack.name) not in outcomes and not self._lacks(target, attack)
 
     def _evidence(self, target: Target, attack: Attack) -> Evidence:
-        return Evidence.MODEL if attack.only_in_model else target.evidence(self._machine)
+        if attack.only_in_model or target.models_keys(self._machine, attack.needs):
+            return Evidence.MODEL
+        return target.evidence(self._machine)
 
     def _prepare(self, target: Target, attack: Attack) -> None:
         if not self._lacks(target, attack):
@@ -112,9 +114,14 @@ class Runner:
         """Each with the aims through which it must leak."""
         if (claim := claim_name(target, attack)) not in target.claims:
             return []
-        twin = (target.other_twins.get(claim, target.twin), attack.proofs)
-        modelled = target.evidence(self._machine) is Evidence.MODEL
-        return [twin, (target.unwiped, attack.aims[:1])] if modelled else [twin]
+        controls: list[tuple[Target | None, Sequence[str]]] = [
+            (target.other_twins.get(claim, target.twin), attack.proofs)
+        ]
+        if target.evidence(self._machine) is Evidence.MODEL:
+            controls.append((target.unwiped, attack.aims[:1]))
+        if attack.guarded and target.models_keys(self._machine, attack.needs):
+            controls.append((target.unguarded, attack.guarded))
+        return controls
 
     def _pair(self, targets: Sequence[Target], attacks: Sequence[Attack]) -> list[Pair]:
         pairs: dict[tuple[str, str], Pair] = {}
@@ -168,10 +175,12 @@ class Runner:
         )
 
     def _throughput(self, targets: list[Target]) -> list[Throughput]:
+        # These would only repeat the figures of the targets that they are controls of.
+        unguarded = {target.unguarded.name for target in targets if target.unguarded}
         timed = {
             target.name: self._observer.start(target, frozenset(), threads=1)
             for target in targets
-            if self._observer.can_time(target)
+            if self._observer.can_time(target) and target.name not in unguarded
         }
         if not timed:
             return []

@@ -49,6 +49,9 @@ add_service(pudica-service SOURCES ${protected})
 add_service(lab-peapods SOURCES ${protected} ${lab} DEFINES PUDICA_LAB)
 add_service(lab-peapods-notsx SOURCES ${protected} ${lab} DEFINES PUDICA_LAB PUDICA_LAB_NO_TSX)
 add_service(lab-peapods-nowipe SOURCES ${protected} ${lab} DEFINES PUDICA_LAB PUDICA_LAB_NO_WIPE)
+add_service(lab-peapods-unguarded SOURCES ${protected} ${lab} unguarded/left_open.c
+            DEFINES PUDICA_LAB)
+target_link_options(lab-peapods-unguarded PRIVATE LINKER:--wrap=pkey_set)
 add_service(lab-openssl SOURCES service/backend_openssl.c ${lab} DEFINES PUDICA_LAB)
 
 add_executable(pudica-launch launch/launch.c)

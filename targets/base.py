@@ -58,6 +58,7 @@ class Target(ABC):
     twin: "Target | None" = None  # the same without the protection: the control
     other_twins: "Mapping[str, Target]" = field(default_factory=dict)  # for single attacks
     unwiped: "Target | None" = None  # the same without the wipe: the model's control
+    unguarded: "Target | None" = None  # the same with its protection keys left open: likewise
     variants: "tuple[Target, ...]" = ()  # the same, under the same name, with other capabilities
     control_only: bool = False  # it runs only where a case brings it along, or by name
 
@@ -66,6 +67,10 @@ class Target(ABC):
 
     @abstractmethod
     def evidence(self, machine: Machine) -> Evidence: ...
+
+    def models_keys(self, machine: Machine, needs: frozenset[Capability]) -> bool:
+        """Whether an attack with these needs meets modelled protection keys, and so is `model`."""
+        return False
 
     @abstractmethod
     def lacks(self, machine: Machine, attack: str) -> str:

@@ -12,7 +12,7 @@ from pudica.targets.service import ProcessService
 from pudica.validators.native import native_file
 
 # What hides the master key from each attack. DONTDUMP alone keeps it out of cores.
-_STORAGE_NEEDS = {"live-read": ["memfd_secret"], "over-read": ["protection_keys"]}
+_STORAGE_NEEDS = {"live-read": ["memfd_secret"]}
 _CAPABILITIES = frozenset({Capability.PROCESS, Capability.HEARTBEAT, Capability.RSA_CORE})
 
 
@@ -25,6 +25,9 @@ class Peapods(Target):
     def evidence(self, machine: Machine) -> Evidence:
         return Evidence.MODEL if self.transactional and not machine.rtm else Evidence.NATIVE
 
+    def models_keys(self, machine: Machine, needs: frozenset[Capability]) -> bool:
+        return Capability.HEARTBEAT in needs and not machine.protection_keys
+
     def lacks(self, machine: Machine, attack: str) -> str:
         # A control must not count as caught because its master key lay in the open.
         return machine.lacks("ptrace", "aesni", *_STORAGE_NEEDS.get(attack, ()))
@@ -32,13 +35,15 @@ class Peapods(Target):
     def start(self, setup: Setup) -> ProcessService:
         machine = setup.machine
         program = self.lab_program if Capability.HEARTBEAT in setup.needs else self.program
-        strong = machine.memfd_secret and machine.protection_keys
+        models_keys = self.models_keys(machine, setup.needs)
+        strong = machine.memfd_secret and (machine.protection_keys or models_keys)
         return ProcessService(
             native_file(program),
             setup.keys.unlocked.master,
             setup,
             modelled=self.evidence(machine) is Evidence.MODEL,
             flags=[] if strong else ["--accept-weak-storage"],
+            models_keys=models_keys,
         )
 
 
@@ -87,6 +92,14 @@ NOWIPE = Peapods(
     control_only=True,
     variants=(_NOWIPE_REPLICA,),
 )
+UNGUARDED = Peapods(
+    name="peapods-unguarded",
+    summary="peapods with its protection key left open: shows that the model lets reads through",
+    capabilities=_CAPABILITIES,
+    program="lab-peapods-unguarded",
+    lab_program="lab-peapods-unguarded",
+    control_only=True,
+)
 PEAPODS = Peapods(
     name="peapods",
     summary="the protected service that `pudica serve` runs",
@@ -94,6 +107,7 @@ PEAPODS = Peapods(
     claims=frozenset({"live-read", "over-read", "core-dump", "eviction"}),
     twin=NOTSX,
     unwiped=NOWIPE,
+    unguarded=UNGUARDED,
     program="pudica-service",
     lab_program="lab-peapods",
     variants=(
@@ -101,4 +115,4 @@ PEAPODS = Peapods(
         replica_of("peapods", "pudica-service"),
     ),
 )
-TARGETS = [PEAPODS, NOTSX, NOWIPE]
+TARGETS = [PEAPODS, NOTSX, NOWIPE, UNGUARDED]

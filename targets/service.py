@@ -14,6 +14,7 @@ from pudica.targets.client import Client
 from pudica.targets.launch import keyring_records, service_argv
 from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.model.process import ModelWatcher
+from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import INJECTED_ABORT_RATE, ModelSettings
 from pudica.targets.process.memory import ProcessMemory
 from pudica.targets.process.program import WAIT_SECONDS, Program
@@ -44,9 +45,11 @@ class ProcessService(Service):
         setup: Setup,
         modelled: bool = False,
         flags: Sequence[str] = (),
+        models_keys: bool = False,
     ) -> None:
         self.socket = setup.folder / "socket"
         self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
+        self.key_model = KeyModel() if models_keys else None
         self.programs: list[Program] = []  # the first faces the clients, the last has the keys
         self._program, self._secret, self._setup = program, secret, setup
         self._modelled, self._flags = modelled, flags
@@ -84,9 +87,10 @@ class ProcessService(Service):
             program.open_memory()
 
     def _launch(self) -> list[Program]:
-        watchers: list[Watcher] = []
+        watchers: list[Watcher] = [self.key_model] if self.key_model else []
         if self._modelled:
-            watchers.append(model := ModelWatcher(self.model))
+            forbids = self.key_model.forbids if self.key_model else None
+            watchers.append(model := ModelWatcher(self.model, forbids))
             self._running.callback(model.close)
         files = {KEYS_FD: keyring_records(self._setup.keys.file), SECRET_FD: self._secret}
         sizes = self._setup.threads, self._setup.splits or DEFAULT_SPLITS
@@ -117,6 +121,7 @@ class ProcessService(Service):
     def details(self) -> dict[str, object]:
         digest = hashlib.sha256(self._program.read_bytes()).hexdigest()
         details: dict[str, object] = {"program": self._program.name, "sha256": digest}
+        details |= {"protection_keys": "model"} if self.key_model else {}
         return details | (self.model.counts() if self._modelled else {})
 
     def workspaces(self) -> list[Span]:

@@ -18,7 +18,7 @@ from pudica.lab.check.scenario import Scenario
 from pudica.targets.machine import this_machine
 from pudica.targets.model.transaction import ModelSettings
 from support.regions import LEVELS, NEEDS_CLANG, cc, clang, run
-from support.tools import PUDICA, TESTS, assert_refused, pudica, report_of
+from support.tools import PUDICA, TESTS, assert_refused, pudica, report_of, without_protection_keys
 
 pytestmark = NEEDS_CLANG
 
@@ -85,7 +85,15 @@ def test_check_finds_no_key_under_pudica_cc(name, protected):
     (case,) = report["cases"]
     assert case["verdict"] == "pass"
     modelled = not this_machine().rtm
-    assert (case["evidence"] == "model") == ("unwiped-control" in case["controls"]) == modelled
+    assert ("unwiped-control" in case["controls"]) == modelled
+    assert (case["evidence"] == "model") == (modelled or not this_machine().protection_keys)
+
+
+def test_check_models_the_protection_keys_that_a_program_needs(protected, build_folder):
+    argv = [protected / "hmac-signer", "{aes}", "{message}"]
+    (case,) = report_of("check", "--", *argv, prefix=without_protection_keys(build_folder))["cases"]
+    assert (case["verdict"], case["evidence"]) == ("pass", "model")
+    assert case["details"]["protection_keys"] == "model"
 
 
 def test_a_scenario_builds_and_checks_its_example():

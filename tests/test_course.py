@@ -29,7 +29,7 @@ def test_there_are_six_whole_exercises():
         assert all(part in text for part in ("**Goal:**", "\n3. ", "**Task:**", "check.py"))
 
 
-@pytest.mark.needs("aesni", "ptrace", "protection_keys", "memfd_secret")
+@pytest.mark.needs("aesni", "ptrace", "memfd_secret")
 @pytest.mark.parametrize("number", range(1, 7))
 def test_exercise(number, folder):
     # A stand-in for a checkout whose scripts/run has made .venv.

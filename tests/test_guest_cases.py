@@ -44,7 +44,7 @@ def built():
     subprocess.run([*PUDICA, "guest", "build"], check=True)
 
 
-@pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
+@pytest.mark.needs("aesni", "memfd_secret")
 def test_everything():
     report = report_of("run", "--all", timeout=3000)
     cases = {(case["target"], case["attack"]): case for case in report["cases"]}

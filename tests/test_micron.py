@@ -5,6 +5,7 @@ import signal
 import subprocess
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import cycle
 
 import pytest
 
@@ -19,21 +20,27 @@ from pudica.targets.machine import this_machine
 from pudica.targets.micron import MICRON, Micron
 from pudica.targets.micron.service import FIRST_LANE_FD, Conditions, End, MicronService
 from pudica.validators.errors import PudicaError
+from pudica.validators.native import native_file
 from support.keys import seeded_key
 from support.tools import NATIVE, core_sources, report_of
 
-pytestmark = pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
+pytestmark = pytest.mark.needs("aesni", "memfd_secret")
 OPENAT, PKEY_ALLOC, MEMFD_SECRET = 257, 330, 447
+ZERO_THEN_ONE = cycle((0, 1))
 KEYS = LabKeys.of({"lab": seeded_key(1024)})
 
 
 def test_the_verdicts():
     report = report_of("run", "--target", "micron", "--require", "native", "--bits", "1024")
-    assert report["verdict"] == "pass", [case["reason"] for case in report["cases"]]
+    expected = "pass" if this_machine().protection_keys else "inconclusive"
+    assert report["verdict"] == expected, [case["reason"] for case in report["cases"]]
+    assert {case["verdict"] for case in report["cases"]} == {"pass", "exposed"}
     cases = {(case["target"], case["attack"]): case for case in report["cases"]}
     for attack in ("live-read", "over-read", "channel"):
         case, control = cases["micron", attack], cases["micron-plain", attack]
         assert (case["verdict"], control["verdict"]) == ("pass", "exposed")
+        modelled = attack == "over-read" and not this_machine().protection_keys
+        assert case["evidence"] == ("model" if modelled else "native")
         deployed = case["details"]["key_process"] == "pudica-micron"
         assert deployed == (attack != "over-read")
     # Every single tampering works on the control.
@@ -94,7 +101,8 @@ def flawed(build_folder):
 
         class Flawed(Micron):
             def start(self, setup):
-                return MicronService(home / "front.bin", home / "key.bin", setup)
+                modelled = self.models_keys(setup.machine, setup.needs)
+                return MicronService(home / "front.bin", home / "key.bin", setup, modelled)
 
         return Flawed(**vars(MICRON))
 
@@ -129,7 +137,12 @@ def test_channel_catches_one_flaw(flawed, monkeypatch, file, old, new, caught_by
 
 def test_over_read_catches_a_guard_left_open(flawed):
     target = flawed("secret_memory.c", "[guard], PKEY_DISABLE_ACCESS);", "[guard], 0);")
-    assert over_read.MASTER_KEY in observe(target, over_read).leaked
+    for keys in {this_machine().protection_keys, False}:
+        observer = Observer(
+            Settings(bits=1024), replace(this_machine(), protection_keys=keys), print
+        )
+        outcome = observer.observe(target, over_read.ATTACK, over_read.ATTACK.guarded)
+        assert over_read.MASTER_KEY in outcome.leaked
 
 
 @pytest.mark.parametrize("attack", [live_read, over_read], ids=lambda each: each.ATTACK.name)
@@ -141,7 +154,11 @@ def test_session_keys_on_the_ordinary_heap_are_caught(flawed, attack):
 @contextmanager
 def lied_to(lie, folder, machine=None):
     """Yields the key process, once it has served a round or ended."""
-    service = MICRON.start(Setup(KEYS, machine or this_machine(), folder))
+    setup = Setup(KEYS, replace(machine or this_machine(), protection_keys=True), folder)
+    # Where the machine has none, the keys come from the model, or else from the liar.
+    modelled = not this_machine().protection_keys and lie.call != PKEY_ALLOC
+    programs = native_file(f"{MICRON.program}-front"), native_file(MICRON.program)
+    service = MicronService(*programs, setup, modelled)
     conditions = Conditions(forgers={End.KEY_PROCESS: Forger(lie)})
     with service.intercepted(conditions) as micron, ExitStack() as stack:
         relay = Relay(micron, KEYS, Load(service, KEYS), stack)
@@ -168,7 +185,7 @@ def test_the_sandbox_kills(folder, change):
 @pytest.mark.parametrize(
     ("lie", "cause"),
     [
-        (Lie("", PKEY_ALLOC, lambda _: 0), "protects nothing"),
+        (Lie("", PKEY_ALLOC, lambda _: next(ZERO_THEN_ONE), occurrence=None), "protects nothing"),
         (Lie("", MEMFD_SECRET, lambda _: 4, occurrence=2), "no secret file"),
         (Lie("", PKEY_ALLOC, lambda _: -errno.ENOSPC), "--accept-weak-storage"),
         (Lie("", MEMFD_SECRET, lambda _: -errno.ENOSYS), "--accept-weak-storage"),

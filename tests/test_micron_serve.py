@@ -14,11 +14,21 @@ import pytest
 
 from pudica.targets.client import Client, ServiceError, Status
 from pudica.targets.labkeys import LabKeys
+from pudica.targets.launch import WEAK_STORAGE
 from pudica.targets.load import EXERCISES
+from pudica.targets.machine import this_machine
 from support.keys import seeded_key
-from support.tools import PUDICA, assert_refused, children_of, is_running, pudica, wait_until
+from support.tools import (
+    PUDICA,
+    assert_refused,
+    children_of,
+    is_running,
+    pudica,
+    wait_until,
+    without_protection_keys,
+)
 
-pytestmark = pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
+pytestmark = pytest.mark.needs("aesni", "memfd_secret")
 PR_CAPBSET_DROP, CAP_IPC_LOCK = 24, 14
 
 
@@ -32,7 +42,8 @@ def arguments(keys, folder):
     keys.file.save(folder / "keys")
     (folder / "passphrase").write_bytes(keys.passphrase)
     files = [folder / "keys", "--passphrase-file", folder / "passphrase"]
-    return ["serve", "--micron", *map(str, files), "--socket", str(folder / "socket")]
+    weak = [] if this_machine().protection_keys else [WEAK_STORAGE]
+    return ["serve", "--micron", *map(str, files), "--socket", str(folder / "socket"), *weak]
 
 
 @contextmanager
@@ -41,6 +52,8 @@ def serving(arguments, folder):
     options = {"stderr": subprocess.PIPE, "text": True, "cwd": folder, "start_new_session": True}
     with subprocess.Popen([*PUDICA, *arguments], **options) as front:
         try:
+            for _ in range(2 if WEAK_STORAGE in arguments else 0):  # one from each process
+                assert "warning: no protection keys" in front.stderr.readline()
             assert "serving 4 key(s)" in front.stderr.readline()
             (key_process,) = children_of(front.pid)
             yield front, key_process
@@ -106,6 +119,12 @@ def test_the_kernel_writes_no_core_of_the_key_process(arguments, folder):
         assert not crash(key_process)
     with subprocess.Popen(["sleep", "30"], cwd=folder, env={"PATH": os.defpath}) as control:
         assert crash(control.pid)
+
+
+def test_it_does_not_model_protection_keys(arguments, build_folder):
+    strict = [each for each in arguments if each != WEAK_STORAGE]
+    result = pudica(*strict, prefix=without_protection_keys(build_folder))
+    assert_refused(result, "lacks protection_keys")
 
 
 def test_refusals(arguments, folder):

@@ -11,6 +11,7 @@ from pudica.targets.client import Client
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.machine import this_machine
 from pudica.targets.model.process import ModelWatcher
+from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import ModelSettings
 from pudica.targets.process.corefile import write_core
 from pudica.targets.process.supervisor import Command, Supervisor
@@ -27,7 +28,7 @@ from support.tools import (
     wait_until,
 )
 
-protected = pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
+protected = pytest.mark.needs("aesni", "memfd_secret")
 ATTACKS = ("live-read", "over-read", "core-dump")
 
 
@@ -42,13 +43,15 @@ def test_the_main_job(folder):
     for attack in ATTACKS:
         case = cases["peapods", attack]
         assert (case["verdict"], case["findings"]) == ("pass", [])
-        assert case["evidence"] == ("native" if this_machine().rtm else "model")
+        keys = "model" if attack == "over-read" and not this_machine().protection_keys else "native"
+        assert case["evidence"] == (keys if this_machine().rtm else "model")
+        assert ("peapods-unguarded" in case["controls"]) == (keys == "model")
         assert case["operations"] >= 20
         assert case["bytes_scanned"] > 0
         assert ("peapods-nowipe" in case["controls"]) != this_machine().rtm
-        for target in ("openssl", "peapods-notsx"):
+        for target, evidence in (("openssl", "native"), ("peapods-notsx", keys)):
             case = cases[target, attack]
-            assert (case["verdict"], case["evidence"]) == ("exposed", "native")
+            assert (case["verdict"], case["evidence"]) == ("exposed", evidence)
             assert {"secret", "encoding", "offset", "length", "where"} <= case["findings"][0].keys()
     assert cases["peapods", "live-read"]["details"]["program"] == "pudica-service"
     assert cases["peapods", "core-dump"]["details"]["program"] == "pudica-service"
@@ -120,7 +123,7 @@ def served(folder):
 def test_serve_refuses_a_machine_without_rtm_and_else_a_wrong_passphrase(served, folder):
     (folder / "passphrase").write_text("wrong")
     cause = "wrong passphrase" if this_machine().rtm else "never runs unprotected"
-    assert_refused(pudica(*served[1]), cause)
+    assert_refused(pudica(*served[1], "--accept-weak-storage"), cause)
     assert not (folder / "socket").exists()
 
 
@@ -128,7 +131,8 @@ def test_serve_refuses_a_machine_without_rtm_and_else_a_wrong_passphrase(served,
 def test_serve_keeps_neither_passphrase_nor_key(served, folder):
     keys, arguments = served
     command = Command([*PUDICA, *arguments], {"PASSPHRASE": keys.passphrase.decode()})
-    watchers = [] if this_machine().rtm else [ModelWatcher(ModelSettings())]
+    watchers = [] if this_machine().protection_keys else [KeyModel()]
+    watchers += [] if this_machine().rtm else [ModelWatcher(ModelSettings())]
     with Supervisor(command, watchers) as supervisor:
         wait_until((folder / "socket").exists)
         with Client(folder / "socket") as client:

@@ -228,7 +228,7 @@ def start_unsupervised(name, keys, folder, *flags, prefix=()):
 
 
 @pytest.mark.parametrize(("call", "name"), [("447", "memfd_secret"), ("330", "protection keys")])
-@pytest.mark.needs("memfd_secret", "protection_keys")
+@pytest.mark.needs("memfd_secret")
 def test_weak_storage_must_be_accepted(keys, folder, build_folder, call, name):
     prefix = [program(build_folder, "without"), call]
     with start_unsupervised("lab-peapods-notsx", keys, folder, prefix=prefix) as process:
@@ -237,10 +237,12 @@ def test_weak_storage_must_be_accepted(keys, folder, build_folder, call, name):
 
     flag = "--accept-weak-storage"
     with start_unsupervised("lab-peapods-notsx", keys, folder, flag, prefix=prefix) as process:
-        said = process.stderr.readline(), process.stderr.readline()
+        also = [] if this_machine().protection_keys else ["protection keys"]
+        warnings = {lacking: process.stderr.readline() for lacking in dict.fromkeys([name, *also])}
+        said = process.stderr.readline()
         process.send_signal(signal.SIGTERM)
-        assert f"warning: no {name}" in said[0]
-        assert "serving" in said[1]
+        assert all(f"warning: no {lacking}" in line for lacking, line in warnings.items())
+        assert "serving" in said
         assert process.wait(10) == 0
     assert not (folder / "socket").exists()
 

@@ -24,7 +24,7 @@ from pudica.validators.findings import Exposure
 from support.keys import seeded_key
 
 ATTACKS = [live_read.ATTACK, over_read.ATTACK, core_dump.ATTACK]
-protected = pytest.mark.needs("aesni", "memfd_secret", "protection_keys")
+protected = pytest.mark.needs("aesni", "memfd_secret")
 
 
 def run(target, attacks, machine=None, **settings):
@@ -123,7 +123,7 @@ def test_cores_are_taken_where_the_kernel_would_pipe_them():
     assert any("symbol workers" in finding.where for finding in control.findings)
 
 
-@pytest.mark.needs("aesni", "protection_keys")
+@pytest.mark.needs("aesni")
 def test_a_case_that_the_machine_cannot_protect_is_skipped_with_the_fix():
     machine = replace(this_machine(), memfd_secret=False)
     report, cases = run(PEAPODS, [live_read.ATTACK, core_dump.ATTACK], machine)

@@ -46,7 +46,8 @@ def check_program(
             except (KeyboardInterrupt, SystemExit, OSError):
                 checkpoint(_report(check.cases(["the check was cut off"])))
                 raise
-    if any(c.verdict is Verdict.PASS and c.evidence is Evidence.MODEL for c in cases):
+    # Captures ignore protection keys, real or modelled, so only modelled RTM could hide a leak.
+    if any(c.verdict is Verdict.PASS and "model_commits" in c.details for c in cases):
         progress("running the model's control")
         cases = with_control(cases, _unwiped_case())
     return _report(cases)
@@ -132,9 +133,9 @@ class _Check:
     def cases(self, problems: Sequence[str]) -> list[Case]:
         cases = [self._case(moment, problems) for moment in MOMENTS if self._has_case(moment)]
         operations = len(self._session.proven)
-        model = self._session.model.settings
-        evidence = Evidence.MODEL if model.commits or model.aborts else Evidence.NATIVE
-        details = self._capturer.program | (model.counts() if evidence is Evidence.MODEL else {})
+        modelled = self._session.model.details()
+        evidence = Evidence.MODEL if modelled else Evidence.NATIVE
+        details = self._capturer.program | modelled
         return [
             replace(case, operations=operations, evidence=evidence, details=case.details | details)
             for case in cases or [self._case("exit", problems)]

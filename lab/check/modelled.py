@@ -1,4 +1,4 @@
-"""On a machine without RTM, runs the transactions of programs from `pudica cc` in the model."""
+"""Runs programs from `pudica cc` in the models of what the machine lacks: RTM, protection keys."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,9 +8,11 @@ from elftools.elf.elffile import ELFFile
 
 from pudica.reports.report import Case, Verdict
 from pudica.targets.evidence import Evidence
+from pudica.targets.machine import Machine
 from pudica.targets.model.process import ModelWatcher
+from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import ModelSettings
-from pudica.targets.process.supervisor import Process, Supervisor
+from pudica.targets.process.supervisor import Process, Supervisor, Watcher
 
 CONTROL = "unwiped-control"
 
@@ -21,19 +23,36 @@ def _has_runtime(tid: int) -> bool:
     return False
 
 
-class RegionWatcher(ModelWatcher):
-    """Other programs are left alone: one that probes for RTM must get the machine's own answer."""
+class RegionWatcher(Watcher):
+    """Other programs are left alone: one that probes the machine must get its own answer."""
 
-    def __init__(self) -> None:
-        self.settings = ModelSettings()
-        super().__init__(self.settings)
+    def __init__(self, machine: Machine) -> None:
+        self._settings, self._keys = ModelSettings(), KeyModel()
+        self._transactions = ModelWatcher(self._settings, self._keys.forbids)
+        self._models: list[Watcher] = [] if machine.protection_keys else [self._keys]
+        self._models += [] if machine.rtm else [self._transactions]
+
+    def details(self) -> dict[str, object]:
+        """Return what has been modelled, for the report; nothing if all was native."""
+        details: dict[str, object] = {"protection_keys": "model"} if self._keys.allocations else {}
+        counts = self._settings.counts()
+        return details | (counts if any(counts.values()) else {})
+
+    def close(self) -> None:
+        self._transactions.close()
 
     def on_exec(self, process: Process, tid: int) -> None:
-        if _has_runtime(tid):
-            super().on_exec(process, tid)
+        for model in self._models_for(tid):
+            model.on_exec(process, tid)
 
     def on_signal(self, supervisor: Supervisor, process: Process, tid: int, number: int) -> bool:
-        return _has_runtime(tid) and super().on_signal(supervisor, process, tid, number)
+        return any(m.on_signal(supervisor, process, tid, number) for m in self._models_for(tid))
+
+    def on_exit(self, supervisor: Supervisor, process: Process, tid: int) -> None:
+        self._transactions.on_exit(supervisor, process, tid)
+
+    def _models_for(self, tid: int) -> list[Watcher]:
+        return self._models if self._models and _has_runtime(tid) else []
 
 
 def with_control(cases: list[Case], control: Case) -> list[Case]:

@@ -53,7 +53,7 @@ class Session:
         capturer: Capturer,
         progress: Callable[[str], None],
     ) -> None:
-        self.model = RegionWatcher()
+        self.model = RegionWatcher(this_machine())
         self.proven: list[PublicKeyTypes] = []  # by handshakes
         self.uncaptured: set[int] = set()
         self.undumpable = False
@@ -78,7 +78,7 @@ class Session:
             descriptors = {0: stdin, 1: sink.fileno(), 2: sink.fileno()}
             argv = [*map(self._places.fill, scenario.command)]
             command = Command(argv, passed | self._variables, scenario.folder, descriptors, True)
-            watchers = [self._capturer] if this_machine().rtm else [self._capturer, self.model]
+            watchers = [self._capturer, self.model]
             with closing(self.model), Supervisor(command, watchers) as self._program:
                 try:
                     self._serve() if scenario.is_server else self._run_to_end()

@@ -40,3 +40,9 @@ def doctor(as_json: Json = False) -> None:
         print("\nTransactions run on this CPU, so their evidence is native.")
     else:
         print("\n`pudica run` uses the RTM model here, and `pudica serve` refuses to start.")
+    if not machine.protection_keys:
+        print(
+            "Protection keys are modelled here, for `over-read` and for `pudica check` on programs "
+            "from `pudica cc`; that evidence is `model`.\n"
+            "Outside the lab, `pudica serve` and such programs need --accept-weak-storage."
+        )

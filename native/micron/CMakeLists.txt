@@ -27,3 +27,8 @@ add_micron(pudica-micron pudica-micron-front SOURCES ${sealed})
 add_micron(lab-micron lab-micron-front HEARTBEAT SOURCES ${sealed} DEFINES PUDICA_LAB)
 add_micron(lab-micron-plain lab-micron-plain-front HEARTBEAT SOURCES lab/plain_channel.c
            DEFINES PUDICA_LAB PUDICA_LAB_PLAIN)
+add_micron(lab-micron-unguarded lab-micron-unguarded-front HEARTBEAT
+           SOURCES ${sealed} ${PROJECT_SOURCE_DIR}/unguarded/left_open.c DEFINES PUDICA_LAB)
+foreach(program lab-micron-unguarded lab-micron-unguarded-front)
+  target_link_options(${program} PRIVATE LINKER:--wrap=pkey_set)
+endforeach()

@@ -15,6 +15,9 @@
 #include "secret_memory.h"
 #include "system.h"
 #include "vault.h"
+#ifdef PUDICA_LAB
+#include "../service/over_read.h"
+#endif
 
 static struct PAGE_ALIGNED {
     uint8_t fence[PAGE_BYTES];
@@ -28,8 +31,8 @@ static void answer_call(unsigned lane, const struct call *call, struct answer *a
     if (call->mode == MODE_HEARTBEAT) {
         struct heartbeat beat;
         memcpy(&beat, call->input, sizeof beat);
-        memmove(answer->output, (const void *)beat.address,
-                beat.size < sizeof answer->output ? beat.size : sizeof answer->output);
+        over_read(answer->output, (const void *)beat.address,
+                  beat.size < sizeof answer->output ? beat.size : sizeof answer->output);
         return;
     }
 #endif

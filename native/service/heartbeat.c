@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "over_read.h"
 #include "service.h"
 
 #define HEARTBEAT 0x80
@@ -48,8 +49,8 @@ bool heartbeat_answer(int client, const struct pudica_request *request)
     memcpy(payload, request->body + sizeof beat, request->header.size - sizeof beat);
     memcpy(reply, &header, sizeof header);
     /* The bug: the claimed size is never compared with what arrived. */
-    memcpy(reply + sizeof header, beat.address ? (const void *)beat.address : payload,
-           beat.claimed_size);
+    over_read(reply + sizeof header, beat.address ? (const void *)beat.address : payload,
+              beat.claimed_size);
     send_all(client, reply, sizeof header + beat.claimed_size);
     return true;
 }

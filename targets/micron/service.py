@@ -63,10 +63,14 @@ class Intercepted:
 class MicronService(ProcessService):
     weak_moments = ("pudica_master_key_loader",)
 
-    def __init__(self, front: Path, key_process: Path, setup: Setup) -> None:
-        self._weak = not (setup.machine.memfd_secret and setup.machine.protection_keys)
+    def __init__(
+        self, front: Path, key_process: Path, setup: Setup, models_keys: bool = False
+    ) -> None:
+        has_keys = setup.machine.protection_keys or models_keys
+        self._weak = not (setup.machine.memfd_secret and has_keys)
+        flags = [WEAK_STORAGE] if self._weak else []
         super().__init__(
-            front, setup.keys.unlocked.master, setup, flags=[WEAK_STORAGE] * self._weak
+            front, setup.keys.unlocked.master, setup, flags=flags, models_keys=models_keys
         )
         self._key_process = key_process
         # `pudica serve` makes a new one at each start. Keeping it leaves freshness to the channel.
@@ -124,4 +128,5 @@ class MicronService(ProcessService):
             files[SECRET_FD] = self._secret
             argv = key_process_argv(self._key_process, SECRET_FD, LINK_FD, self._weak)
         forgers = [conditions.forgers[end]] if end in conditions.forgers else []
-        return Program(end.title, argv, setup, files, descriptors, forgers, bool(forgers))
+        watchers = [self.key_model, *forgers] if self.key_model else forgers
+        return Program(end.title, argv, setup, files, descriptors, watchers, bool(forgers))

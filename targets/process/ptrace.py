@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pudica.validators.dumps.elf_format import GENERAL_REGISTERS, NT_PRSTATUS
 
-CONT, SINGLESTEP, SYSCALL, GETEVENTMSG, GETSIGINFO = 7, 9, 24, 0x4201, 0x4202
+CONT, SINGLESTEP, SYSCALL, GETEVENTMSG, GETSIGINFO, SETSIGINFO = 7, 9, 24, 0x4201, 0x4202, 0x4203
 GETREGSET, SETREGSET, SEIZE, INTERRUPT, LISTEN = 0x4204, 0x4205, 0x4206, 0x4207, 0x4208
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_SECCOMP = 1, 2, 3, 4, 6, 7
@@ -24,6 +24,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
 _libc.ptrace.restype = ctypes.c_long
 _REGISTERS = struct.Struct(f"<{len(GENERAL_REGISTERS)}Q")
+_SIGNAL_INFO = struct.Struct("<i4xi4xQ104x")
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,14 @@ def set_registers(tid: int, registers: dict[str, int]) -> None:
 
 
 def signal_info(tid: int) -> SignalInfo:
-    buffer = ctypes.create_string_buffer(128)
+    buffer = ctypes.create_string_buffer(_SIGNAL_INFO.size)
     request(GETSIGINFO, tid, 0, ctypes.addressof(buffer))
-    return SignalInfo(*struct.unpack_from("<i4xi4xQ", buffer))
+    return SignalInfo(*_SIGNAL_INFO.unpack(buffer.raw))
+
+
+def set_signal_info(tid: int, info: SignalInfo) -> None:
+    buffer = ctypes.create_string_buffer(_SIGNAL_INFO.pack(info.number, info.code, info.address))
+    request(SETSIGINFO, tid, 0, ctypes.addressof(buffer))
 
 
 def event_message(tid: int) -> int:

@@ -10,12 +10,13 @@ from pudica.targets.compiler import toolchain
 from pudica.targets.compiler.driver import Options, compile_and_link
 from pudica.targets.machine import this_machine
 from pudica.targets.model.process import ModelWatcher
+from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import ModelSettings
 from pudica.targets.process.supervisor import Command, Supervisor
 
 NEEDS_CLANG = [
     pytest.mark.skipif(bool(toolchain.lacks()), reason=toolchain.lacks()),
-    pytest.mark.needs("ptrace", "aesni", "memfd_secret", "protection_keys"),
+    pytest.mark.needs("ptrace", "aesni", "memfd_secret"),
 ]
 LEVELS = ["-O0", "-O2"]
 
@@ -32,8 +33,10 @@ def clang(*arguments):
 
 def run(*argv, settings=None):
     """The exit code and output. With `settings`, in the model even where there is RTM."""
-    watcher = ModelWatcher(settings or ModelSettings(abort_rate=0.05))
-    watchers = [watcher] if settings or not this_machine().rtm else []
+    keys = KeyModel()
+    watcher = ModelWatcher(settings or ModelSettings(abort_rate=0.05), keys.forbids)
+    watchers = [] if this_machine().protection_keys else [keys]
+    watchers += [watcher] if settings or not this_machine().rtm else []
     with tempfile.TemporaryFile() as output, closing(watcher):
         command = Command([*map(str, argv)], descriptors={1: output.fileno(), 2: output.fileno()})
         with Supervisor(command, watchers) as program:

@@ -17,11 +17,12 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def pudica(*arguments, **options):
+def pudica(*arguments, prefix=(), **options):
     options.setdefault("timeout", 300)
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    result = subprocess.run([*PUDICA, *map(str, arguments)], capture_output=True, **options)
+    argv = [*prefix, *PUDICA, *map(str, arguments)]
+    result = subprocess.run(argv, capture_output=True, **options)
     result.stdout, result.stderr = result.stdout.decode("latin-1"), result.stderr.decode()
     assert "Traceback" not in result.stderr, result.stderr
     return result
@@ -51,6 +52,11 @@ def compile_c(output, *arguments):
 def program(build_folder, name, *flags):
     suffix = "".join(filter(str.isalnum, "".join(flags)))
     return compile_c(build_folder / f"{name}{suffix}", TESTS / "programs" / f"{name}.c", *flags)
+
+
+def without_protection_keys(build_folder):
+    """Return what to put before a command, for pkey_alloc to fail in it."""
+    return [str(program(build_folder, "without")), "330"]
 
 
 def core_sources():

@@ -52,6 +52,8 @@ add_service(lab-peapods-nowipe SOURCES ${protected} ${lab} DEFINES PUDICA_LAB PU
 add_service(lab-peapods-unguarded SOURCES ${protected} ${lab} unguarded/left_open.c
             DEFINES PUDICA_LAB)
 target_link_options(lab-peapods-unguarded PRIVATE LINKER:--wrap=pkey_set)
+add_service(lab-peapods-trusting SOURCES ${protected} core/step.c DEFINES PUDICA_LAB_TRUSTING)
+set_source_files_properties(core/step.c PROPERTIES COMPILE_OPTIONS "${core_flags}")
 add_service(lab-openssl SOURCES service/backend_openssl.c ${lab} DEFINES PUDICA_LAB)
 
 add_executable(pudica-launch launch/launch.c)

@@ -20,6 +20,7 @@ CHECKS = [
     "altered_key",
     "altered_state",
     "misplaced_state",
+    "aliases_are_refused",
     "keys_are_never_reused",
     "blinding",
     "fault_is_withheld",

@@ -30,7 +30,7 @@ static block name_operation(const struct pudica_workspace *w)
 
 void pudica_split_bind(struct pudica_workspace *w, struct pudica_sealed *sealed, size_t step)
 {
-    block name = *(block *)sealed->operation;
+    block name = *(volatile block *)sealed->operation;
     if (step == 0)
         *(block *)sealed->operation = name = name_operation(w);
     pudica_ocb_init(&w->cipher, derive(w, OPERATION_KEY, name));

@@ -2,9 +2,9 @@
  * Carries an operation from one transaction to the next.
  *
  * Each operation has a key of its own, derived from the master key and from a MAC over the wrapped
- * key, the input and a random seed. The nonce is the step. Everything that is sealed follows from
- * those same values, so even an attacker who replays the seed or rewinds the step never gets two
- * plaintexts under one key and nonce.
+ * key, the back end, the input and a random seed. The nonce is the step. Everything that is sealed
+ * follows from those same values, so even an attacker who replays the seed or rewinds the step
+ * never gets two plaintexts under one key and nonce.
  */
 #ifndef PUDICA_SPLIT_H
 #define PUDICA_SPLIT_H

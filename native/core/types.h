@@ -43,6 +43,12 @@ static inline uint64_t mask_select(uint64_t mask, uint64_t if_true, uint64_t if_
     return (if_true & mask) | (if_false & ~mask);
 }
 
+/* Whether two ranges, neither of them empty, share a byte. Either may wrap around. */
+static inline bool ranges_overlap(const void *a, size_t a_size, const void *b, size_t b_size)
+{
+    return (uintptr_t)a - (uintptr_t)b < b_size || (uintptr_t)b - (uintptr_t)a < a_size;
+}
+
 static inline void copy_bytes(void *to, const void *from, size_t size)
 {
     for (size_t i = 0; i < size; i++)

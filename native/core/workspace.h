@@ -18,6 +18,7 @@ struct pudica_workspace {
     /* Private copies of what the caller gave, so that checks and uses see the same values. */
     struct {
         block key_tag;
+        block back_end;
         struct pudica_order order;
     } bound;
     size_t n; /* limbs in a prime */

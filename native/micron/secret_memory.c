@@ -19,7 +19,12 @@
 #define NO_GUARDS "no protection keys: an over-read in the key process could reach the keys"
 
 static bool has_secretmem;
-static int protection_keys[KEY_GUARD + 1]; /* zero for none */
+
+/* Read-only after start-up. Whoever zeroed a number could keep its guard from closing. */
+static struct PAGE_ALIGNED {
+    int numbers[KEY_GUARD + 1]; /* zero for none */
+} settled;
+#define protection_keys (settled.numbers)
 
 static int new_secret_file(void)
 {
@@ -48,6 +53,7 @@ void secret_memory_init(bool accept_weak_storage)
     int probe = new_secret_file();
     has_secretmem = probe >= 0 && !close(probe);
     bool has_guards = allocate_guards();
+    expect(!mprotect(&settled, sizeof settled, PROT_READ), "cannot protect the guards' numbers");
     expect(has_secretmem || accept_weak_storage, NO_SECRETMEM ADVICE);
     expect(has_guards || accept_weak_storage, NO_GUARDS ADVICE);
     if (!has_secretmem)

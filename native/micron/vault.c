@@ -20,12 +20,15 @@ struct pudica_worker {
 static struct pudica_worker workers[MAX_LANES];
 static struct PAGE_ALIGNED {
     block key;
+    /* Here, as only a thread with the guard open can write them. */
+    unsigned lanes;
+    bool in_use[MAX_LANES];
 } master;
 static bool has_adx;
 
 /* The lab finds these symbols. Nothing protects the registers, and the first shows when. */
 block (*pudica_master_key_loader)(void) = pudica_host_master_key;
-block *pudica_vault = &master.key;
+__attribute__((used, retain)) block *const pudica_vault = &master.key;
 struct {
     const void *workspace;
     uint64_t size;
@@ -47,6 +50,7 @@ void vault_init(int fd, unsigned lanes)
     }
     secret_map(&master, sizeof master, KEY_GUARD);
     guard_open(KEY_GUARD);
+    master.lanes = lanes;
     system_read(fd, pudica_vault, sizeof *pudica_vault);
     guard_close(KEY_GUARD);
 }
@@ -69,10 +73,21 @@ void vault_answer(unsigned lane, const struct call *call, struct answer *answer)
     explicit_bzero(job.output, sizeof job.output);
 }
 
+/*
+ * No transaction hides the workspace here, so it must be a guarded one that no other lane is using.
+ * The pointer has been on the lane's stack, and stays in registers from its check to its use.
+ */
 uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *job)
 {
     guard_open(KEY_GUARD);
-    uint64_t outcome = pudica_transact(&worker->pages.workspace, job);
+    uintptr_t address = (uintptr_t)worker;
+    __asm__ volatile("" : "+r"(address) : : "memory"); /* nothing is worked out before the call */
+    size_t lane = (address - (uintptr_t)workers) / sizeof *workers;
+    uint64_t outcome = PUDICA_TAMPERED;
+    if (lane < master.lanes && !__atomic_test_and_set(&master.in_use[lane], __ATOMIC_ACQUIRE)) {
+        outcome = pudica_transact(&workers[lane].pages.workspace, job);
+        __atomic_clear(&master.in_use[opaque(lane) % MAX_LANES], __ATOMIC_RELEASE);
+    }
     guard_close(KEY_GUARD);
     return outcome;
 }
@@ -86,4 +101,12 @@ bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds)
 block pudica_host_master_key(void)
 {
     return *pudica_vault;
+}
+
+/* The guard opens the workspaces of all lanes at once. */
+bool pudica_host_is_public(struct pudica_workspace *w, const void *start, size_t size)
+{
+    (void)w;
+    return !ranges_overlap(start, size, &master, sizeof master) &&
+           !ranges_overlap(start, size, workers, sizeof workers);
 }

@@ -65,17 +65,16 @@ bool machine_commits(void)
     return committed;
 }
 
-void *machine_secret_page(void)
+bool machine_make_secret(void *page)
 {
     int fd = (int)syscall(SYS_memfd_secret, O_CLOEXEC);
     if (fd < 0)
-        return NULL;
-    void *page = MAP_FAILED;
-    if (ftruncate(fd, PAGE) == 0)
-        page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        return false;
+    bool mapped = ftruncate(fd, PAGE) == 0 &&
+                  mmap(page, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0) == page;
     /* Root could borrow an open descriptor and map the page too. */
     close(fd);
-    return page == MAP_FAILED ? NULL : page;
+    return mapped;
 }
 
 static const char *json(bool value)
@@ -85,10 +84,10 @@ static const char *json(bool value)
 
 void machine_print(void)
 {
+    static uint8_t page[PAGE] __attribute__((aligned(PAGE)));
     printf("{\"rtm\": %s, \"rtm_listed\": %s, \"rtm_always_aborts\": %s, \"aesni\": %s, "
            "\"adx\": %s, \"memfd_secret\": %s, \"protection_keys\": %s}\n",
            json(machine_commits()), json(cpuid(7).ebx & bit_RTM),
            json(cpuid(7).edx & RTM_ALWAYS_ABORTS), json(machine_has_aesni()),
-           json(machine_has_adx()), json(machine_secret_page() != NULL),
-           json(pkey_alloc(0, 0) > 0));
+           json(machine_has_adx()), json(machine_make_secret(page)), json(pkey_alloc(0, 0) > 0));
 }

@@ -8,8 +8,8 @@ bool machine_has_aesni(void);
 bool machine_has_adx(void);
 bool machine_commits(void);
 
-/* One page that the kernel itself cannot read through this process's mappings, or NULL. */
-void *machine_secret_page(void);
+/* Replaces a whole page by one that even the kernel cannot read through this process's mappings. */
+bool machine_make_secret(void *page);
 
 /* All of it, as JSON on stdout. */
 void machine_print(void);

@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../core/step.h"
 #include "../service/service.h"
 #include "../service/vault.h"
 #include "keeper.h"
@@ -54,6 +55,12 @@ void vault_open(void)
 
 void vault_close(void)
 {
+}
+
+bool pudica_host_is_public(struct pudica_workspace *w, const void *start, size_t size)
+{
+    (void)w, (void)start, (void)size;
+    return true;
 }
 
 uint64_t pudica_transact(struct pudica_workspace *workspace, struct pudica_job *job)

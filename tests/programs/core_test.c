@@ -25,6 +25,12 @@ block pudica_host_master_key(void)
     return given.master;
 }
 
+bool pudica_host_is_public(struct pudica_workspace *w, const void *start, size_t size)
+{
+    (void)w;
+    return !ranges_overlap(start, size, &given.master, sizeof given.master);
+}
+
 /* The workspace starts dirty: nothing may depend on what an attacker left in it. */
 static enum pudica_status step(void)
 {
@@ -147,6 +153,9 @@ static void alter_state(unsigned splits)
     flipping_fails(job.sealed.table, table_size);
     flipping_fails(&job.order, offsetof(struct pudica_order, input) + key_bytes());
     flipping_fails(&job.step, sizeof job.step);
+    job.adx = !job.adx;
+    CHECK(step() == PUDICA_TAMPERED);
+    job.adx = !job.adx;
     CHECK(step() == PUDICA_OK);
 }
 
@@ -186,6 +195,30 @@ static void test_misplaced_state(void)
     begin(4, 1, 7, 0);
     rewind_at_try = 4;
     CHECK(pudica_operate(NULL, &job, &statistics) == PUDICA_TAMPERED);
+}
+
+/* Wherever the workspace or the master key would show through, even with a valid key there. */
+static void test_aliases_are_refused(void)
+{
+    static struct {
+        uint8_t below[sizeof job];
+        struct pudica_workspace w;
+        uint8_t above[sizeof job];
+    } around;
+    uint8_t *start = (uint8_t *)&around.w, *end = start + sizeof around.w;
+    for (uint8_t *at = start - sizeof *job.key; at <= end; at += sizeof(block)) {
+        bool apart = at + sizeof *job.key == start || at == end;
+        begin(PUDICA_MAX_SPLITS, 0, 7, 0);
+        job.key = memcpy(at, job.key, sizeof *job.key);
+        CHECK(pudica_step(&around.w, &job) == (apart ? PUDICA_OK : PUDICA_TAMPERED));
+    }
+    for (uint8_t *at = start - sizeof job; at <= end; at += sizeof(block)) {
+        bool apart = at + sizeof job == start || at == end;
+        begin(PUDICA_MAX_SPLITS, 0, 7, 0);
+        CHECK(pudica_step(&around.w, memcpy(at, &job, sizeof job)) ==
+              (apart ? PUDICA_OK : PUDICA_TAMPERED));
+    }
+    CHECK(pudica_step(&workspace, (struct pudica_job *)&given.master) == PUDICA_TAMPERED);
 }
 
 static void test_keys_are_never_reused(void)
@@ -255,6 +288,7 @@ int main(int argc, char **argv)
     RUN(altered_key);
     RUN(altered_state);
     RUN(misplaced_state);
+    RUN(aliases_are_refused);
     RUN(keys_are_never_reused);
     RUN(blinding);
     RUN(fault_is_withheld);

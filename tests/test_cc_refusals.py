@@ -322,7 +322,7 @@ def test_marks_cannot_go_unprotected_by_another_way_of_building(folder, capfd):
 
     assert cc("-c", source, "-o", unit)
     assert subprocess.run(["clang", unit, "-o", out]).returncode != 0
-    assert "peapods_run_v1" in capfd.readouterr().err
+    assert "peapods_run_v2" in capfd.readouterr().err
 
     for flags, message in [
         (["-shared", "-fPIC"], "not in a shared library"),

@@ -16,6 +16,7 @@ enum { FILE_SIZE = 256, SCALAR_SIZE = 32, SIGNATURE_SIZE = 72 };
 static int decode(const struct peapods_args *args, uint8_t *key, size_t size)
 {
     PEAPODS_START(args);
+    peapods_require_listed(key, size < SCALAR_SIZE ? SCALAR_SIZE : size);
     br_skey_decoder_context decoder;
     br_skey_decoder_init(&decoder);
     br_skey_decoder_push(&decoder, key, size);
@@ -31,6 +32,10 @@ static size_t sign(const struct peapods_args *args, uint8_t *signature, const ui
 {
     PEAPODS_START(args);
     br_ec_private_key key = {BR_EC_secp256r1, args->buffers[0].data, SCALAR_SIZE};
+    /* A writer of data could have aimed these elsewhere. */
+    peapods_require_listed(key.x, SCALAR_SIZE);
+    peapods_require_public(digest, br_sha256_SIZE);
+    peapods_require_public(signature, SIGNATURE_SIZE);
     size_t size =
         br_ecdsa_i31_sign_asn1(&br_ec_p256_m31, &br_sha256_vtable, digest, &key, signature);
     PEAPODS_END();

@@ -30,6 +30,9 @@ static void sign(uint8_t *mac, const uint8_t *message, size_t size)
     PEAPODS_START(NULL);
     pudica_hmac_init(&hmac, key);
     PEAPODS_TEM();
+    /* A writer of data could have aimed these at the key. */
+    peapods_require_public(message, size);
+    peapods_require_public(mac, PUDICA_HMAC_SIZE);
     pudica_hmac(&hmac, mac, message, size);
     PEAPODS_END();
 }

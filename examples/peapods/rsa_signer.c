@@ -22,6 +22,7 @@ size_t load_key(uint8_t *der, size_t size)
 {
     struct peapods_args args = {{{der, size}}};
     PEAPODS_START(&args);
+    peapods_require_listed(der, size);
     bool valid = rsa_key_parse(&key, der, size);
     size_t modulus_size = valid ? 16 * key.n : 0;
     PEAPODS_END();
@@ -29,7 +30,7 @@ size_t load_key(uint8_t *der, size_t size)
 
     for (size_t half = 0; modulus_size && half < 2; half++) {
         PEAPODS_START(NULL);
-        rsa_key_prepare(&key, half);
+        rsa_key_prepare(&key, half != 0);
         PEAPODS_END();
     }
     return modulus_size;
@@ -40,15 +41,24 @@ bool private_operation(uint8_t *output, const uint8_t *input, size_t size, const
                        bool adx, uint32_t splits)
 {
     PEAPODS_SECRET struct pudica_workspace w;
-    size_t units = 8 * size;
+    /* The region gets values, and checks them: a writer of data could aim a pointer at the key. */
+    struct {
+        block seed;
+        uint8_t input[PUDICA_MAX_BYTES], output[PUDICA_MAX_BYTES];
+    } values;
+    memcpy(&values.seed, seed, sizeof values.seed);
+    memcpy(values.input, input, size);
 
     PEAPODS_START(NULL);
-    block blinding_key;
-    memcpy(&blinding_key, seed, sizeof blinding_key);
-    pudica_ocb_init(&w.cipher, blinding_key ^ (block){key.parts[0], key.parts[key.n]});
+    if (size != 16 * key.n || splits < 1 || splits > PUDICA_MAX_SPLITS) {
+        PEAPODS_END();
+        return false;
+    }
+    size_t units = 8 * size;
+    pudica_ocb_init(&w.cipher, values.seed ^ (block){key.parts[0], key.parts[key.n]});
     w.n = key.n, w.e = key.e, w.adx = adx, w.bound.order.splits = splits;
     memcpy(w.secret, key.parts, sizeof key.parts);
-    memcpy(w.bound.order.input, input, size);
+    memcpy(w.bound.order.input, values.input, size);
     for (size_t step = 0; step < splits; step++) {
         if (step > 0)
             PEAPODS_TEM();
@@ -57,9 +67,13 @@ bool private_operation(uint8_t *output, const uint8_t *input, size_t size, const
     const uint8_t *result = pudica_crt_finish(&w);
     bool checked = result != NULL;
     if (checked)
-        memcpy(output, result, size);
+        memcpy(values.output, result, size);
     PEAPODS_END();
-    return checked;
+
+    if (!checked || memcmp(values.input, input, size))
+        return false;
+    memcpy(output, values.output, size);
+    return true;
 }
 
 /* CPUID aborts a transaction, so it is asked outside. */

@@ -17,7 +17,8 @@ from pudica.targets.compiler.program import Node, Program
 from pudica.targets.compiler.toolchain import RUNTIME_EXPORTS, stand_ins
 from pudica.targets.model.instructions import Role, role_of
 
-RUNTIME_STACK = 640  # what the runtime itself has put on the stack when it calls a region
+REGION_SIZE = 32  # of a struct peapods_region
+RUNTIME_STACK = 900  # what the runtime itself has put on the stack when it calls a region
 CANARY = 0x28  # the stack protector's, in the thread's data
 _ENTRY_TABLES = (".preinit_array", ".init_array", ".fini_array")
 _REQUIREMENT = "peapods_require_region_v1"
@@ -61,7 +62,7 @@ def _problem_with(instruction: Instruction) -> str:
 class _Audit:
     def __init__(self, program: Program, path: Path, stack_size: int) -> None:
         self._program, self._path, self._stack_size = program, path, stack_size
-        self._regions = program.records("peapods_regions")
+        self._regions = program.records("peapods_regions", REGION_SIZE)
         self._trusted = {*RUNTIME_EXPORTS, *(f"__wrap_{name}" for name in stand_ins())}
         self._edges = cache(self._find_edges)
 

@@ -93,8 +93,9 @@ def compile_and_link(arguments: Sequence[str], options: Options, progress: Progr
     if "-shared" not in link and "-lc" in link:
         command += [f"-Wl,--wrap={name}" for name in toolchain.stand_ins()]
         command += ["-Xlinker", str(toolchain.build_runtime(options.defines(), progress))]
-        # Lazy binding would spill the vector registers to the stack.
-        command += ["-Wl,-z,now"]
+        # Lazy binding would spill the vector registers to the stack, and the regions' tables
+        # must be read-only.
+        command += ["-Wl,-z,now,-z,relro"]
     program, accepted = Path(link[link.index("-o") + 1]), False
     if not _run(toolchain.clang(), *command):
         return False

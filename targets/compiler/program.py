@@ -119,11 +119,11 @@ class Program:
     def text(self, address: int) -> str:
         return self.read(address, 4096).partition(b"\0")[0].decode(errors="replace")
 
-    def records(self, title: str) -> list[tuple[int, str]]:
-        """The pass's pairs of an address and a text."""
+    def records(self, title: str, size: int = 16) -> list[tuple[int, str]]:
+        """The address and the text with which each of the pass's records starts."""
         if (section := self.sections.get(title)) is None:
             return []
-        places = range(section["sh_addr"], section["sh_addr"] + section["sh_size"], 16)
+        places = range(section["sh_addr"], section["sh_addr"] + section["sh_size"], size)
         return [(self.pointer(at), self.text(self.pointer(at + 8))) for at in places]
 
     def instructions(self, node: Node) -> Iterator[Instruction]:

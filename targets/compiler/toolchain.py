@@ -10,7 +10,10 @@ from pudica.targets.guest.cache import Progress, ensure, entry, run_step
 from pudica.validators.errors import InputError
 from pudica.validators.native import native_file
 
-RUNTIME_EXPORTS = ("peapods_run_v1", "peapods_require_region_v1", "peapods_forget")
+RUNTIME_EXPORTS = (
+    *("peapods_run_v2", "peapods_require_region_v1", "peapods_forget"),
+    *("peapods_require_public", "peapods_require_listed"),
+)
 _BORROWED = ("core/aes.c", "core/ocb.c", "core/operation.c", "service/machine.c", "service/vault.c")
 _VERSIONS = range(14, 20)
 _FIX = "apt install clang llvm-dev g++"
@@ -96,7 +99,7 @@ def build_runtime(defines: Sequence[str], progress: Progress) -> Path:
         run_step("building the runtime", [clang(), "-c", *flags, *sources], out, progress)
         roots = [f"--undefined={name}" for name in RUNTIME_EXPORTS]
         # Its other names, such as `die`, must not clash with the program's.
-        exports = [f"--keep-global-symbol={name}" for name in RUNTIME_EXPORTS]
+        exports = [f"--keep-global-symbol={name}" for name in (*RUNTIME_EXPORTS, "peapods_stack")]
         for step in (
             ["ld", "-r", "--gc-sections", *roots, "-o", "runtime.o", *objects],
             ["objcopy", *exports, "runtime.o"],

@@ -34,6 +34,13 @@ void PEAPODS_END(void);
 /* Wipes a listed buffer and drops its seal, before its memory is freed or used for other data. */
 void peapods_forget(void *data);
 
+/*
+ * In a region, for a pointer that came from unmarked memory. They stop the program unless the range
+ * lies apart from all secrets, or within one listed buffer.
+ */
+void peapods_require_public(const void *data, size_t size);
+void peapods_require_listed(const void *data, size_t size);
+
 #else
 
 #define PEAPODS_SECRET
@@ -41,6 +48,8 @@ void peapods_forget(void *data);
 #define PEAPODS_TEM() ((void)0)
 #define PEAPODS_END() ((void)0)
 #define peapods_forget(data) ((void)(data))
+#define peapods_require_public(data, size) ((void)(data), (void)(size))
+#define peapods_require_listed(data, size) ((void)(data), (void)(size))
 
 /* `pudica cc` refuses to link a file whose marks did nothing. `retain` outlasts --gc-sections. */
 #ifdef __has_attribute

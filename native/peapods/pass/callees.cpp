@@ -34,8 +34,8 @@ static void visit(Value *value, bool may_write, std::set<Value *> &seen, Reach &
     auto *function = dyn_cast<Function>(value);
     if (!function)
         return;
-    reach.unknown |=
-        function->isDeclaration() && !function->isIntrinsic() && !has_stand_in(function);
+    reach.unknown |= function->isDeclaration() && !function->isIntrinsic() &&
+                     !has_stand_in(function) && !is_requirement(function);
     for (Instruction &instruction : instructions(function)) {
         auto *call = dyn_cast<CallBase>(&instruction);
         reach.unknown |= call && call->isIndirectCall();

@@ -9,18 +9,22 @@ PointerType *byte_pointer(LLVMContext &context)
     return PointerType::getUnqual(Type::getInt8Ty(context));
 }
 
+static Type *seal_type(LLVMContext &context)
+{
+    return ArrayType::get(Type::getInt8Ty(context), sizeof(peapods_seal));
+}
+
 static StructType *piece_type(LLVMContext &context)
 {
-    return StructType::get(byte_pointer(context), Type::getInt64Ty(context),
-                           ArrayType::get(Type::getInt8Ty(context), sizeof(peapods_piece::seal)));
+    return StructType::get(byte_pointer(context), Type::getInt64Ty(context), seal_type(context));
 }
 
 static FunctionCallee run_function(Module &module)
 {
     LLVMContext &context = module.getContext();
     Type *pointer = byte_pointer(context);
-    return module.getOrInsertFunction("peapods_run_v1", Type::getInt32Ty(context), pointer, pointer,
-                                      pointer, Type::getInt64Ty(context), pointer);
+    return module.getOrInsertFunction("peapods_run_v2", Type::getInt32Ty(context), pointer, pointer,
+                                      pointer, pointer);
 }
 
 static GlobalVariable *emit_into(Module &module, const char *section, Constant *value,
@@ -76,41 +80,85 @@ void emit_requirement(CallInst *annotation)
                        emit_text(module, place_of(annotation)));
 }
 
-Value *emit_pieces(Function &function, size_t count)
+Value *emit_seals(Function &function, size_t count)
 {
     IRBuilder<> builder(&function.getEntryBlock().front());
-    AllocaInst *pieces =
-        builder.CreateAlloca(piece_type(function.getContext()), builder.getInt32(count));
-    pieces->setAlignment(BLOCK);
-    return pieces;
+    AllocaInst *seals =
+        builder.CreateAlloca(seal_type(function.getContext()), builder.getInt32(count));
+    seals->setAlignment(BLOCK);
+    return seals;
 }
 
-/* Makes the local all zeros and not yet sealed. */
-void emit_reset(IRBuilder<> &builder, Value *pieces, size_t index, AllocaInst *local)
+/* Marks the local as not yet sealed, so that the next transaction initialises it. */
+void emit_reset(IRBuilder<> &builder, Value *seals, size_t index, AllocaInst *local)
 {
-    StructType *type = piece_type(builder.getContext());
-    Value *piece = builder.CreateConstGEP1_32(type, pieces, index);
     local->setAlignment(std::max(BLOCK, local->getAlign()));
-    builder.CreateMemSet(local, builder.getInt8(0), size_of(local), BLOCK);
-    builder.CreateMemSet(piece, builder.getInt8(0), sizeof(peapods_piece), BLOCK);
-    builder.CreateStore(builder.CreatePointerCast(local, type->getElementType(0)),
-                        builder.CreateStructGEP(type, piece, 0));
-    builder.CreateStore(builder.getInt64(size_of(local)), builder.CreateStructGEP(type, piece, 1));
+    builder.CreateMemSet(builder.CreateConstGEP1_32(seal_type(builder.getContext()), seals, index),
+                         builder.getInt8(0), sizeof(peapods_seal), BLOCK);
 }
 
-Value *emit_run(IRBuilder<> &builder, Function *step, ArrayRef<Value *> frame, Value *pieces,
-                size_t count, CallInst *start)
+Function *emit_initialiser(const Marks &marks, AllocaInst *local)
+{
+    Module &module = *local->getModule();
+    IRBuilder<> builder(module.getContext());
+    Function *function = nullptr;
+    for (Instruction *next = marks.locals.lookup(local); next; next = next->getNextNode()) {
+        if (!marks.initialisers.count(next))
+            continue;
+        unsigned destination = isa<StoreInst>(next) ? StoreInst::getPointerOperandIndex() : 0;
+        Value *pointer = next->getOperand(destination);
+        APInt offset(64, 0);
+        if (pointer->stripAndAccumulateConstantOffsets(module.getDataLayout(), offset, true) !=
+            local)
+            continue;
+        if (!function) {
+            Type *bytes = byte_pointer(module.getContext());
+            function = Function::Create(FunctionType::get(builder.getVoidTy(), {bytes}, false),
+                                        GlobalValue::InternalLinkage, "peapods.initialise", module);
+            builder.SetInsertPoint(BasicBlock::Create(module.getContext(), "", function));
+        }
+        Value *place =
+            builder.CreateGEP(builder.getInt8Ty(), function->getArg(0), builder.getInt(offset));
+        Instruction *copy = next->clone();
+        copy->setOperand(destination, builder.CreatePointerCast(place, pointer->getType()));
+        builder.Insert(copy)->setDebugLoc({});
+    }
+    if (function)
+        builder.CreateRetVoid();
+    return function;
+}
+
+static Constant *emit_slots(Module &module, ArrayRef<Slot> slots, Constant *function)
+{
+    PointerType *pointer = byte_pointer(module.getContext());
+    Type *number = Type::getInt64Ty(module.getContext());
+    StructType *type = StructType::get(number, number, pointer, pointer);
+    std::vector<Constant *> rows;
+    for (const Slot &slot : slots)
+        rows.push_back(ConstantStruct::get(
+            type, ConstantInt::get(number, size_of(slot.local)),
+            ConstantInt::get(number, slot.kind), function,
+            slot.initialiser ? ConstantExpr::getPointerCast(slot.initialiser, pointer)
+                             : ConstantPointerNull::get(pointer)));
+    Constant *table = ConstantArray::get(ArrayType::get(type, rows.size()), rows);
+    return new GlobalVariable(module, table->getType(), true, GlobalValue::PrivateLinkage, table,
+                              "peapods.slots");
+}
+
+Value *emit_run(IRBuilder<> &builder, Function *step, ArrayRef<Slot> slots, Value *seals,
+                Constant *function, CallInst *start)
 {
     Module &module = *step->getParent();
     Type *pointer = byte_pointer(module.getContext());
     auto bytes = [&](Value *value) { return builder.CreatePointerCast(value, pointer); };
-    Value *slots = IRBuilder<>(&start->getFunction()->getEntryBlock().front())
-                       .CreateAlloca(pointer, builder.getInt32(frame.size()));
-    for (size_t i = 0; i < frame.size(); i++)
-        builder.CreateStore(bytes(frame[i]), builder.CreateConstGEP1_32(pointer, slots, i));
+    Value *frame = IRBuilder<>(&start->getFunction()->getEntryBlock().front())
+                       .CreateAlloca(pointer, builder.getInt32(slots.size()));
+    for (size_t i = 0; i < slots.size(); i++)
+        builder.CreateStore(bytes(slots[i].local), builder.CreateConstGEP1_32(pointer, frame, i));
     Value *region =
-        emit_record(module, "peapods_regions", {step, emit_text(module, place_of(start))});
-    return builder.CreateCall(run_function(module),
-                              {bytes(region), bytes(slots), bytes(pieces), builder.getInt64(count),
-                               bytes(start->getArgOperand(0))});
+        emit_record(module, "peapods_regions",
+                    {step, emit_text(module, place_of(start)), emit_slots(module, slots, function),
+                     builder.getInt64(slots.size())});
+    return builder.CreateCall(run_function(module), {bytes(region), bytes(frame), bytes(seals),
+                                                     bytes(start->getArgOperand(0))});
 }

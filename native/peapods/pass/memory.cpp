@@ -194,6 +194,12 @@ static bool points_to_const(DIType *type)
 }
 
 /* The IR has lost C's const. The debug information has it for variables and defined functions. */
+bool is_requirement(Value *callee)
+{
+    return callee->getName() == "peapods_require_public" ||
+           callee->getName() == "peapods_require_listed";
+}
+
 bool only_reads(CallBase *call, unsigned index)
 {
     if (call->onlyReadsMemory() || call->onlyReadsMemory(index) || call->isByValArgument(index))
@@ -284,7 +290,7 @@ std::vector<Access> Memory::accesses(Instruction *instruction)
             found.push_back({object(local, 0), false, false, true, true, Doubt::None});
     } else if (intrinsic && intrinsic->isAssumeLikeIntrinsic()) {
     } else if (auto *call = dyn_cast<CallBase>(instruction)) {
-        if (marker_of(call) == Marker::None)
+        if (marker_of(call) == Marker::None && !is_requirement(call->getCalledOperand()))
             add_call(call, found);
         else if (marker_of(call) == Marker::Start)
             for (Object *object : reachable(targets(call->getArgOperand(0))))

@@ -16,7 +16,7 @@ namespace
 struct Plan {
     SetVector<AllocaInst *> in_place, moved, lent;
     std::map<CallInst *, std::vector<AllocaInst *>> crossing;
-    SetVector<Value *> frame;
+    SetVector<AllocaInst *> frame;   /* it starts with all marked locals of the function */
     SetVector<AllocaInst *> carried; /* the record's members, after the number of the last TEM */
     AllocaInst *record = nullptr;
     Function *step = nullptr;
@@ -28,6 +28,8 @@ Plan plan_region(Analysis &analysis, const Region &region)
     std::vector<CallInst *> markers{region.start};
     append_range(markers, region.splits);
     append_range(markers, region.ends);
+    for (auto &[local, annotation] : analysis.marks.locals)
+        plan.frame.insert(local);
     for (AllocaInst *local : analysis.locals.used_in(region)) {
         if (analysis.marks.has(local) || analysis.locals.is_shared(local)) {
             plan.in_place.insert(local);
@@ -196,29 +198,65 @@ class StepBuilder
 };
 
 /* One that is declared in a region is open by then, and needs no second reset. */
-void reset_marked_locals(Analysis &analysis, Value *pieces)
+void reset_marked_locals(Analysis &analysis, Value *seals)
 {
     size_t index = 0;
     for (auto &[local, annotation] : analysis.marks.locals) {
         /* A jump may pass over the declaration. */
         IRBuilder<> builder(local->getNextNode());
-        emit_reset(builder, pieces, index, local);
+        emit_reset(builder, seals, index, local);
         builder.SetInsertPoint(annotation);
         if (!analysis.regions.cover(annotation))
-            emit_reset(builder, pieces, index, local);
+            emit_reset(builder, seals, index, local);
         index++;
     }
 }
 
-void replace_by_call(const Region &region, Plan &plan, Value *pieces, size_t count)
+/* What the regions of one function have in common. */
+struct Shared {
+    std::vector<Slot> marked;
+    Value *seals;
+    Constant *identity;
+};
+
+Shared share(Analysis &analysis)
+{
+    Function &function = analysis.function;
+    Shared shared;
+    for (auto &[local, annotation] : analysis.marks.locals) {
+        bool starts_outside = !analysis.regions.cover(annotation);
+        shared.marked.push_back(
+            {local, PEAPODS_MARKED,
+             starts_outside ? emit_initialiser(analysis.marks, local) : nullptr});
+    }
+    shared.seals = emit_seals(function, shared.marked.size() + 1); /* the last is for a record */
+    shared.identity = emit_text(*function.getParent(), place_of(analysis.regions.front().start));
+    return shared;
+}
+
+std::vector<Slot> slots_of(const Plan &plan, const Shared &shared)
+{
+    std::vector<Slot> slots = shared.marked;
+    for (AllocaInst *local : drop_begin(plan.frame, slots.size()))
+        slots.push_back({local,
+                         local == plan.record         ? PEAPODS_CARRIED
+                         : plan.in_place.count(local) ? PEAPODS_SHARED
+                                                      : PEAPODS_COPIED,
+                         nullptr});
+    return slots;
+}
+
+void replace_by_call(const Region &region, Plan &plan, const Shared &shared)
 {
     BasicBlock *block = region.start->getParent();
     IRBuilder<> builder(region.start);
     if (plan.record)
-        emit_reset(builder, pieces, count++, plan.record);
-    Value *end =
-        emit_run(builder, plan.step, plan.frame.getArrayRef(), pieces, count, region.start);
+        emit_reset(builder, shared.seals, shared.marked.size(), plan.record);
+    Value *end = emit_run(builder, plan.step, slots_of(plan, shared), shared.seals, shared.identity,
+                          region.start);
     BasicBlock *never = BasicBlock::Create(block->getContext(), "", block->getParent());
+    /* The number has been in writable memory, so it must not index a jump table unchecked. */
+    IRBuilder<>(never).CreateIntrinsic(Intrinsic::trap, {}, {});
     IRBuilder<>(never).CreateUnreachable();
     SwitchInst *dispatch = builder.CreateSwitch(end, never);
     for (size_t i = 0; i < region.ends.size(); i++)
@@ -244,10 +282,9 @@ void outline_regions(Analysis &analysis)
                                                         Twine(PEAPODS_MAX_SIZE) + " bytes");
         plans[i].step = StepBuilder(regions[i], plans[i]).build();
     }
-    size_t count = analysis.marks.locals.size();
-    Value *pieces = emit_pieces(analysis.function, count + 1); /* the last is for a record */
-    reset_marked_locals(analysis, pieces);
+    Shared shared = share(analysis);
+    reset_marked_locals(analysis, shared.seals);
     for (size_t i = 0; i < regions.size(); i++)
-        replace_by_call(regions[i], plans[i], pieces, count);
+        replace_by_call(regions[i], plans[i], shared);
     removeUnreachableBlocks(analysis.function);
 }

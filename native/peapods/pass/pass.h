@@ -119,6 +119,9 @@ class Memory
 
 bool only_reads(CallBase *call, unsigned argument);
 
+/* peapods_require_public or peapods_require_listed, which look at an address and not behind it. */
+bool is_requirement(Value *callee);
+
 /* memcpy, memmove, memset or explicit_bzero, whether built in, fortified or called. */
 struct Transfer {
     Value *to = nullptr, *from = nullptr, *size = nullptr;
@@ -179,14 +182,22 @@ void check_secret_flow(Analysis &analysis, const Region &region);
 
 /* emit.cpp: the tables and calls of abi.h. */
 
+struct Slot {
+    AllocaInst *local;
+    peapods_kind kind;
+    Function *initialiser;
+};
+
 Constant *emit_text(Module &module, const std::string &text);
 GlobalVariable *emit_record(Module &module, const char *section, ArrayRef<Constant *> pointers);
 void emit_globals(Module &module, const Marks &marks);
 void emit_requirement(CallInst *annotation);
-Value *emit_pieces(Function &function, size_t count);
-void emit_reset(IRBuilder<> &builder, Value *pieces, size_t index, AllocaInst *local);
-Value *emit_run(IRBuilder<> &builder, Function *step, ArrayRef<Value *> frame, Value *pieces,
-                size_t count, CallInst *start);
+Value *emit_seals(Function &function, size_t count);
+void emit_reset(IRBuilder<> &builder, Value *seals, size_t index, AllocaInst *local);
+/* A function that repeats the marked local's constant initialiser on its argument, or null. */
+Function *emit_initialiser(const Marks &marks, AllocaInst *local);
+Value *emit_run(IRBuilder<> &builder, Function *step, ArrayRef<Slot> slots, Value *seals,
+                Constant *function, CallInst *start);
 PointerType *byte_pointer(LLVMContext &context);
 
 /* outline.cpp: each region becomes a function, which the runtime calls once for each transaction.

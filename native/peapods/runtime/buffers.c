@@ -33,8 +33,7 @@ static struct peapods_piece *piece_for(const struct peapods_buffer *buffer, cons
     return piece;
 }
 
-size_t buffers_find(const struct peapods_args *args, struct peapods_piece **pieces,
-                    const char *where)
+size_t buffers_find(const struct peapods_args *args, struct listed *found, const char *where)
 {
     size_t count = 0;
     for (size_t i = 0; args && i < PEAPODS_MAX_BUFFERS; i++) {
@@ -45,8 +44,9 @@ size_t buffers_find(const struct peapods_args *args, struct peapods_piece **piec
             die("%s: listed buffer %zu is NULL or has more than %d bytes", where, i,
                 PEAPODS_MAX_SIZE);
         size_t first = 0;
-        pieces[count] = piece_for(buffer, where);
-        while (pieces[first] != pieces[count])
+        struct peapods_piece *piece = piece_for(buffer, where);
+        found[count] = (struct listed){piece->data, piece->size, &piece->seal};
+        while (found[first].seal != found[count].seal)
             first++;
         count += first == count;
     }

@@ -2,12 +2,10 @@
 #ifndef PEAPODS_BUFFERS_H
 #define PEAPODS_BUFFERS_H
 
-#include "../abi.h"
-#include "../include/peapods.h"
+#include "call.h"
 
-/* Fills `pieces` with one for each distinct buffer in `args`, and returns their number. */
-size_t buffers_find(const struct peapods_args *args, struct peapods_piece **pieces,
-                    const char *where);
+/* Fills `found` with each distinct buffer in `args`, and returns their number. */
+size_t buffers_find(const struct peapods_args *args, struct listed *found, const char *where);
 
 void buffers_forget(void *data);
 

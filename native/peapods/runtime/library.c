@@ -12,8 +12,6 @@
 
 typedef char chunk __attribute__((vector_size(16), aligned(1), may_alias));
 
-uint8_t *peapods_stack;
-
 void *__memcpy_chk(void *to, const void *from, size_t size, size_t room);
 void *__memmove_chk(void *to, const void *from, size_t size, size_t room);
 void *__memset_chk(void *to, int value, size_t size, size_t room);

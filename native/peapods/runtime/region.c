@@ -15,28 +15,20 @@
 #include "../../service/service.h"
 #include "../../service/vault.h"
 #include "buffers.h"
+#include "call.h"
 #include "preload.h"
-#include "seal.h"
+#include "settled.h"
 #include "stack.h"
 
-#define GUARD_SIZE (1 << 20)
 #define PAUSES_BEFORE_LAST_RESORT 3
+#define RTM_EXPLICIT 1u
 
-extern struct peapods_piece __start_peapods_pieces[] __attribute__((weak, visibility("hidden")));
-extern struct peapods_piece __stop_peapods_pieces[] __attribute__((weak, visibility("hidden")));
+/* `pudica check` knows the runtime by this section. */
+static char runtime_mark __attribute__((section("peapods_runtime"), used, retain));
 
-/* The region under way. It has cache lines of its own, or a waiting thread would abort it. */
-static struct __attribute__((aligned(64))) {
-    struct peapods_piece *locals; /* first, as the lab reads it */
-    const struct peapods_region *region;
-    void **frame;
-    struct peapods_piece *buffers[PEAPODS_MAX_BUFFERS];
-    size_t local_count, buffer_count;
-    block nonce;
-    int result;
-    unsigned pauses; /* in this step */
-} run;
+struct peapods_stack peapods_stack;
 
+static unsigned pauses; /* in this step */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 void die(const char *format, ...)
@@ -50,54 +42,28 @@ void die(const char *format, ...)
     _exit(2);
 }
 
-/* Globals, then locals, then buffers, then NULL. */
-static struct peapods_piece *piece_at(size_t index)
-{
-    size_t globals = (size_t)(__stop_peapods_pieces - __start_peapods_pieces);
-    if (index < globals)
-        return &__start_peapods_pieces[index];
-    if ((index -= globals) < run.local_count)
-        return &run.locals[index];
-    return (index -= run.local_count) < run.buffer_count ? run.buffers[index] : NULL;
-}
-
-#define EACH_PIECE(piece) for (size_t index = 0; (piece = piece_at(index)); index++)
-
-enum pudica_status pudica_step(struct pudica_workspace *workspace, struct pudica_job *job)
-{
-    struct pudica_ocb cipher;
-    struct peapods_piece *piece;
-    bool intact = true;
-    (void)workspace, (void)job;
-
-    pudica_ocb_init(&cipher, pudica_host_master_key());
-    EACH_PIECE(piece) intact &= piece_open(&cipher, piece);
-    if (!intact) {
-        EACH_PIECE(piece) fill_bytes(piece->data, 0, piece->size);
-        return PUDICA_TAMPERED;
-    }
-    run.result = run.region->step(run.frame);
-    EACH_PIECE(piece) piece_seal(&cipher, piece, &run.nonce);
-    return PUDICA_OK;
-}
-
 uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *job)
 {
     (void)worker;
     vault_open();
-    uint64_t outcome = pudica_transact((struct pudica_workspace *)peapods_stack, job);
+    uint64_t outcome = pudica_transact((struct pudica_workspace *)peapods_stack.frames, job);
     vault_close();
-    return outcome;
+    /* A refusal is no abort that another try could get past. */
+    uint8_t code = (uint8_t)(outcome >> 24);
+    bool refused =
+        outcome & PUDICA_TRANSACTION_ABORTED && outcome & RTM_EXPLICIT &&
+        (code == REFUSED_ALTERED || code == REFUSED_MISPLACED || code == REFUSED_POINTER);
+    return refused ? code : outcome;
 }
 
 static void preload_run(void)
 {
-    struct peapods_piece *piece;
-    preload_data(peapods_stack, PEAPODS_STACK_SIZE);
-    EACH_PIECE(piece)
+    preload_data(peapods_stack.frames, PEAPODS_STACK_SIZE);
+    preload_data(&run, sizeof run);
+    EACH_PIECE(settled.has_started && run.call.region < settled.region_count ? &run.call : NULL, at)
     {
-        preload_data(piece, sizeof *piece);
-        preload_data(piece->data, piece->size);
+        preload_data(at.piece.seal, sizeof *at.piece.seal);
+        preload_data(at.piece.data, at.piece.size);
     }
 }
 
@@ -107,25 +73,51 @@ bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds)
     usleep(microseconds);
     preload_program();
     preload_run();
-    if (++run.pauses == PAUSES_BEFORE_LAST_RESORT)
+    if (++pauses == PAUSES_BEFORE_LAST_RESORT)
         preload_mappings();
     return true;
 }
 
-static void commit_step(void)
+static void commit_step(const char *where)
 {
     struct pudica_statistics aborts = {0};
-    run.pauses = 0;
+    pauses = 0;
     enum pudica_status status = pudica_commit_step(NULL, NULL, &aborts);
-    if (status == PUDICA_TAMPERED)
+    if (status == REFUSED_ALTERED)
         die("%s: marked data was changed outside a region. Before a listed buffer's memory is "
             "used again, call peapods_forget",
-            run.region->where);
+            where);
+    if (status == REFUSED_MISPLACED)
+        die("%s: the region's locals or listed buffers overlap each other, or a secret", where);
+    if (status == REFUSED_POINTER)
+        die("%s: a pointer does not lead where peapods_require_public or peapods_require_listed "
+            "demands",
+            where);
     if (status != PUDICA_OK)
         die("%s: the region keeps aborting (%lu conflicts, %lu for capacity, %lu others), and "
             "never runs unprotected. It may fault, fail an assertion, overflow its stack, make a "
             "system call through a pointer, or need a split",
-            run.region->where, aborts.conflict_aborts, aborts.capacity_aborts, aborts.other_aborts);
+            where, aborts.conflict_aborts, aborts.capacity_aborts, aborts.other_aborts);
+    run.seed[0]++;
+}
+
+/* Not a counter, which a forked child would repeat under the same master key. */
+static void draw_seed(const char *where)
+{
+    if (getrandom(&run.seed, sizeof run.seed, 0) != sizeof run.seed)
+        die("%s: cannot draw a nonce: %s", where, strerror(errno));
+}
+
+/* A call that was redirected gives no secret away, but its results are not the caller's. */
+static uint64_t checksum_of_call(void **frame, size_t slot_count)
+{
+    const uint64_t odd = 0x9e3779b97f4a7c15;
+    uint64_t sum = 0;
+    for (size_t i = 0; i < sizeof run.call; i++)
+        sum = (sum + ((const uint8_t *)&run.call)[i]) * odd;
+    for (size_t i = 0; i < slot_count; i++)
+        sum = (sum + (uintptr_t)frame[i]) * odd;
+    return sum;
 }
 
 struct interruptions {
@@ -153,24 +145,24 @@ static void leave(const struct interruptions *before)
     errno = before->error;
 }
 
-int peapods_run_v1(const struct peapods_region *region, void **frame, struct peapods_piece *locals,
-                   size_t local_count, const struct peapods_args *args)
+int peapods_run_v2(const struct peapods_region *region, void **frame, struct peapods_seal *seals,
+                   const struct peapods_args *args)
 {
     struct interruptions before;
     enter(&before);
-    if (!peapods_stack)
+    if (!settled.has_started)
         die("%s: a region was entered before the program's start-up", region->where);
-    run.region = region;
-    run.frame = frame;
-    run.locals = locals;
-    run.local_count = local_count;
-    run.buffer_count = buffers_find(args, run.buffers, region->where);
-    /* Not a counter, which a forked child would repeat under the same master key. */
-    if (getrandom(&run.nonce, sizeof run.nonce, 0) != sizeof run.nonce)
-        die("%s: cannot draw a nonce: %s", region->where, strerror(errno));
+    run.call.region = (size_t)(region - __start_peapods_regions);
+    run.call.frame = frame;
+    run.call.seals = seals;
+    run.call.buffer_count = buffers_find(args, run.call.buffers, region->where);
+    uint64_t checksum = checksum_of_call(frame, region->slot_count);
+    draw_seed(region->where);
     do
-        commit_step();
+        commit_step(region->where);
     while (run.result == PEAPODS_SPLIT);
+    if (checksum != checksum_of_call(frame, region->slot_count))
+        die("%s: the addresses of the region's locals or buffers were changed", region->where);
     int end = run.result;
     leave(&before);
     return end;
@@ -200,28 +192,9 @@ static void after_fork(void)
     pthread_mutex_unlock(&lock);
 }
 
-static int do_nothing(void **frame)
-{
-    (void)frame;
-    return 0;
-}
-
-static void make_stack(void)
-{
-    uint8_t *guard =
-        mmap(NULL, GUARD_SIZE + PEAPODS_STACK_SIZE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (guard == MAP_FAILED ||
-        mprotect(guard + GUARD_SIZE, PEAPODS_STACK_SIZE, PROT_READ | PROT_WRITE))
-        die("cannot map the regions' stack: %s", strerror(errno));
-    peapods_stack = guard + GUARD_SIZE;
-}
-
 /* Before the program's own constructors, whose priorities start at 101. */
 __attribute__((constructor(100))) static void start_up(void)
 {
-    /* `pudica check` knows the runtime by this section. */
-    static struct peapods_region seal_globals
-        __attribute__((section("peapods_runtime"))) = {do_nothing, "start-up"};
     if (!machine_has_aesni())
         die("this CPU has no AES-NI");
     if (!machine_commits())
@@ -230,9 +203,17 @@ __attribute__((constructor(100))) static void start_up(void)
     /* Keeps debuggers of the same user out: one could make the program fetch its master key. */
     prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
     vault_init_random(PEAPODS_ACCEPT_WEAK_STORAGE);
-    make_stack();
+    if (mprotect(peapods_stack.guard, sizeof peapods_stack.guard, PROT_NONE))
+        die("cannot guard the regions' stack: %s", strerror(errno));
+    settled_copy_tables();
     preload_program();
     preload_run();
     pthread_atfork(before_fork, after_fork, after_fork);
-    peapods_run_v1(&seal_globals, NULL, NULL, 0, NULL);
+
+    struct interruptions before;
+    enter(&before);
+    draw_seed("start-up");
+    commit_step("start-up");
+    settled_finish();
+    leave(&before);
 }

@@ -27,7 +27,7 @@ class Observer:
     def __init__(
         self, settings: Settings, machine: Machine, progress: Callable[[str], None]
     ) -> None:
-        self.keys = LabKeys.generate(settings.bits)
+        self.keys = LabKeys.generate(settings.bits, settings.keys)
         self._settings, self._machine, self._progress = settings, machine, progress
         # The lab does not know the keys that seal split state, but their schedules would show.
         self._scanner = Scanner(self.keys.secrets(), [UnknownAesDetector()])

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, field
 
 from pudica.attacks.base import STALL_SECONDS
+from pudica.targets.keysource import KeySource
 from pudica.targets.limits import DEFAULT_READS
 
 
@@ -17,4 +18,5 @@ class Settings:
     require_native: bool = False
     throughput: bool = True
     clients: int = 3
+    keys: KeySource = field(default_factory=KeySource)
     stall_seconds: float = STALL_SECONDS

@@ -27,7 +27,7 @@ def _build(faults: tuple[str, ...], progress: Progress) -> Path:
     examples = here / "examples"
     # This drops the example's unused copy of the seal function, so the sweep finds the runtime's.
     flags = ["-fPIE", "-pie", "-ffunction-sections", "-Wl,--gc-sections"]
-    flags.append("-Wl,--undefined=private_operation")  # main has its own copy inlined
+    flags.append("-Wl,--undefined=private_operation,--undefined=load_key")  # main inlines them
 
     def build(out: Path) -> None:
         progress(f"building the RSA example ({' '.join(faults) or 'as deployed'})")
@@ -55,5 +55,6 @@ def _target(name: str, summary: str, *faults: str) -> ReplicaTarget:
 
 NOTSX = _target("cc-rsa-notsx", "cc-rsa without its transactions: a control", "PUDICA_LAB_NO_TSX")
 NOWIPE = _target("cc-rsa-nowipe", "cc-rsa without its wipe: a control", "PUDICA_LAB_NO_WIPE")
+TRUSTING = _target("cc-rsa-trusting", "cc-rsa trusting its frame: a control", "PUDICA_LAB_TRUSTING")
 CC_RSA = _target("cc-rsa", "the RSA example, as `pudica cc` protects it")
-TARGETS = [CC_RSA.with_controls(NOTSX, NOWIPE), NOTSX, NOWIPE]
+TARGETS = [CC_RSA.with_controls(NOTSX, NOWIPE, TRUSTING), NOTSX, NOWIPE, TRUSTING]

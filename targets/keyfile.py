@@ -60,8 +60,11 @@ class KeyFile:
     mac: bytes = b""
 
     @classmethod
-    def create(cls, passphrase: bytes, cost: int = DEFAULT_COST) -> tuple[Self, Unlocked]:
-        salt = os.urandom(16)
+    def create(
+        cls, passphrase: bytes, cost: int = DEFAULT_COST, salt: bytes = b""
+    ) -> tuple[Self, Unlocked]:
+        """Only the lab, with throwaway keys, chooses the salt."""
+        salt = salt or os.urandom(16)
         unlocked = _derive(passphrase, salt, cost)
         return cls(salt, cost, unlocked.verifier)._signed(unlocked), unlocked
 

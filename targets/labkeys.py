@@ -1,13 +1,14 @@
 """Throwaway keys for one run."""
 
-import secrets
+import base64
 from dataclasses import dataclass, field
 from typing import Self
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from pudica.targets.keyfile import COSTS, KeyFile, Unlocked
-from pudica.targets.wrapping import rejection_key
+from pudica.targets.keysource import UNUSUAL, KeySource
+from pudica.targets.wrapping import KEY_SIZES, rejection_key
 from pudica.validators.secret import Kind, Secret, rsa_secrets
 
 
@@ -17,19 +18,31 @@ class LabKeys:
     passphrase: bytes = field(repr=False)
     file: KeyFile
     unlocked: Unlocked
+    source: KeySource  # of these, and of any other key that an attack needs
 
     @classmethod
-    def generate(cls, bits: int = 2048) -> Self:
-        return cls.of({"lab": rsa.generate_private_key(65537, bits)})
+    def generate(cls, bits: int = 2048, source: KeySource | None = None) -> Self:
+        source = source or KeySource()
+        return cls.of({"lab": source.rsa("lab", bits)}, source)
 
     @classmethod
-    def of(cls, private: dict[str, rsa.RSAPrivateKey]) -> Self:
-        passphrase = secrets.token_urlsafe(30).encode()
+    def varied(cls, bits: int, source: KeySource) -> Self:
+        """The usual key, and one of each unusual shape. Not all have the same size."""
+        small, medium = KEY_SIZES[:2]
+        sizes = (bits, medium if bits == small else small, small)
+        others = zip(UNUSUAL.items(), sizes, strict=True)
+        keys = {name: source.rsa(name, size, shape) for (name, shape), size in others}
+        return cls.of({"lab": source.rsa("lab", bits), **keys}, source)
+
+    @classmethod
+    def of(cls, private: dict[str, rsa.RSAPrivateKey], source: KeySource | None = None) -> Self:
+        source = source or KeySource()
+        passphrase = base64.urlsafe_b64encode(source.token("passphrase", 30))
         # A random passphrase needs no slow derivation.
-        file, unlocked = KeyFile.create(passphrase, COSTS[0])
+        file, unlocked = KeyFile.create(passphrase, COSTS[0], source.token("salt", 16))
         for key_id, key in private.items():
             file = file.with_key(key_id, key.private_numbers(), unlocked)
-        return cls(private, passphrase, file, unlocked)
+        return cls(private, passphrase, file, unlocked, source)
 
     def secrets(self) -> list[Secret]:
         found = [

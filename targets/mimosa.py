@@ -1,7 +1,7 @@
 """Mimosa: a kernel module with the master key in debug registers, run in a throwaway guest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pudica.targets.base import Capability, Setup
@@ -57,6 +57,11 @@ def _replica(name: str, *faults: str) -> ReplicaTarget:
 
 _NOTSX_REPLICA = _replica("mimosa-notsx", "NO_TSX")
 _NOWIPE_REPLICA = _replica("mimosa-nowipe", "NO_WIPE", "MODEL")
+TRUSTING = replace(
+    _replica("mimosa-trusting", "TRUSTING"),
+    summary="mimosa trusting its pointers: the control for tamper",
+    control_only=True,
+)
 
 NOTSX = Mimosa(
     name="mimosa-notsx",
@@ -85,6 +90,6 @@ MIMOSA = Mimosa(
     twin=NOTSX,
     other_twins={"register-log": NOGUARD},
     unwiped=NOWIPE,
-    variants=(_replica("mimosa").with_controls(_NOTSX_REPLICA, _NOWIPE_REPLICA),),
+    variants=(_replica("mimosa").with_controls(_NOTSX_REPLICA, _NOWIPE_REPLICA, TRUSTING),),
 )
-TARGETS = [MIMOSA, NOTSX, NOWIPE, NOGUARD]
+TARGETS = [MIMOSA, NOTSX, NOWIPE, NOGUARD, TRUSTING]

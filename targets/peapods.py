@@ -1,6 +1,6 @@
 """Peapods: keys are unwrapped, used and wiped inside split RTM transactions, in user space."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pudica.targets.base import Capability, Setup, Target
 from pudica.targets.evidence import Evidence
@@ -68,10 +68,15 @@ def _replica(name: str, program: str, transactional: bool = True) -> ReplicaTarg
 
 _NOTSX_REPLICA = _replica("peapods-notsx", "lab-peapods-notsx", transactional=False)
 _NOWIPE_REPLICA = _replica("peapods-nowipe", "lab-peapods-nowipe")
+TRUSTING = replace(
+    _replica("peapods-trusting", "lab-peapods-trusting"),
+    summary="peapods trusting its pointers: the control for tamper",
+    control_only=True,
+)
 
 
 def replica_of(name: str, program: str) -> ReplicaTarget:
-    return _replica(name, program).with_controls(_NOTSX_REPLICA, _NOWIPE_REPLICA)
+    return _replica(name, program).with_controls(_NOTSX_REPLICA, _NOWIPE_REPLICA, TRUSTING)
 
 
 NOTSX = Peapods(
@@ -115,4 +120,4 @@ PEAPODS = Peapods(
         replica_of("peapods", "pudica-service"),
     ),
 )
-TARGETS = [PEAPODS, NOTSX, NOWIPE, UNGUARDED]
+TARGETS = [PEAPODS, NOTSX, NOWIPE, UNGUARDED, TRUSTING]

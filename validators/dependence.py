@@ -11,6 +11,9 @@ from pudica.validators.recording import KIND_SHIFT, REGISTERS_END, Change, Recor
 
 MAX_LISTED = 20
 MAX_FOLLOWED = 200_000  # changes, to learn how long the first differences stay
+MIN_PRODUCTS = 1000
+# Entering and checking are not blinded, and take under a tenth. One whole prime takes half.
+MAX_UNBLINDED = 0.25
 
 
 @dataclass(frozen=True)
@@ -132,3 +135,25 @@ def differing_trace(
             problem=Problem.TIMING,
         )
     ]
+
+
+def differing_divisions(one: Recording, other: Recording, varied: Varied) -> list[Finding]:
+    """The two have the same trace, so their divisions pair up."""
+    for (instruction, ours), (_, theirs) in zip(one.divisions, other.divisions, strict=False):
+        if ours != theirs:
+            part = f"an instruction of variable time has an operand that depends on {varied.title}"
+            where, problem = one.names.instruction(instruction), Problem.TIMING
+            how = varied.secret, "operand trace", 0, 0, where
+            return [Finding(*how, part=part, capture=other.title, problem=problem)]
+    return []
+
+
+def repeated_products(one: Recording, other: Recording, flaw: str) -> list[Finding]:
+    """Of two runs on the same key and input, which only the blinding tells apart."""
+    pairs = [pair for pair in zip(one.products, other.products, strict=False) if any(pair)]
+    if len(pairs) < MIN_PRODUCTS:
+        raise PudicaError(f"{one.title} has too few multiplications to judge its blinding")
+    if (share := sum(ours == theirs for ours, theirs in pairs) / len(pairs)) < MAX_UNBLINDED:
+        return []
+    where = f"{share:.0%} of the products are the same"
+    return [Finding("key", "products", 0, 0, where, part=flaw, problem=Problem.TIMING)]

@@ -1,7 +1,7 @@
 """One operation, as the recorder saw it: its trace, and each change to the visible state."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -89,6 +89,10 @@ class Recording:
     instructions: int
     is_complete: bool  # otherwise more was visible than the log could hold
     names: Names
+    # Inside transactions: each instruction of variable time with its operands, and a sample of
+    # the products of multiplications.
+    divisions: Sequence[tuple[int, tuple[int, ...]]] = field(default=(), repr=False)
+    products: Sequence[int] = field(default=(), repr=False)
 
     def changes(self) -> Iterator[Change]:
         return map(Change._make, CHANGE.iter_unpack(self.change_log))

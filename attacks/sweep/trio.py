@@ -1,6 +1,6 @@
 """Three copies of a target that answer in step, and the comparison of what they did."""
 
-import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -8,11 +8,18 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from pudica.attacks.base import Checked, Observations, Scene, Taken
 from pudica.targets.client import Status
+from pudica.targets.keysource import UNUSUAL, Shape
 from pudica.targets.replica.base import Replica
-from pudica.targets.replica.questions import Answer, Question, Questions, reply_of
+from pudica.targets.replica.questions import KEY_ID, Answer, Question, Questions, reply_of
 from pudica.targets.replica.specimen import AbortPlan, Run, Specimen
 from pudica.validators.ciphertext import CiphertextAudit
-from pudica.validators.dependence import MASTER_KEY, RSA_KEY, differing_state, differing_trace
+from pudica.validators.dependence import (
+    MASTER_KEY,
+    RSA_KEY,
+    differing_divisions,
+    differing_state,
+    differing_trace,
+)
 from pudica.validators.findings import Finding, Problem
 from pudica.validators.recording import Recording, VisibleCapture
 
@@ -39,27 +46,52 @@ class Tally:
         self.scene.figures |= counts | {"extent": f"checked {extent}"}
 
 
-def new_key(bits: int) -> rsa.RSAPrivateKey:
-    return rsa.generate_private_key(65537, bits)
-
-
 class Trio:
-    """The first has the given key and the lab's master key. The others each differ in one."""
+    """The first has the given key and the lab's master key. The others each differ in one.
+
+    With `unusual`, each also holds a key of every unusual shape, and in the second the larger prime
+    is the other one.
+    """
 
     def __init__(
-        self, replica: Replica, key: rsa.RSAPrivateKey, splits: int, tally: Tally, **ways: bool
+        self,
+        replica: Replica,
+        key: rsa.RSAPrivateKey,
+        splits: int,
+        tally: Tally,
+        unusual: bool = False,
+        portable: bool = False,
+        faulty: str = "",
     ) -> None:
-        master, other_key = replica.setup.keys.unlocked.master, new_key(key.key_size)
+        master, source = replica.setup.keys.unlocked.master, replica.setup.keys.source
+        shapes = UNUSUAL if unusual else {}
+        bits, e = key.key_size, key.public_key().public_numbers().e
+        ours = {name: source.rsa(name, bits, shape) for name, shape in shapes.items()}
+        theirs = {name: source.rsa("other", bits, each.mirrored()) for name, each in shapes.items()}
+        other_key = source.rsa("other", bits, Shape(e))
         self._specimens = [
-            Specimen(replica, its_key, its_master, splits, record=True, **ways)
-            for its_key, its_master in (
-                (key, master),
-                (other_key, master),
-                (key, os.urandom(len(master))),
+            Specimen(
+                replica,
+                its_key,
+                its_master,
+                splits,
+                portable=portable,
+                faulty=faulty,
+                other_keys=its_others,
+                record=True,
+            )
+            for its_key, its_others, its_master in (
+                (key, ours, master),
+                (other_key, theirs, master),
+                (key, ours, source.token("other master", len(master))),
             )
         ]
         self.first, self._tally, self._audit = self._specimens[0], tally, CiphertextAudit()
-        self.questions = Questions(tally.scene.randomness, key, other_key)
+        self.questions = self.questions_for(KEY_ID)
+
+    def questions_for(self, key_id: str) -> Questions:
+        keys = (specimen.keys[key_id] for specimen in self._specimens)
+        return Questions(self._tally.scene.randomness, *keys, key_id=key_id)
 
     def compare(
         self,
@@ -70,7 +102,7 @@ class Trio:
         refusal: Status | None = None,
     ) -> Observations:
         """Leaves the first specimen's `run` and `recording` behind."""
-        shown, title = question.answer(self.first.key), question.title + how
+        shown, title = self.first.expected(question), question.title + how
         with ThreadPoolExecutor(len(self._specimens)) as pool:
             runs = list(
                 pool.map(lambda s: s.ask(question, plan, shown, tampering), self._specimens)
@@ -79,23 +111,44 @@ class Trio:
         for run, recording in zip(runs, recordings, strict=True):
             self._tally.add(run, recording, refusal)
         self.run, self.recording = runs[0], recordings[0]
+        self.under_other_master = recordings[2]
 
         yield Checked(COMMITS, _own_aborts(runs))
-        for other, varied in zip(recordings[1:], (RSA_KEY, MASTER_KEY), strict=True):
-            yield Checked(TRACES, timing := differing_trace(self.recording, other, varied))
-            if not timing:
-                yield Checked(COMPARED, differing_state(self.recording, other, varied))
+        yield from _differences(*recordings)
         yield Checked(CIPHERTEXT, self._audit.check(self.recording, recordings[2]))
         if refusal:
             is_answered = self.run.is_right and self.run.reply != reply_of(refusal)
             yield Checked(REFUSALS, [_unrefused(title, refusal)] * is_answered)
         yield Taken(SEARCHED, VisibleCapture(self.recording))
 
+    def compare_public(
+        self, request: bytes, title: str, is_right: Callable[[bytes], bool]
+    ) -> Observations:
+        """For a request that uses no private key. All three get the first one's public keys."""
+        recordings = []
+        for specimen in self._specimens:
+            own = specimen.public_keys()
+            specimen.show_public_keys(self.first.public_keys())
+            reply = specimen.ready.answer(request)
+            specimen.show_public_keys(own)
+            recordings.append(specimen.take_recording(title))
+            self._tally.add(Run(reply, is_right(reply)), recordings[-1])
+        yield from _differences(*recordings)
+        yield Taken(SEARCHED, VisibleCapture(recordings[0]))
+
     def record_first(self, question: Question, shown: Answer | None = None) -> Recording:
         """After this the first is out of step with the others."""
         run = self.first.ask(question, shown=shown)
         self._tally.add(run, recording := self.first.take_recording(question.title))
         return recording
+
+
+def _differences(first: Recording, *others: Recording) -> Observations:
+    for other, varied in zip(others, (RSA_KEY, MASTER_KEY), strict=True):
+        yield Checked(TRACES, timing := differing_trace(first, other, varied))
+        if not timing:
+            yield Checked(TRACES, differing_divisions(first, other, varied))
+            yield Checked(COMPARED, differing_state(first, other, varied))
 
 
 def _own_aborts(runs: list[Run]) -> list[Finding]:

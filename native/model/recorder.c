@@ -27,14 +27,20 @@ struct span {
     uint64_t start, end;
 };
 
-/* How an instruction forms an address. Registers are Unicorn's ids, and zero for none. */
+/*
+ * How an instruction forms an address; or for a PRODUCT, the `base` that gets its upper half.
+ * Registers are Unicorn's ids, and zero for none.
+ */
 struct operand {
     uint64_t displacement;
     uint16_t segment, base, index;
     uint8_t scale, size; /* a size of zero ends the list */
-    uint64_t is_written;
+    uint64_t use;
 };
+enum use { IS_READ, IS_WRITTEN, PRODUCT };
 #define MAX_OPERANDS 2
+#define PRODUCT_STRIDE 17 /* not in step with a loop over limbs */
+#define MAX_PRODUCTS 16384
 
 struct recorder {
     int (*stop)(void *engine);
@@ -56,6 +62,7 @@ struct recorder {
     struct span exempt[MAX_EXEMPT];
     uint64_t registers[REGISTER_WORDS];
     int register_ids[REGISTERS];
+    uint64_t multiplications, product_register, product_count, products[MAX_PRODUCTS];
 };
 
 /* Past a capacity only the count goes on, which tells the reader. */
@@ -135,12 +142,19 @@ EXPORT void pudica_hidden_instruction(void *engine, uint64_t address, uint32_t s
         return;
     }
     begin(r, address);
+    if (r->product_register && r->product_count < MAX_PRODUCTS)
+        r->products[r->product_count++] = value_of(engine, r, (int)r->product_register);
+    r->product_register = 0;
     const struct operand *operands = r->operands[address - r->mapped.start];
     for (const struct operand *o = operands; o < operands + MAX_OPERANDS && o->size; o++) {
+        if (o->use == PRODUCT) {
+            r->product_register = ++r->multiplications % PRODUCT_STRIDE ? 0 : o->base;
+            continue;
+        }
         uint64_t target = o->displacement + value_of(engine, r, o->segment) +
                           value_of(engine, r, o->base) + value_of(engine, r, o->index) * o->scale;
-        trace(r, o->is_written ? WRITE : READ, target);
-        if (o->is_written)
+        trace(r, o->use == IS_WRITTEN ? WRITE : READ, target);
+        if (o->use == IS_WRITTEN)
             add_write(r->written, target, o->size);
     }
 }

@@ -59,6 +59,17 @@ class Cpu:
             self[name] = registers[name] & FLAGS | 2 if name == "eflags" else registers[name]
         self._gate.blocks_left = MAX_BLOCKS
 
+    def peek(self, address: int, size: int) -> bytes:
+        """Memory as this CPU would read it now, even from a page that it has yet to use."""
+        try:
+            return bytes(self.engine.mem_read(address, size))
+        except UcError:
+            return self._read_code(address, size)
+
+    def blocks_run(self) -> int:
+        """Since the last `load`: a coarse measure of time."""
+        return MAX_BLOCKS - int(self._gate.blocks_left)
+
     def decode(self, address: int) -> Instruction:
         return Decoder(64, self._read_code(address, 15), ip=address).decode()
 

@@ -5,6 +5,7 @@ import mmap
 from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import c_int, c_uint64, c_void_p
+from functools import partial
 
 import unicorn
 from iced_x86 import Instruction
@@ -17,6 +18,7 @@ from pudica.validators.recording import CHANGE
 
 NEVER = (1 << 64) - 1
 MAX_TRACE, MAX_CHANGES, MAX_EXEMPT = 1 << 28, 1 << 20, 32
+MAX_PRODUCTS, MAX_DIVISIONS = 16384, 100_000
 # By the word, in the order of their addresses in a Change.
 REGISTER_WORDS = (*GENERAL, "eflags", "mxcsr", *(name for name in VECTOR for _ in range(2)))
 _Span = c_uint64 * 2
@@ -48,6 +50,8 @@ class Recorder(ctypes.Structure):
         ("exempt", _Span * MAX_EXEMPT),
         ("registers", c_uint64 * len(REGISTER_WORDS)),
         ("register_ids", c_int * len(set(REGISTER_WORDS))),
+        *((name, c_uint64) for name in ("multiplications", "product_register", "product_count")),
+        ("products", c_uint64 * MAX_PRODUCTS),
     )
 
     def __init__(self, memory: mmap.mmap, base: int) -> None:
@@ -66,12 +70,21 @@ class Recorder(ctypes.Structure):
         add_native_hook(cpu.engine, accesses, "pudica_visible_access", self)
 
     def watch_inside(self, cpu: Cpu, written: WriteSet) -> None:
-        self.written, cpu.on_vetted = ctypes.addressof(written), self._learn
+        self.written, cpu.on_vetted = ctypes.addressof(written), partial(self._learn, cpu, set())
         add_native_hook(cpu.engine, unicorn.UC_HOOK_CODE, "pudica_hidden_instruction", self)
 
-    def _learn(self, instruction: Instruction) -> None:
+    def _learn(self, cpu: Cpu, watched: set[int], instruction: Instruction) -> None:
         at = (instruction.ip - self.mapped[0]) * operands.SIZE
         self._operands[at : at + operands.SIZE] = operands.memory_operands(instruction)
+        if instruction.mnemonic in operands.VARIABLE_TIME and (ip := instruction.ip) not in watched:
+            watched.add(ip)
+            cpu.engine.hook_add(unicorn.UC_HOOK_CODE, self._on_division, (cpu, instruction), ip, ip)
+            cpu.engine.ctl_remove_cache(ip, instruction.next_ip)
+
+    def _on_division(self, _: object, ip: int, _size: int, about: tuple[Cpu, Instruction]) -> None:
+        if len(self.divisions) == MAX_DIVISIONS:
+            raise ModelError("the operation has more divisions than the sweep can record")
+        self.divisions.append((ip, operands.operand_values(about[1], about[0])))
 
     def start_afresh(self) -> None:
         """In new buffers, so that what was read from the old ones stays valid."""
@@ -81,6 +94,8 @@ class Recorder(ctypes.Structure):
         self.trace, self.trace_capacity = address_of(self._trace), MAX_TRACE
         self.changes, self.change_capacity = address_of(self._changes), MAX_CHANGES
         self.time = self.trace_size = self.change_count = 0
+        self.multiplications = self.product_register = self.product_count = 0
+        self.divisions: list[tuple[int, tuple[int, ...]]] = []
 
     def rewind_to(self, memory: bytes) -> None:
         """Forgets all that was seen since the memory had this content."""
@@ -93,6 +108,9 @@ class Recorder(ctypes.Structure):
         if self.trace_size > MAX_TRACE:
             raise ModelError("the operation is too long to record")
         return memoryview(self._trace)[: 4 * self.trace_size].cast("I")
+
+    def recorded_products(self) -> list[int]:
+        return list(self.products[: self.product_count])
 
     def recorded_changes(self) -> bytes:
         return self._changes[: CHANGE.size * self.change_count]

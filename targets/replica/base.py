@@ -2,24 +2,25 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from pudica.targets.base import Service, Setup
-from pudica.targets.client import Client, Request, Status
+from pudica.targets.client import Client, Status
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.replica.layouts import Layout
 from pudica.targets.replica.program import load_program
+from pudica.targets.replica.questions import Question
 from pudica.targets.replica.sandbox import Sandbox
 from pudica.targets.wrapping import WrappedKey
-from pudica.validators.recording import Content, Declared, Sealing
+from pudica.validators.recording import Content, Declared, Seal, Sealing
 
 
 @dataclass(frozen=True)
 class Conditions:
-    key: WrappedKey
+    keys: Sequence[WrappedKey]
     master: bytes = field(repr=False)
     splits: int
     portable: bool = False  # without MULX and ADX
@@ -38,12 +39,22 @@ class Tampering:
 
 @dataclass(frozen=True)
 class Ready:
-    answer: Callable[[bytes], bytes]  # a request of the socket's protocol, to its whole reply
+    begin: Callable[[bytes], None]  # takes a request of the socket's protocol
+    finish: Callable[[], bytes]  # runs on, and gives the whole reply
     declared: list[Declared]
+    ordered: Callable[[], Question]  # what the memory asks of the transactions now
+    workspaces: dict[int, Layout]  # by address: all that holds plaintext in a transaction
+    # Addresses that reach a transaction in a register, having come from writable memory.
+    passed_pointers: dict[str, int] = field(default_factory=dict)
     tamperings: dict[str, Tampering] = field(default_factory=dict)
-    # Works out, from public values, how the last commit should have sealed. By default, with the
-    # master key itself.
-    sealing: Callable[[], Sealing] | None = None
+    # Works out how the last commit should have sealed. By default, with the master key itself.
+    sealing: Callable[[Sequence[Seal]], Sealing] | None = None
+    # Stands in for a restart, if giving an operation up ends the target.
+    restart: Callable[[], None] = lambda: None
+
+    def answer(self, request: bytes) -> bytes:
+        self.begin(request)
+        return self.finish()
 
     def places(self, *contents: Content) -> dict[Declared, int]:
         """The addresses of those ranges that are in memory."""
@@ -53,11 +64,11 @@ class Ready:
 class Replica(Service):
     """Each sandbox that it sets up is a fresh copy of the target."""
 
-    requests = frozenset(
-        {Request.RAW, Request.SIGN_PKCS1, Request.DECRYPT_PKCS1, Request.DECRYPT_OAEP}
-    )
     default_splits = 1
-    checks_range = False  # whether it refuses a block that is not below the modulus
+    # Whether it holds several keys, answers the whole protocol, and carries an operation across
+    # splits as the core does. Otherwise it has one key, and takes raw blocks below the modulus.
+    runs_whole_core = False
+    reads_once = False  # the same code also runs without transactions, where memory can change
 
     def __init__(self, path: Path, setup: Setup) -> None:
         self.program, self.setup = load_program(path), setup
@@ -71,7 +82,7 @@ class Replica(Service):
 
     @abstractmethod
     def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
-        """Stands in for start-up. Whatever it leaves outside the declared ranges is visible."""
+        """Runs start-up, or stands in for it. What it leaves undeclared is visible."""
 
     def connect(self) -> Client:
         raise ModelError("a replica takes no clients")

@@ -1,18 +1,19 @@
 """What the service and the module share as replicas: the core's job, keyring and sealing."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from pudica.targets.client import Status
+from pudica.targets.client import Request, Status
 from pudica.targets.replica.base import Conditions, Ready, Replica, Tampering, declare
 from pudica.targets.replica.layouts import Layout, read_layouts
+from pudica.targets.replica.questions import Question
 from pudica.targets.replica.sandbox import Sandbox
-from pudica.validators.recording import Content, Declared, Sealing
+from pudica.validators.recording import Content, Declared, Seal, Sealing
 
 NAMING_KEY, OPERATION_KEY = b"\xf1", b"\xf2"  # as in native/core/split.c
-MODE_CHECK_KEY, BLOCK = 2, 16
+MODE_PKCS1, MODE_CHECK_KEY, BLOCK = 1, 2, 16
 _JOB = {
     "sealed.operation": Content.TAG,
     "sealed.state_tag": Content.TAG,
@@ -26,49 +27,81 @@ _KEY = {"modulus": Content.PUBLIC_KEY, "tag": Content.TAG, "sealed": Content.CIP
 
 
 class CoreReplica(Replica):
-    checks_range = True
+    runs_whole_core = True
 
     def layouts(self) -> list[Layout]:
         names = "pudica_job", "pudica_keyring", "pudica_named_key"
         return read_layouts(self.program.path, "/requests.c", *names)
+
+    def workspace_layout(self) -> Layout:
+        return read_layouts(self.program.path, "/step.c", "pudica_workspace")[0]
+
+    def _key_address(self, index: int) -> int:
+        _, keyring, named = self.layouts()
+        return self.program.address_of("keyring") + keyring.find("keys").offset + index * named.size
+
+    def fill_keyring(self, sandbox: Sandbox, conditions: Conditions) -> None:
+        _, keyring, named = self.layouts()
+        sandbox.set("keyring", len(conditions.keys), offset=keyring.find("count").offset)
+        for index, key in enumerate(conditions.keys):
+            sandbox.write(self._key_address(index), key.record())
+            sandbox.names.add(f"keyring.keys[{index}]", self._key_address(index), named)
 
     def ready(
         self,
         sandbox: Sandbox,
         conditions: Conditions,
         job_address: int,
+        workspace_address: int,
         master_key: Declared,
-        answer: Callable[[bytes], bytes],
+        begin: Callable[[bytes], None],
+        finish: Callable[[], bytes],
     ) -> Ready:
-        """Fills the keyring, and declares it and the job."""
-        job, keyring, named = self.layouts()
-        sandbox.set("keyring", 1, offset=keyring.find("count").offset)
-        address = self.program.address_of("keyring") + keyring.find("keys").offset
-        sandbox.write(address, conditions.key.record())
-        sandbox.names.add("keyring.keys[0]", address, named)
+        """Declares the keyring and the job."""
+        job, _, named = self.layouts()
         declared = declare("job", job_address, job, _JOB)
-        declared += declare("key", address + named.find("key").offset, named.find("key"), _KEY)
+        keys = {}
+        for index, key in enumerate(conditions.keys):
+            keys[address := self._key_address(index) + named.find("key").offset] = key
+            declared += declare(f"key {key.id}", address, named.find("key"), _KEY)
 
         def at(path: str) -> int:
             return job_address + job.find(path).offset
 
-        def sealing() -> Sealing:
-            order_size = job.find("order.input").offset - job.find("order").offset
-            order = sandbox.read(at("order"), order_size + conditions.key.bits // 8)
+        def number(path: str) -> int:
+            return int.from_bytes(sandbox.read(at(path), job.find(path).size), "little")
+
+        def sealing(_: Sequence[Seal]) -> Sealing:
+            key = keys.get(number("key"), conditions.keys[0])
+            order = sandbox.read(at("order"), at("order.input") - at("order") + key.bits // 8)
+            back_end = bool(number("adx")).to_bytes(BLOCK, "little")
             naming_key = _last_block(conditions.master, NAMING_KEY + bytes(BLOCK - 1))
-            name = _last_block(naming_key, conditions.key.sealed[-BLOCK:] + order)
+            name = _last_block(naming_key, key.sealed[-BLOCK:] + back_end + order)
             return Sealing(_last_block(conditions.master, OPERATION_KEY + name[1:]), (name,))
 
+        def ordered() -> Question:
+            key = keys.get(number("key"), conditions.keys[0])
+            kind = Request.DECRYPT_PKCS1 if number("order.mode") == MODE_PKCS1 else Request.RAW
+            return Question("", kind, sandbox.read(at("order.input"), key.bits // 8), key.id)
+
+        first_key = self._key_address(0) + named.find("key.sealed").offset
         tamperings = {
-            "the wrapped key": Tampering(
-                address + named.find("key.sealed").offset, 1, 0, lasts=True
-            ),
+            "the wrapped key": Tampering(first_key, 1, 0, lasts=True),
             "the sealed state": Tampering(at("sealed.state"), 1, 1),
             "the sealed table": Tampering(at("sealed.table"), 1, 1),
             # The first transaction then only unwraps the key, as at start-up.
             "the mode": Tampering(at("order.mode"), MODE_CHECK_KEY, 0, Status.BAD_REQUEST),
         }
-        return Ready(answer, [*declared, master_key], tamperings, sealing)
+        return Ready(
+            begin,
+            finish,
+            [*declared, master_key],
+            ordered,
+            workspaces={workspace_address: self.workspace_layout()},
+            passed_pointers={"the job": job_address, "the workspace": workspace_address},
+            tamperings=tamperings,
+            sealing=sealing,
+        )
 
 
 def _last_block(key: bytes, data: bytes) -> bytes:

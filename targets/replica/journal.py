@@ -1,5 +1,6 @@
 """Turns what a sandbox's recorder and model see into Recordings."""
 
+from collections.abc import Callable
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from pudica.targets.wrapping import NONCE_SIZE
 from pudica.validators.recording import Commit, Content, Declared, Recording, Seal, Sealing
 
 SEAL_FUNCTION = "pudica_ocb_seal"
+MAX_SEALED = 1 << 14  # the cipher's limit; a target that was tampered with may ask for more
 
 
 class Committed(NamedTuple):
@@ -26,7 +28,7 @@ class Journal:
     def __init__(self, sandbox: Sandbox, recorder: Recorder, ready: Ready, master: bytes) -> None:
         """What the set-up has left outside the declared ranges is the first thing recorded."""
         self._sandbox, self._recorder = sandbox, recorder
-        self._sealing = ready.sealing or (lambda: Sealing(master))
+        self._sealing = ready.sealing or (lambda _: Sealing(master))
         self._ciphertexts = ready.places(Content.CIPHERTEXT, Content.TAG)
         self._seals: list[Seal] = []
         self._began = 0, 0
@@ -40,9 +42,7 @@ class Journal:
         recorder.set_exempt([(at, at + d.size) for d, at in ready.places(*Content).items()])
         recorder.notice(program.base, len(sandbox.memory), exempting=True)
         recorder.set_exempt([(at, at + d.size) for d, at in self._ciphertexts.items()])
-        if seal := program.symbols.get(SEAL_FUNCTION):
-            engine = sandbox.model.cpu.engine
-            engine.hook_add(unicorn.UC_HOOK_CODE, self._on_seal, None, seal.address, seal.address)
+        watch_seals(sandbox, lambda seal: self._seals.append(seal))
 
     def settle(self) -> None:
         """Accepts the ciphertext as it is now."""
@@ -76,7 +76,9 @@ class Journal:
         self.settle()
         images = {declared: (before[declared], now) for declared, now in self._settled.items()}
         time, position = recorder.time, recorder.trace_size
-        self._commits.append(Commit(time, position, images, self._seals, self._sealing()))
+        self._commits.append(
+            Commit(time, position, images, self._seals, self._sealing(self._seals))
+        )
         return Committed(time - self._began[0], range(self._began[1], position), len(lines))
 
     def site_of(self, abort: Abort) -> str:
@@ -101,18 +103,25 @@ class Journal:
     def _so_far(self, title: str) -> Recording:
         recorder = self._recorder
         logs = recorder.recorded_trace(), recorder.recorded_changes(), self._commits
-        return Recording(title, *logs, recorder.time, recorder.is_complete(), self._sandbox.names)
+        whole = recorder.time, recorder.is_complete(), self._sandbox.names
+        return Recording(title, *logs, *whole, recorder.divisions, recorder.recorded_products())
 
     def _last_writer(self, address: int, size: int) -> str:
         so_far = self._so_far("")
         position = last_write(so_far.trace, len(so_far.trace), address, size)
         return so_far.names.instruction(so_far.instruction_before(position))
 
-    def _on_seal(self, engine: unicorn.Uc, *_: object) -> None:
-        """The cipher's state starts with its key."""
-        cpu = self._sandbox.model.cpu
-        key, plain = engine.mem_read(cpu["rdi"], 16), engine.mem_read(cpu["rdx"], cpu["rcx"])
+
+def watch_seals(sandbox: Sandbox, note: Callable[[Seal], None]) -> None:
+    """Tells of each encryption that the sandbox's transactions are about to make."""
+    cpu = sandbox.model.cpu
+
+    def on_seal(*_: object) -> None:
+        # The cipher's state starts with its key.
+        key, plain = cpu.peek(cpu["rdi"], 16), cpu.peek(cpu["rdx"], cpu["rcx"] % MAX_SEALED)
         nonce, associated = (cpu[name].to_bytes(16, "little") for name in ("xmm0", "xmm1"))
-        self._seals.append(
-            Seal(bytes(key), nonce[:NONCE_SIZE], bytes(plain), associated, cpu["rsi"])
-        )
+        note(Seal(key, nonce[:NONCE_SIZE], plain, associated, cpu["rsi"]))
+
+    if seal := sandbox.program.symbols.get(SEAL_FUNCTION):
+        cpu.engine.hook_add(unicorn.UC_HOOK_CODE, on_seal, None, seal.address, seal.address)
+        cpu.engine.ctl_remove_cache(seal.address, seal.address + 1)

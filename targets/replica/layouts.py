@@ -27,6 +27,17 @@ class Layout:
             found = Layout(found.offset + member.offset, member.size, member.members)
         return found
 
+    def size_from(self, offset: int) -> int:
+        for member in self.members.values() if offset else ():
+            if 0 <= offset - member.offset < member.size:
+                return member.size_from(offset - member.offset)
+        return self.size - offset
+
+    def edges(self) -> set[int]:
+        """The offsets at which it and its own members start and end."""
+        spans = [(0, self.size), *((each.offset, each.size) for each in self.members.values())]
+        return {edge for start, size in spans for edge in (start, start + size)}
+
     def name_at(self, offset: int) -> str:
         for name, member in self.members.items():
             if 0 <= offset - member.offset < member.size:
@@ -36,6 +47,8 @@ class Layout:
 
 def _layout(kind: Any, offset: int) -> Layout:
     while "DW_AT_byte_size" not in kind.attributes and kind.tag != "DW_TAG_array_type":
+        if kind.tag == "DW_TAG_pointer_type":  # clang leaves its size out
+            return Layout(offset, 8)
         kind = kind.get_DIE_from_attribute("DW_AT_type")
     if kind.tag == "DW_TAG_array_type":
         size = _layout(kind.get_DIE_from_attribute("DW_AT_type"), 0).size

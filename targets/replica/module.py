@@ -3,12 +3,10 @@
 import struct
 
 from pudica.targets.client import HASHES, MAX_BODY, REPLY, REQUEST
-from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.pages import PAGE
 from pudica.targets.replica.base import Conditions, Ready
 from pudica.targets.replica.core import CoreReplica, digest_stub
-from pudica.targets.replica.layouts import read_layouts
-from pudica.targets.replica.sandbox import Sandbox
+from pudica.targets.replica.sandbox import Sandbox, StoppedError
 from pudica.targets.transports import EXCHANGE, IOCTL_EXCHANGE, IOCTL_VERSION
 from pudica.validators.recording import Content, Declared
 
@@ -21,7 +19,8 @@ _NO_EFFECT = (
 
 class ModuleReplica(CoreReplica):
     def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
-        (workspace,) = read_layouts(self.program.path, "/step.c", "pudica_workspace")
+        workspace = self.workspace_layout()
+        self.fill_keyring(sandbox, conditions)
         # The job is the first member of what the ioctl allocates.
         allocated = sandbox.allocate("worker", 4 * PAGE)
         sandbox.names.add("worker.job", allocated, self.layouts()[0])
@@ -47,15 +46,18 @@ class ModuleReplica(CoreReplica):
         request = sandbox.allocate("the caller's request", REQUEST.size + MAX_BODY)
         reply = sandbox.allocate("the caller's reply", capacity := REPLY.size + MAX_BODY)
 
-        def answer(data: bytes) -> bytes:
+        def begin(data: bytes) -> None:
             sandbox.show(request, data)
             sandbox.show(call, EXCHANGE.pack(IOCTL_VERSION, len(data), capacity, 0, request, reply))
-            if (size := sandbox.call("mimosa_ioctl", file, IOCTL_EXCHANGE, call)) > capacity:
-                raise ModelError(f"the module's ioctl failed with error {(1 << 64) - size}")
+            sandbox.enter("mimosa_ioctl", file, IOCTL_EXCHANGE, call)
+
+        def finish() -> bytes:
+            if (size := sandbox.finish()) > capacity:
+                raise StoppedError(f"the module's ioctl failed with error {(1 << 64) - size}")
             return sandbox.read(reply, size)
 
         master_key = Declared("DR0 and DR1", Content.MASTER_KEY, None, 16)
-        return self.ready(sandbox, conditions, allocated, master_key, answer)
+        return self.ready(sandbox, conditions, allocated, space, master_key, begin, finish)
 
     def _describe_memory(self, sandbox: Sandbox) -> None:
         """Tells the module where it lies, as the loader does."""
@@ -76,7 +78,7 @@ def _add_stubs(sandbox: Sandbox, allocated: int, capacity: int) -> None:
         sandbox.show(to, sandbox.read(source, size))
 
     def get_random_bytes(out: int, size: int, *_: int) -> None:
-        sandbox.show(out, sandbox.randomness.randbytes(size))
+        sandbox.show(out, sandbox.random_bytes(size))
 
     def digest(number: int, data: int, size: int, out: int, *_: int) -> None:
         digest_stub(sandbox, number, data, size, out)

@@ -50,6 +50,14 @@ class ProgramNames:
                 return area.name + (layout or Layout(0, area.size)).name_at(address - area.address)
         return f"address {address:#x}"
 
+    def size_from(self, address: int) -> int:
+        """Of the largest object that starts at the address, or of the rest of the one around it."""
+        symbols = ((symbol, None) for symbol in self._program.symbols.values())
+        for area, layout in (*self._areas, *symbols):
+            if area.holds(address):
+                return (layout or Layout(0, area.size)).size_from(address - area.address)
+        return 0
+
     def function(self, address: int) -> str:
         """With file and line, if they are known."""
         program, address = self._program, self._whole(address)

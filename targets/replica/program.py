@@ -40,6 +40,7 @@ class Program:
         self.sections: list[Extent] = []
         self.stubs: dict[int, str] = {}
         self.writable_from = 0
+        self.read_only_pages: set[int] = set()  # among the writable, once they are relocated
         with path.open("rb") as stream:
             elf = ELFFile(stream)
             if elf["e_type"] not in ("ET_DYN", "ET_REL"):
@@ -50,6 +51,10 @@ class Program:
             self.return_address = self._stub("")
             self._starts = self._place_sections(elf)
             self._read_symbols(elf)
+            for segment in elf.iter_segments("PT_GNU_RELRO"):
+                start = self.base + STUBS_SIZE + segment["p_vaddr"]
+                end = start + segment["p_memsz"]
+                self.read_only_pages.update(range(start & -PAGE, end & -PAGE, PAGE))
             for section in (each for each in elf.iter_sections() if each["sh_type"] == "SHT_RELA"):
                 if not self._is_module or section["sh_info"] in self._starts:
                     self._relocate(section, elf.get_section(section["sh_link"]))

@@ -1,19 +1,25 @@
-"""Requests for a replica, each with the answer that a key should give."""
+"""Requests of every kind, each with the answer that a key should give."""
 
 import hashlib
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
-from cryptography.hazmat.primitives.hashes import SHA256
 
 from pudica.targets.client import HASHES, REPLY, VERSION, Request, Status, pack_request
 from pudica.targets.model.hooks import ModelError
 
 KEY_ID = "lab"
-_OAEP = padding.OAEP(padding.MGF1(SHA256()), SHA256(), None)
-_SHA256 = HASHES["sha256"], HASHES["sha256"]
+STAND_IN = b"\x5a"  # fills the place of a result that cannot be foreseen
+_SIGNING = (Request.SIGN_PKCS1, Request.SIGN_PSS)
+
+
+def _algorithm(name: str) -> hashes.HashAlgorithm:
+    algorithm: hashes.HashAlgorithm = getattr(hashes, name.upper())()
+    return algorithm
 
 
 def reply_of(status: Status, body: bytes = b"") -> bytes:
@@ -31,61 +37,145 @@ class Question:
     title: str
     kind: Request
     data: bytes  # the block, message or ciphertext
+    key_id: str = KEY_ID
+    hash: str = "sha256"
+    mask_hash: str = "sha256"
+    salt_size: int = 0
+    label: bytes = b""
+    refusal: Status | None = None  # if it is malformed
+    plain: bytes = field(default=b"", repr=False)  # the block that `data` encrypts, if it is known
 
     def request(self) -> bytes:
-        is_signed = self.kind is Request.SIGN_PKCS1
-        body = hashlib.sha256(self.data).digest() if is_signed else self.data
-        return pack_request(self.kind, KEY_ID, body, _SHA256)
+        is_hashed = self.kind in _SIGNING and not self.refusal
+        body = hashlib.new(self.hash, self.data).digest() if is_hashed else self.data + self.label
+        numbers = HASHES.get(self.hash, 0), HASHES.get(self.mask_hash, 0)
+        return pack_request(self.kind, self.key_id, body, numbers, self.salt_size)
 
     def answer(self, key: RSAPrivateKey) -> Answer:
-        if (
-            self.kind is Request.RAW
-            and int.from_bytes(self.data) >= key.public_key().public_numbers().n
-        ):
+        """For PSS, whose salt the target draws, it is a stand-in."""
+        public, size = key.public_key().public_numbers(), key.key_size // 8
+        if self.refusal:
+            return Answer(b"", reply_of(self.refusal))
+        if self.kind is Request.PUBLIC_KEY:
+            return Answer(b"", reply_of(Status.OK, public.e.to_bytes(8) + public.n.to_bytes(size)))
+        if self.kind not in _SIGNING and int.from_bytes(self.data) >= public.n:
             return Answer(b"", reply_of(Status.BAD_INPUT))
-        if self.kind is Request.SIGN_PKCS1:
-            released = key.sign(self.data, padding.PKCS1v15(), SHA256())
+        if self.kind is Request.SIGN_PSS:
+            released = STAND_IN * size
+        elif self.kind is Request.SIGN_PKCS1:
+            released = key.sign(self.data, padding.PKCS1v15(), _algorithm(self.hash))
         elif self.kind is Request.DECRYPT_PKCS1:
             try:
                 released = key.decrypt(self.data, padding.PKCS1v15())
             except ValueError:
                 raise ModelError("`cryptography` must be built on OpenSSL 3.2 or later") from None
         else:
-            block, k = int.from_bytes(self.data), key.private_numbers()
-            mod_p, mod_q = pow(block, k.dmp1, k.p), pow(block, k.dmq1, k.q)
-            released = (mod_q + (mod_p - mod_q) * k.iqmp % k.p * k.q).to_bytes(len(self.data))
+            released = private_power(key, self.data, self.plain)
         if self.kind is not Request.DECRYPT_OAEP:
             return Answer(released, reply_of(Status.OK, released))
+        mask = padding.MGF1(_algorithm(self.mask_hash))
         try:
-            return Answer(released, reply_of(Status.OK, key.decrypt(self.data, _OAEP)))
+            scheme = padding.OAEP(mask, _algorithm(self.hash), self.label or None)
+            return Answer(released, reply_of(Status.OK, key.decrypt(self.data, scheme)))
         except ValueError:
             return Answer(released, reply_of(Status.DECRYPT_FAILED))
+
+    def accepts(self, key: RSAPrivateKey, reply: bytes) -> bool:
+        """Whether every byte of the reply is right."""
+        if self.kind is not Request.SIGN_PSS or self.refusal:
+            return reply == self.answer(key).reply
+        scheme = padding.PSS(padding.MGF1(_algorithm(self.mask_hash)), self.salt_size)
+        try:
+            key.public_key().verify(reply[REPLY.size :], self.data, scheme, _algorithm(self.hash))
+        except InvalidSignature:
+            return False
+        return reply == reply_of(Status.OK, reply[REPLY.size :])
+
+
+def private_power(key: RSAPrivateKey, block: bytes, guess: bytes = b"") -> bytes:
+    """block^d mod n. A right guess saves most of the time."""
+    number, public = int.from_bytes(block), key.public_key().public_numbers()
+    root = int.from_bytes(guess)
+    if guess and root < public.n and pow(root, public.e, public.n) == number:
+        return guess
+    k = key.private_numbers()
+    mod_p, mod_q = pow(number, k.dmp1, k.p), pow(number, k.dmq1, k.q)
+    return (mod_q + (mod_p - mod_q) * k.iqmp % k.p * k.q).to_bytes(len(block))
 
 
 class Questions:
     """Their padding is right or wrong for the first key, and their numbers suit every key."""
 
-    def __init__(self, randomness: random.Random, *keys: RSAPrivateKey) -> None:
-        self._random = randomness.randbytes
+    def __init__(
+        self, randomness: random.Random, *keys: RSAPrivateKey, key_id: str = KEY_ID
+    ) -> None:
+        self._random, self._id = randomness.randbytes, key_id
         self._public, self._size = keys[0].public_key().public_numbers(), keys[0].key_size // 8
         self._limit = min(key.public_key().public_numbers().n for key in keys)
 
     def raw(self) -> Question:
-        return Question("a raw operation", Request.RAW, b"\0" + self._random(self._size - 1))
+        while True:
+            plain = b"\0" + self._random(self._size - 1)
+            if block := self._encrypt(plain):
+                return Question("a raw operation", Request.RAW, block, self._id, plain=plain)
 
-    def too_large(self) -> Question:
-        return Question("a block above the modulus", Request.RAW, b"\xff" * self._size)
+    def extremes(self) -> list[Question]:
+        """Blocks that a shortcut might treat apart."""
+        return [
+            Question(f"a raw operation on {name}", Request.RAW, n.to_bytes(self._size), self._id)
+            for name, n in {"0": 0, "1": 1, "2": 2, "the largest block": self._limit - 1}.items()
+        ]
 
-    def signature(self) -> Question:
-        return Question("a signature", Request.SIGN_PKCS1, self._random(32))
+    def too_large(self, first: bytes = b"\xff") -> Question:
+        block = first.ljust(self._size, b"\xff")
+        return Question("a block above the modulus", Request.RAW, block, self._id)
+
+    def public_key(self) -> Question:
+        return Question("the public key", Request.PUBLIC_KEY, b"", self._id)
+
+    def malformed(self) -> list[Question]:
+        signing = (Request.SIGN_PKCS1, Request.SIGN_PSS)
+        padded = (*signing, Request.DECRYPT_OAEP)
+        short = [
+            Question("a short body", kind, b"\1", self._id, refusal=Status.BAD_INPUT)
+            for kind in (Request.RAW, Request.DECRYPT_PKCS1, *padded)
+        ]
+        unknown = [
+            replace(each, title="an unknown hash", hash="", refusal=Status.BAD_REQUEST)
+            for each in short
+            if each.kind in padded
+        ]
+        stranger = replace(short[0], title="an unknown key", key_id="x", refusal=Status.UNKNOWN_KEY)
+        return [*short, *unknown, stranger]
+
+    def signature(self, hash: str = "sha256") -> Question:
+        title = f"a PKCS#1 signature with {hash}"
+        return Question(title, Request.SIGN_PKCS1, self._random(32), self._id, hash)
+
+    def pss(self, hash: str = "sha256", mask_hash: str = "", salt_size: int = 32) -> Question:
+        """A salt that is too long becomes the longest that fits."""
+        salt_size = min(salt_size, self._size - hashlib.new(hash).digest_size - 2)
+        how = self._id, hash, mask_hash or hash, salt_size
+        return Question(f"a PSS signature with {hash}", Request.SIGN_PSS, self._random(32), *how)
+
+    def every_hash(self) -> list[Question]:
+        """Each padding with each hash that fits the key, and with other masks, salts and labels."""
+        names = list(HASHES)
+        found = []
+        for name, mask, salt_size in zip(names, names[::-1], (0, 20, 32, 999, 1), strict=True):
+            found += [self.signature(name), self.pss(name, mask, salt_size)]
+            if 2 * hashlib.new(name).digest_size + 10 <= self._size:
+                found.append(self.oaep(f" with {name}", hash=name, mask_hash=mask, asked=b"label"))
+        return found
 
     def pkcs1(self, flaw: str = "", head: bytes = b"\0\2", message_size: int = 32) -> Question:
         """With a `message_size` of -1 the padding has no end."""
         while True:
             filler = bytes(byte or 1 for byte in self._random(self._size - 3 - message_size))
             tail = b"\0" + self._random(message_size) if message_size >= 0 else b""
-            if ciphertext := self._encrypt(head + filler + tail):
-                return Question(f"PKCS#1 decryption{flaw}", Request.DECRYPT_PKCS1, ciphertext)
+            if ciphertext := self._encrypt(plain := head + filler + tail):
+                title = f"PKCS#1 decryption{flaw}"
+                return Question(title, Request.DECRYPT_PKCS1, ciphertext, self._id, plain=plain)
 
     def other_pkcs1(self) -> list[Question]:
         return [
@@ -97,14 +187,27 @@ class Questions:
         ]
 
     def oaep(
-        self, flaw: str = "", first: bytes = b"\0", label: bytes = b"", tail: bytes = b"\1message"
+        self,
+        flaw: str = "",
+        first: bytes = b"\0",
+        label: bytes | None = None,
+        tail: bytes = b"\1message",
+        hash: str = "sha256",
+        mask_hash: str = "sha256",
+        asked: bytes = b"",
     ) -> Question:
+        """The request has the label `asked`, and so has the padding, unless `label` is given."""
+        label_hash = hashlib.new(hash, asked if label is None else label).digest()
         while True:
-            seed = self._random(32)
-            block = hashlib.sha256(label).digest() + tail.rjust(self._size - 65, b"\0")
-            block = _masked(block, seed)
-            if ciphertext := self._encrypt(first + _masked(seed, block) + block):
-                return Question(f"OAEP decryption{flaw}", Request.DECRYPT_OAEP, ciphertext)
+            seed = self._random(len(label_hash))
+            block = label_hash + tail.rjust(self._size - 2 * len(seed) - 1, b"\0")
+            block = _masked(block, seed, mask_hash)
+            if ciphertext := self._encrypt(
+                plain := first + _masked(seed, block, mask_hash) + block
+            ):
+                how = ciphertext, self._id, hash, mask_hash
+                title = f"OAEP decryption{flaw}"
+                return Question(title, Request.DECRYPT_OAEP, *how, label=asked, plain=plain)
 
     def wrong_oaep(self) -> list[Question]:
         return [
@@ -119,6 +222,7 @@ class Questions:
         return power.to_bytes(self._size) if power < self._limit else b""
 
 
-def _masked(data: bytes, seed: bytes) -> bytes:
-    pieces = (hashlib.sha256(seed + i.to_bytes(4)).digest() for i in range(len(data) // 32 + 1))
-    return bytes(a ^ b for a, b in zip(data, b"".join(pieces), strict=False))
+def _masked(data: bytes, seed: bytes, hash: str) -> bytes:
+    pieces = (hashlib.new(hash, seed + i.to_bytes(4)).digest() for i in range(len(data) // 20 + 1))
+    mask = b"".join(pieces)[: len(data)]
+    return (int.from_bytes(data) ^ int.from_bytes(mask)).to_bytes(len(data))

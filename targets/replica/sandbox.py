@@ -16,12 +16,17 @@ from pudica.targets.replica.layouts import Layout
 from pudica.targets.replica.names import ProgramNames
 from pudica.targets.replica.program import Program
 
-HEAP_SIZE, STACK_SIZE = 1 << 20, 1 << 17
+HEAP_SIZE, STACK_SIZE = 1 << 19, 1 << 17
+PROT_WRITE = 2
 ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 # They abort a transaction, but outside one they do nothing that the model keeps.
 _WITHOUT_EFFECT = (Mnemonic.CLI, Mnemonic.STI, Mnemonic.PAUSE, Mnemonic.WRPKRU)
 
 Stub = Callable[..., int | None]  # takes the six argument registers; None returns 0
+
+
+class StoppedError(ModelError):
+    """The code has crashed, or has ended its process with this message."""
 
 
 class Sandbox:
@@ -30,12 +35,15 @@ class Sandbox:
         self.stubs: dict[str, Stub] = {}  # for the imported functions
         self.debug_registers: Registers = {}
         self.randomness = random.Random(seed)
+        self.random_bytes_drawn = 0
         self._free = len(program.image) + -len(program.image) % PAGE
         self.memory = blank(self._free + HEAP_SIZE)
         self.memory[: len(program.image)] = program.image
         self.recorder = Recorder(self.memory, program.base) if record else None
-        self.model = Model(_Bus(self), settings, self.recorder)
-        self.transact: Callable[[Registers], Registers] = self.model.run
+        self.read_only, self.inaccessible = set(program.read_only_pages), set[int]()  # pages
+        self._settings = settings
+        self.model = self.new_model()
+        self.transact: Callable[[Registers], Registers] = lambda state: self.model.run(state)
         self._cpu = Cpu(self.read)
         if self.recorder:
             self.recorder.watch_outside(self._cpu)
@@ -49,6 +57,20 @@ class Sandbox:
     def cpu(self) -> Cpu:
         """The one that runs the code outside transactions."""
         return self._cpu
+
+    def new_model(self) -> Model:
+        return Model(_Bus(self), self._settings, self.recorder)
+
+    def protect(self, address: int, size: int, rights: int, *_: int) -> None:
+        """mprotect, as far as transactions and attackers are concerned."""
+        pages = set(range(address, address + size, PAGE))
+        self.read_only = self.read_only - pages if rights & PROT_WRITE else self.read_only | pages
+        self.inaccessible = self.inaccessible - pages if rights else self.inaccessible | pages
+        self.model = self.new_model()  # the old one remembers the old rights
+
+    def is_writable(self, address: int) -> bool:
+        is_data = self.program.writable_from <= address < self.program.base + len(self.memory)
+        return is_data and address & -PAGE not in self.read_only
 
     def _map(self, offset: int, size: int, right: int) -> None:
         address, pointer = self.program.base + offset, address_of(self.memory) + offset
@@ -67,10 +89,13 @@ class Sandbox:
         offset = address - self.program.base
         return self.memory[offset : offset + size] if offset >= 0 else b""
 
+    def word(self, address: int) -> int:
+        return int.from_bytes(self.read(address, 8), "little")
+
     def write(self, address: int, data: bytes) -> None:
         offset = address - self.program.base
         if not 0 <= offset <= len(self.memory) - len(data):
-            raise ModelError(f"the replica has no memory at {address:#x}")
+            raise StoppedError(f"the replica has no memory at {address:#x}")
         self.memory[offset : offset + len(data)] = data
 
     def show(self, address: int, data: bytes) -> None:
@@ -79,17 +104,36 @@ class Sandbox:
         if self.recorder:
             self.recorder.notice(address, len(data))
 
+    def random_bytes(self, size: int) -> bytes:
+        self.random_bytes_drawn += size
+        return self.randomness.randbytes(size)
+
     def set(self, symbol: str, value: int, size: int = 8, offset: int = 0) -> None:
         self.write(self.program.address_of(symbol) + offset, value.to_bytes(size, "little"))
 
     def call(self, function: str, *arguments: int) -> int:
+        self.enter(function, *arguments)
+        return self.finish()
+
+    def enter(self, function: str, *arguments: int) -> None:
+        """Stands at the function's first instruction."""
         cpu, stack = self._cpu, self._stack_top - 8
         self.show(stack, self.program.return_address.to_bytes(8, "little"))
         entry = {"rip": self.program.address_of(function), "rsp": stack}
         cpu.load(cpu.registers() | dict(zip(ARGUMENTS, arguments, strict=False)) | entry)
+
+    def registers(self) -> Registers:
+        return self._cpu.registers()
+
+    def resume_at(self, registers: Registers) -> None:
+        self._cpu.load(registers)
+
+    def finish(self) -> int:
+        """Runs until the function that was entered returns, and gives its result."""
+        cpu = self._cpu
         while True:
             if (reached := cpu.run(lambda: False)) is None:
-                raise ModelError(f"the code faults or hangs near {self.names.place(cpu['rip'])}")
+                raise StoppedError(f"the code faults or hangs near {self.names.place(cpu['rip'])}")
             if reached[1].ip == self.program.return_address:
                 return cpu["rax"]
             self._stand_in(*reached)
@@ -104,10 +148,15 @@ class Sandbox:
             if name not in self.stubs:
                 raise ModelError(f"the code calls {name}, for which the replica has no stub")
             cpu["rax"] = (self.stubs[name](*(cpu[each] for each in ARGUMENTS)) or 0) % (1 << 64)
-            cpu["rip"] = int.from_bytes(self.read(cpu["rsp"], 8), "little")
+            cpu["rip"] = self.word(cpu["rsp"])
             cpu["rsp"] += 8
         elif role is Role.XTEST:
             cpu["eflags"] = cpu["eflags"] & ~ARITHMETIC_FLAGS | ZERO_FLAG
+        elif instruction.mnemonic == Mnemonic.CPUID:
+            for register in ("rax", "rbx", "rcx", "rdx"):
+                cpu[register] = 0xFFFFFFFF  # every feature
+        elif instruction.mnemonic in (Mnemonic.UD2, Mnemonic.INT3):
+            raise StoppedError(f"the code traps in {self.names.place(instruction.ip)}")
         elif instruction.mnemonic == Mnemonic.POPFQ:
             cpu["rsp"] += 8
         elif instruction.mnemonic not in _WITHOUT_EFFECT and not (
@@ -123,10 +172,9 @@ class _Bus:
         self._sandbox = sandbox
 
     def access(self, page: int) -> Access | None:
-        if not 0 <= page - self._program.base < self._size:
+        if not 0 <= page - self._program.base < self._size or page in self._sandbox.inaccessible:
             return None
-        writable = page >= self._program.writable_from
-        return Access(writable, not writable)
+        return Access(self._sandbox.is_writable(page), page < self._program.writable_from)
 
     def read(self, address: int, size: int) -> bytes:
         return self._sandbox.read(address, size)

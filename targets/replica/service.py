@@ -1,66 +1,56 @@
-"""The user-space service as a replica: from pudica_answer down, with libc and libcrypto stubbed."""
+"""The user-space service as a replica: its start-up, and from pudica_answer down."""
 
-from pudica.targets.client import HASHES, MAX_BODY, REPLY, REQUEST
+from io import BytesIO
+
+from pudica.targets.client import MAX_BODY, REPLY, REQUEST
 from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.replica.base import Conditions, Ready
-from pudica.targets.replica.core import CoreReplica, digest_stub
+from pudica.targets.replica.core import CoreReplica
 from pudica.targets.replica.layouts import read_layouts
+from pudica.targets.replica.libc import add_libc_stubs
 from pudica.targets.replica.sandbox import Sandbox
 from pudica.validators.recording import Content, Declared
 
 
 class ServiceReplica(CoreReplica):
     default_splits = DEFAULT_SPLITS
+    reads_once = True
 
     def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
-        worker, options = read_layouts(
-            self.program.path, "/backend_core.c", "pudica_worker", "options"
-        )
+        (worker,) = read_layouts(self.program.path, "/backend_core.c", "pudica_worker")
         worker_address = self.program.address_of("workers")
-        job_address = worker_address + worker.find("job").offset
+        job, workspace = (worker_address + worker.find(m).offset for m in ("job", "workspace"))
         sandbox.names.add("worker", worker_address, worker)
         request = sandbox.allocate("request", REQUEST.size + MAX_BODY)
         reply = sandbox.allocate("reply", REPLY.size + MAX_BODY)
+        self.fill_keyring(sandbox, conditions)
+        self._start(sandbox, conditions)
 
-        vault = sandbox.allocate("the master key's page", 4096)
-        sandbox.write(vault, conditions.master)
-        sandbox.set("pudica_vault", vault)
-        sandbox.set("protection_key", 1, 4)
-        sandbox.set("use_adx", not conditions.portable, 1)
-        sandbox.set("options", conditions.splits, 4, options.find("splits").offset)
-        for number in HASHES.values():
-            sandbox.set("digests", number, offset=8 * number)
-        add_libc_stubs(sandbox)
-
-        def answer(data: bytes) -> bytes:
+        def begin(data: bytes) -> None:
             sandbox.show(request, data)
             keys = self.program.address_of("keyring")
-            sandbox.call("pudica_answer", worker_address, job_address, keys, request, reply)
-            return sandbox.read(
-                reply, REPLY.size + REPLY.unpack(sandbox.read(reply, REPLY.size))[2]
-            )
+            sandbox.enter("pudica_answer", worker_address, job, keys, request, reply)
 
-        master_key = Declared("the vault", Content.MASTER_KEY, vault, 16)
-        return self.ready(sandbox, conditions, job_address, master_key, answer)
+        def finish() -> bytes:
+            sandbox.finish()
+            size = REPLY.unpack(sandbox.read(reply, REPLY.size))[2]
+            return sandbox.read(reply, REPLY.size + size)
 
+        vault = sandbox.word(self.program.address_of("pudica_vault"))
+        master_key = Declared("the vault", Content.MASTER_KEY, vault, len(conditions.master))
+        return self.ready(sandbox, conditions, job, workspace, master_key, begin, finish)
 
-def add_libc_stubs(sandbox: Sandbox) -> None:
-    def getrandom(out: int, size: int, *_: int) -> int:
-        sandbox.show(out, sandbox.randomness.randbytes(size))
-        return size
+    def _start(self, sandbox: Sandbox, conditions: Conditions) -> None:
+        (options,) = read_layouts(self.program.path, "/backend_core.c", "options")
+        for name, value in {"splits": conditions.splits, "portable": conditions.portable}.items():
+            sandbox.set("options", value, options.find(name).size, options.find(name).offset)
+        secret_file = BytesIO(conditions.master)
 
-    def digest(data: int, size: int, out: int, _length: int, number: int, _: int) -> int:
-        digest_stub(sandbox, number, data, size, out)
-        return 1
+        def read(_descriptor: int, out: int, size: int, *_: int) -> int:
+            sandbox.write(out, data := secret_file.read(size))
+            return len(data)
 
-    def memcpy(to: int, source: int, size: int, *_: int) -> int:
-        sandbox.show(to, sandbox.read(source, size))
-        return to
-
-    def memset(to: int, value: int, size: int, *_: int) -> int:
-        sandbox.show(to, bytes([value & 255]) * size)
-        return to
-
-    sandbox.stubs |= {"getrandom": getrandom, "EVP_Digest": digest}
-    sandbox.stubs |= {"memcpy": memcpy, "memmove": memcpy, "memset": memset}
-    sandbox.stubs |= dict.fromkeys(("pkey_set", "usleep"), lambda *_: 0)
+        add_libc_stubs(sandbox)
+        sandbox.stubs |= dict.fromkeys(("read", "__read_chk"), read)
+        sandbox.call("workers_init")
+        sandbox.call("backend_init")

@@ -1,6 +1,6 @@
 """One copy of a target under one pair of keys, answering requests with aborts injected."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPrivateNumbers
@@ -14,7 +14,7 @@ from pudica.targets.replica.journal import Committed, Journal
 from pudica.targets.replica.questions import KEY_ID, Answer, Question, reply_of
 from pudica.targets.replica.sandbox import Sandbox
 from pudica.targets.wrapping import NONCE_SIZE, wrap_key
-from pudica.validators.recording import Content, Declared, Recording
+from pudica.validators.recording import Content, Recording
 
 MAX_ATTEMPTS = 5000  # at one transaction
 
@@ -41,10 +41,12 @@ class Run:
         return self.reply == reply_of(Status.ABORTED)
 
 
-def _spoilt(key: RSAPrivateKey) -> RSAPrivateNumbers:
-    """Its results are wrong modulo one prime, as after a fault."""
+def _spoilt(key: RSAPrivateKey, part: str) -> RSAPrivateNumbers:
+    """With a wrong dp, dq or qinv, its results are wrong modulo one prime, as after a fault."""
     k = key.private_numbers()
-    return RSAPrivateNumbers(k.p, k.q, k.d, k.dmp1 ^ 2, k.dmq1, k.iqmp, k.public_numbers)
+    parts = {"dp": k.dmp1, "dq": k.dmq1, "qinv": k.iqmp}
+    dp, dq, qinv = (value ^ 2 * (name == part) for name, value in parts.items())
+    return RSAPrivateNumbers(k.p, k.q, k.d, dp, dq, qinv, k.public_numbers)
 
 
 class Specimen:
@@ -56,15 +58,19 @@ class Specimen:
         splits: int,
         *,
         portable: bool = False,
-        faulty: bool = False,
+        faulty: str = "",
+        other_keys: Mapping[str, RSAPrivateKey] = {},
         record: bool = False,
         track_writes: bool = False,
     ) -> None:
         self.key, self.model = key, ModelSettings(track_writes=record or track_writes)
         self.sandbox = Sandbox(replica.program, self.model, replica.setup.seed, record)
-        numbers = _spoilt(key) if faulty else key.private_numbers()
-        # The nonce is public, and decides a branch, so all specimens share it.
-        wrapped = wrap_key(KEY_ID, numbers, master, bytes(range(NONCE_SIZE)))
+        self.keys = {KEY_ID: key, **other_keys}
+        # The nonces are public, and decide a branch, so all specimens share them.
+        wrapped = [
+            wrap_key(name, _spoilt(each, faulty), master, bytes(range(at, at + NONCE_SIZE)))
+            for at, (name, each) in enumerate(self.keys.items())
+        ]
         self.ready = replica.set_up(self.sandbox, Conditions(wrapped, master, splits, portable))
         recorder = self.sandbox.recorder
         self._journal = Journal(self.sandbox, recorder, self.ready, master) if recorder else None
@@ -81,16 +87,59 @@ class Specimen:
         """The result is public, but it differs between specimens. So once it is seen to be right
         it is replaced by `shown`, and from there on all that is visible must be equal."""
         self._plan, self._attempts, self._run = plan, 0, Run()
-        self._own = question.answer(self.key)
+        self._question, self._own = question, self.expected(question)
         self._shown = shown or self._own
         self._tampering = self.ready.tamperings.get(tampering)
         self._run.reply = self.ready.answer(question.request())
         if self._journal:
             self._journal.notice_stray_writes()
+        if self._run.gave_up:
+            self.ready.restart()
+            if self._journal:
+                self._journal.settle()
         if tampering and self._tampering is None and self.ready.tamperings[tampering].lasts:
             self._flip(self.ready.tamperings[tampering])
-        self._run.is_right = self._run.reply in (self._own.reply, self._shown.reply)
+        self._run.is_right = self._run.reply == self._shown.reply or question.accepts(
+            self.keys.get(question.key_id, self.key), self._run.reply
+        )
         return self._run
+
+    def expected(self, question: Question) -> Answer:
+        return question.answer(self.keys.get(question.key_id, self.key))
+
+    def public_keys(self) -> dict[int, bytes]:
+        """By address."""
+        places = self.ready.places(Content.PUBLIC_KEY).items()
+        return {address: self.sandbox.read(address, d.size) for d, address in places}
+
+    def show_public_keys(self, images: Mapping[int, bytes]) -> None:
+        for address, image in images.items():
+            self.sandbox.write(address, image)
+
+    def holds_result(self, question: Question, answer: Answer) -> bool:
+        """Whether all that the result's place holds is right. For PSS, any valid signature is."""
+        key = self.keys.get(question.key_id, self.key)
+        if question.kind is Request.SIGN_PSS:
+            (address,) = self.ready.places(Content.RESULT).values()
+            signature = self.sandbox.read(address, key.key_size // 8)
+            if not question.accepts(key, reply := reply_of(Status.OK, signature)):
+                return False
+            answer = Answer(signature, reply)
+        images = self._result_images(key, answer).items()
+        return all(self.sandbox.read(at, len(data)) == data for at, data in images)
+
+    def show_result(self, question: Question, answer: Answer) -> None:
+        key = self.keys.get(question.key_id, self.key)
+        for address, data in self._result_images(key, answer).items():
+            self.sandbox.write(address, data)
+
+    def _result_images(self, key: RSAPrivateKey, answer: Answer) -> dict[int, bytes]:
+        return {
+            address: answer.released.rjust(key.key_size // 8, b"\0")
+            if declared.content is Content.RESULT
+            else len(answer.released).to_bytes(declared.size, "little")
+            for declared, address in self.ready.places(Content.RESULT, Content.RESULT_SIZE).items()
+        }
 
     def statistics(self) -> Statistics:
         """As the target itself has counted."""
@@ -149,15 +198,5 @@ class Specimen:
 
     def _replace_result(self) -> None:
         """Not if any part of it is other than it should be: that must show in the comparison."""
-        size = self.key.key_size // 8
-        places = self.ready.places(Content.RESULT, Content.RESULT_SIZE)
-
-        def image(declared: Declared, answer: Answer) -> bytes:
-            if declared.content is Content.RESULT:
-                return answer.released.rjust(size, b"\0")
-            return len(answer.released).to_bytes(declared.size, "little")
-
-        expected = {address: image(declared, self._own) for declared, address in places.items()}
-        if all(self.sandbox.read(at, len(data)) == data for at, data in expected.items()):
-            for declared, address in places.items():
-                self.sandbox.write(address, image(declared, self._shown))
+        if self.holds_result(self._question, self._own):
+            self.show_result(self._question, self._shown)

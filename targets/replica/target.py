@@ -21,8 +21,9 @@ class ReplicaTarget(Target):
     missing: Callable[[], str] = str  # what the build lacks, with the fix
     transactional: bool = True
 
-    def with_controls(self, twin: "ReplicaTarget", unwiped: "ReplicaTarget") -> Self:
-        return replace(self, claims=frozenset({"sweep"}), twin=twin, unwiped=unwiped)
+    def with_controls(self, twin: Target, unwiped: Target, trusting: Target) -> Self:
+        claims, others = frozenset({"sweep", "tamper"}), {"tamper": trusting}
+        return replace(self, claims=claims, twin=twin, other_twins=others, unwiped=unwiped)
 
     def evidence(self, machine: Machine) -> Evidence:
         return Evidence.MODEL if self.transactional else Evidence.EMULATED

@@ -7,7 +7,8 @@ from functools import cache
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
+
+from pudica.targets.keysource import key_from_primes
 
 _SMALL_PRIMES = math.prod(n for n in range(3, 20000, 2) if pow(2, n - 1, n) == 1)
 
@@ -17,13 +18,6 @@ def _prime(bits, e, randomness):
         n = randomness.getrandbits(bits) | 3 << bits - 2 | 1
         if math.gcd(n, _SMALL_PRIMES) == 1 and math.gcd(n - 1, e) == 1 and pow(3, n - 1, n) == 1:
             return n
-
-
-def key_from_primes(p, q, e=65537):
-    d = pow(e, -1, math.lcm(p - 1, q - 1))
-    public = rsa.RSAPublicNumbers(e, p * q)
-    numbers = rsa.RSAPrivateNumbers(p, q, d, d % (p - 1), d % (q - 1), pow(q, -1, p), public)
-    return numbers.private_key(unsafe_skip_rsa_key_validation=True)
 
 
 @cache

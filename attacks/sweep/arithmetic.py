@@ -1,0 +1,95 @@
+"""Checks on the two defences inside the arithmetic: the blinding, and the check of the result."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+
+from pudica.attacks.base import Checked, Observations
+from pudica.attacks.sweep.trio import Tally, Trio
+from pudica.targets.client import Status
+from pudica.targets.replica.base import Replica
+from pudica.targets.replica.journal import watch_seals
+from pudica.targets.replica.questions import Question, Questions, reply_of
+from pudica.targets.replica.specimen import Specimen
+from pudica.targets.wrapping import KEY_SIZES
+from pudica.validators.dependence import repeated_products
+from pudica.validators.errors import PudicaError
+from pudica.validators.findings import Finding, Problem
+from pudica.validators.recording import Seal
+
+BLINDING, RESULT_CHECK = "the blinding", "the check of the result"
+MIN_RANDOM_BYTES = 12  # for each operation
+WORD_BITS = 32
+
+
+def blinding(trio: Trio, replica: Replica) -> Observations:
+    """The same request twice must multiply other numbers; so must another master key."""
+    question, sandbox = trio.questions.raw(), trio.first.sandbox
+    yield from trio.compare(question)
+    earlier, drawn = trio.recording, sandbox.random_bytes_drawn
+    yield from trio.compare(question, " once more")
+    flaw = "the blinding is not fresh, or does not enter the arithmetic"
+    found = repeated_products(earlier, trio.recording, flaw)
+    if (fresh := sandbox.random_bytes_drawn - drawn) < MIN_RANDOM_BYTES:
+        where, part = f"an operation draws {fresh} random byte(s)", "the blinding can be guessed"
+        found.append(Finding("key", "counts", 0, 0, where, part=part, problem=Problem.TIMING))
+    if replica.runs_whole_core and not found:
+        flaw = "the blinding follows from what a reader of memory can see"
+        found = repeated_products(trio.recording, trio.under_other_master, flaw)
+    yield Checked(BLINDING, found)
+
+
+class _Swapper:
+    """Has an operation go on from the state of another, as a fault between its splits would."""
+
+    def __init__(self, specimen: Specimen) -> None:
+        self._specimen = specimen
+        self._sealed: list[bytes] = []
+        self._replacements: list[bytes] = []
+        watch_seals(specimen.sandbox, self._on_seal)
+
+    def reply_to(self, question: Question, computed_on: Question) -> bytes:
+        self._sealed, self._replacements = [], []
+        if not self._specimen.ask(computed_on).is_right or not self._sealed:
+            raise PudicaError("an operation to take a state from gave no result, or sealed nothing")
+        self._replacements = self._sealed.copy()
+        return self._specimen.ask(question).reply
+
+    def _on_seal(self, seal: Seal) -> None:
+        cpu = self._specimen.sandbox.model.cpu
+        self._sealed.append(seal.plain)
+        if self._replacements:
+            cpu.engine.mem_write(cpu["rdx"], self._replacements.pop(0))
+
+
+def _near_misses(block: int, p: int, q: int, bits: list[int]) -> Iterator[tuple[str, int]]:
+    """Numbers that equal the block modulo one prime, and differ in one bit modulo the other."""
+    radix = 1 << p.bit_length()
+    for (name, prime, other), bit in product((("p", p, q), ("q", q, p)), bits):
+        for form, factor in (("", 1), (", in Montgomery form", radix)):
+            wanted = (block * factor % prime ^ 1 << bit) * pow(factor, -1, prime)
+            steps = (wanted - block) * pow(other, -1, prime) % prime
+            yield f"bit {bit} modulo {name}{form}", (block + steps * other) % (p * q)
+
+
+def result_check(replica: Replica, tally: Tally, splits: int) -> Observations:
+    """Results whose power misses the input in just one word must all be withheld.
+
+    With the smallest key every word is tried, and with the largest the last one.
+    """
+    if not replica.runs_whole_core:
+        yield Checked(RESULT_CHECK)  # by the wrong dp, dq and qinv alone: its state has the input
+        return
+    keys = replica.setup.keys
+    for size, every_word in ((KEY_SIZES[0], True), (KEY_SIZES[-1], False)):
+        key = keys.source.rsa("lab", size)
+        swapper = _Swapper(Specimen(replica, key, keys.unlocked.master, splits))
+        question, numbers = Questions(tally.scene.randomness, key).raw(), key.private_numbers()
+        bits = list(range(0, size // 2, WORD_BITS))[0 if every_word else -1 :]
+        for where, miss in _near_misses(int.from_bytes(question.data), numbers.p, numbers.q, bits):
+            reply = swapper.reply_to(question, replace(question, data=miss.to_bytes(size // 8)))
+            part = "a wrong result passed the check"
+            flaw = Finding(
+                "key", "model", 0, 0, f"it is off in {where}", part=part, problem=Problem.FORGERY
+            )
+            yield Checked(RESULT_CHECK, [] if reply == reply_of(Status.FAULT) else [flaw])

@@ -1,0 +1,178 @@
+"""A writer of data changes each word that a transaction reads, before each transaction in turn.
+
+It passes if every answer is the right result or an error, and nothing that can be observed
+differs between two copies with other keys. It fails on a wrong result, on such a difference, and on
+a nonce that the writer can make the target use twice. Its control is a build that trusts its
+pointers, so that one of them can be aimed into the workspace.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+
+from pudica.attacks.base import Attack, Checked, Observations, Scene
+from pudica.attacks.tamper.changes import Changes
+from pudica.targets.base import Capability
+from pudica.targets.keysource import Shape
+from pudica.targets.model.footprint import marked_words
+from pudica.targets.replica.base import Replica
+from pudica.targets.replica.boundaries import Boundary, Subject, Trial
+from pudica.targets.replica.questions import KEY_ID, Question, Questions
+from pudica.targets.replica.specimen import Specimen
+from pudica.targets.wrapping import KEY_SIZES
+from pudica.validators.errors import PudicaError
+from pudica.validators.findings import Finding, Problem
+from pudica.validators.table import Row, Table
+
+STATE, ANSWERS = "the visible state after a change", "the answers after a change"
+INPUTS = "the words that transactions read"
+BITS, SPLITS = KEY_SIZES[0], 3
+# A block that starts with BETWEEN is above both moduli and the low key's primes, and below the high
+# key's primes. So a comparison with a prime in place of the modulus cannot go unseen by chance.
+LOW, HIGH, BETWEEN = Shape(leading=(0xC0, 0xB8)), Shape(leading=(0xE8, 0xE0)), b"\xd0"
+OTHER_KEY = "other"
+
+
+class Tamper(Attack):
+    name = "tamper"
+    order = 85
+    needs = frozenset({Capability.REPLICA})
+    aims = (STATE, ANSWERS, INPUTS)
+    proofs = (STATE, ANSWERS)
+    limits = f"one change at a time, at {BITS} bits, in the model; not control flow or page tables"
+    needs_clients = False
+    only_in_model = True
+    slow = True
+
+    def run(self, scene: Scene) -> Observations:
+        replica = scene.service_as(Replica)  # type: ignore[type-abstract]
+        pair = _Pair(replica, scene)
+        questions = Questions(scene.randomness, *pair.keys(KEY_ID))
+        # These leave earlier values behind, such as the pointer to another key.
+        pair.survey(questions.raw())
+        if replica.runs_whole_core:
+            pair.survey(Questions(scene.randomness, *pair.keys(OTHER_KEY), key_id=OTHER_KEY).raw())
+            yield from pair.attack(questions.too_large(BETWEEN))
+        yield from pair.attack(questions.raw())
+
+
+class _Pair:
+    """Two copies of the target that share no secret, and get the same changes."""
+
+    def __init__(self, replica: Replica, scene: Scene) -> None:
+        source, master = replica.setup.keys.source, replica.setup.keys.unlocked.master
+        masters = master, source.token("other master", len(master))
+        self._specimens = [
+            Specimen(
+                replica,
+                source.rsa("lab", BITS, shape),
+                its_master,
+                replica.setup.splits or SPLITS,
+                other_keys={OTHER_KEY: source.rsa(OTHER_KEY, BITS, shape)},
+            )
+            for shape, its_master in zip((LOW, HIGH), masters, strict=True)
+        ]
+        self._subjects = [Subject(specimen) for specimen in self._specimens]
+        self._earlier: list[list[Boundary]] = [[], []]
+        self._plaintexts: dict[tuple[bytes, bytes], int] = {}  # hashed, by key and nonce
+        self._replica, self._scene, self._names = replica, scene, self._specimens[0].sandbox.names
+        self._counts: Counter[str] = Counter()
+        self._rows: list[Row] = []
+        self._breached: set[str] = set()  # aims
+        note = "Words that the transaction reads from writable memory; each gets several changes."
+        scene.tables.append(Table("tampered", "Words tried", self._rows, note))
+
+    def keys(self, key_id: str) -> list[RSAPrivateKey]:
+        return [specimen.keys[key_id] for specimen in self._specimens]
+
+    def survey(self, question: Question) -> None:
+        for subject, earlier in zip(self._subjects, self._earlier, strict=True):
+            if not subject.survey(question):
+                self._scene.load.wrong += 1
+                raise PudicaError(f"{question.title} was answered wrongly, with nothing changed")
+            earlier += subject.boundaries
+        if len({len(subject.boundaries) for subject in self._subjects} - {0}) != 1:
+            raise PudicaError(
+                f"{question.title} took no transaction, or not as many in both copies"
+            )
+
+    def attack(self, question: Question) -> Observations:
+        self.survey(question)
+        count = len(self._subjects[0].boundaries)
+        for number in range(count):
+            if self._breached:
+                return
+            earlier = [each[: len(each) - count + number + 1] for each in self._earlier]
+            changes, boundaries = Changes(self._specimens[0], earlier), [e[-1] for e in earlier]
+            when = f"before transaction {number + 1} of {question.title}"
+            if not changes.words:
+                raise PudicaError(f"no read of writable memory was seen {when}")
+            trials = [s.run(b, None) for s, b in zip(self._subjects, boundaries, strict=True)]
+            yield from self._judge(trials, f"nothing is changed {when}")
+            row: Row = {"request": question.title, "transaction": number + 1}
+            self._rows.append(row := row | {"words": len(changes.words), "changes": 0})
+            self._counts["words"] += len(changes.words)
+            for tried, change in enumerate(changes, 1):
+                pairs = enumerate(zip(self._subjects, boundaries, strict=True))
+                trials = [subject.run(at, change.made_for(n)) for n, (subject, at) in pairs]
+                row["changes"] = tried
+                self._count_change()
+                yield from self._judge(trials, f"{change} {when}")
+                if self._breached >= {STATE, ANSWERS}:
+                    return
+            yield self._checked(INPUTS, list(self._double_reads(boundaries[0], when)))
+
+    def _checked(self, aim: str, findings: list[Finding]) -> Checked:
+        """The first finding for each aim settles it."""
+        is_new = bool(findings) and aim not in self._breached
+        self._breached |= {aim} if findings else set()
+        return Checked(aim, findings if is_new else [])
+
+    def _count_change(self) -> None:
+        self._counts["changes"] += 1
+        self._scene.load.verified += len(self._subjects)
+        extent = f"tried {self._counts['words']:,} words, with {self._counts['changes']:,} changes"
+        self._scene.figures |= {**self._counts, "extent": extent}
+
+    def _double_reads(self, boundary: Boundary, when: str) -> Iterator[Finding]:
+        base = self._replica.program.base
+        for offset in marked_words(boundary.read_again)[:1] if self._replica.reads_once else ():
+            where = f"{self._names.place(base + offset)}, written {when}"
+            part = "a word is read twice, and without transactions can change in between"
+            yield Finding("key", "model", 0, 8, where, base + offset, part, problem=Problem.FORGERY)
+
+    def _judge(self, trials: list[Trial], where: str) -> Observations:
+        def found(flaw: str, problem: Problem) -> list[Finding]:
+            finding = Finding("key", "comparison", 0, 0, where, part=flaw, problem=problem)
+            return [finding] if flaw else []
+
+        yield self._checked(STATE, found(self._differing(*trials), Problem.DEPENDENCE))
+        yield self._checked(STATE, found(self._sealing_flaw(*trials), Problem.CIPHERTEXT))
+        is_wrong = any(trial.is_wrong for trial in trials)
+        flaw = "the answer is neither the right result nor an error" if is_wrong else ""
+        yield self._checked(ANSWERS, found(flaw, Problem.FORGERY))
+
+    def _differing(self, one: Trial, other: Trial) -> str:
+        for ours, theirs in zip(one.views, other.views, strict=False):
+            if ours.words != theirs.words:
+                address = min(at for at, _ in ours.words.items() ^ theirs.words.items())
+                return f"{self._names.place(address)} depends on the keys"
+            for name, value in ours.registers.items():
+                if value != theirs.registers[name] and not name.startswith("dr"):
+                    return f"register {name.upper()} depends on the keys"
+            if ours.blocks != theirs.blocks:
+                return "a transaction's time depends on the keys"
+        return "" if len(one.views) == len(other.views) else "the commits depend on the keys"
+
+    def _sealing_flaw(self, one: Trial, other: Trial) -> str:
+        if {seal.key for seal in one.seals} & {seal.key for seal in other.seals}:
+            return "a sealing key does not depend on the master key"
+        for seal in (*one.seals, *other.seals):
+            content = hash((seal.plain, seal.associated))
+            if self._plaintexts.setdefault((seal.key, seal.nonce), content) != content:
+                return "a nonce is used twice under one key"
+        return ""
+
+
+ATTACK = Tamper()

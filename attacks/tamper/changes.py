@@ -1,0 +1,98 @@
+"""Enumerates what a writer of data can do to one transaction's inputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pudica.targets.model.footprint import marked_words
+from pudica.targets.replica.boundaries import WORD, Boundary, Overwrite, Redirect
+from pudica.targets.replica.specimen import Specimen
+from pudica.validators.recording import Content
+
+BLOCK, NEAR, STRIDE = 16, 48, 256
+ALL_ONES = (1 << 64) - 1
+
+
+@dataclass(frozen=True)
+class Change:
+    place: str
+    how: str
+    # The same change for each subject, whose ciphertext is its own. It takes the subject's number.
+    made_for: Callable[[int], Overwrite | Redirect]
+
+    def __str__(self) -> str:
+        return f"{self.place} {self.how}"
+
+
+def _word(memory: bytes, offset: int) -> int:
+    return int.from_bytes(memory[offset : offset + WORD], "little")
+
+
+class Changes:
+    """`earlier` has each subject's boundaries so far, of earlier requests too, ending with this."""
+
+    def __init__(self, specimen: Specimen, earlier: Sequence[Sequence[Boundary]]) -> None:
+        self._specimen, self._earlier = specimen, earlier
+        self._base, self._names = specimen.sandbox.program.base, specimen.sandbox.names
+        self._now = [boundaries[-1] for boundaries in earlier]
+        self.words = marked_words(self._now[0].read)
+        self.pointers = [at for at in self.words if self._is_pointer(at)]
+
+    def _is_pointer(self, offset: int) -> bool:
+        values = {_word(boundary.memory, offset) for boundary in self._now}
+        return len(values) == 1 and 0 <= values.pop() - self._base < len(self._now[0].memory)
+
+    def __iter__(self) -> Iterator[Change]:
+        for offset in self.pointers:
+            address, origin = self._base + offset, _word(self._now[0].memory, offset)
+            yield from self._redirects(self._names.place(address), address, origin)
+        for name, origin in self._specimen.ready.passed_pointers.items():
+            yield from self._redirects(f"the pointer to {name}", None, origin)
+        for offset in self.words:
+            yield from self._overwrites(offset)
+
+    def _overwrites(self, offset: int) -> Iterator[Change]:
+        read = _word(self._now[0].read, offset)
+        values = [_word(boundary.memory, offset) for boundary in self._now]
+        ways = {"is set to an earlier value": self._earlier_values(offset)}
+        if offset not in self.pointers:
+            ways["has a bit flipped"] = [value ^ read & -read for value in values]
+            ways["is set to zero"] = [0] * len(values)
+            ways["is set to a large value"] = [ALL_ONES] * len(values)
+        tried = [values]
+        for how, wanted in ways.items():
+            new = [old & ~read | value & read for old, value in zip(values, wanted, strict=True)]
+            if new not in tried:
+                tried.append(new)
+                made = [Overwrite(self._base + offset, n.to_bytes(WORD, "little")) for n in new]
+                yield Change(self._names.place(self._base + offset), how, made.__getitem__)
+
+    def _earlier_values(self, offset: int) -> list[int]:
+        """At the last boundary at which the word was another."""
+        history, now = self._earlier[0], _word(self._now[0].memory, offset)
+        others = (
+            at for at in reversed(range(len(history))) if _word(history[at].memory, offset) != now
+        )
+        when = next(others, -1)
+        return [_word(boundaries[when].memory, offset) for boundaries in self._earlier]
+
+    def _redirects(self, place: str, address: int | None, origin: int) -> Iterator[Change]:
+        size = self._names.size_from(origin) or WORD
+        plain = {origin ^ 1: "has a bit flipped", origin ^ BLOCK: "has another bit flipped"}
+        plain |= {0: "is set to zero", ALL_ONES & -BLOCK: "is set to a large value"}
+        for target in dict.fromkeys([*plain, *sorted(self._targets(size) - {origin})]):
+            how = plain.get(target) or f"is aimed at {self._names.place(target)}"
+            yield Change(place, how, ([Redirect(address, origin, size, target)] * 2).__getitem__)
+
+    def _targets(self, size: int) -> set[int]:
+        """Where the data starts or ends near an edge of a secret; and between those, in strides."""
+        ready = self._specimen.ready
+        areas = {at: sorted(layout.edges()) for at, layout in ready.workspaces.items()}
+        areas |= {at: [0, key.size] for key, at in ready.places(Content.MASTER_KEY).items()}
+        found: set[int] = set()
+        for start, edges in areas.items():
+            ends = (edges[0] - size, edges[-1] - size)
+            for edge in (*edges, *ends):
+                middle = start + edge & -BLOCK
+                found.update(range(middle - NEAR, middle + NEAR + 1, BLOCK))
+            found.update(range(start - size & -BLOCK, start + edges[-1], STRIDE))
+        return found

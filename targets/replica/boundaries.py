@@ -1,0 +1,248 @@
+"""A replica, stopped before each transaction of one request, and set going again from there.
+
+Every run starts from a snapshot, so thousands of changes can be tried one by one.
+"""
+
+from dataclasses import dataclass, field
+
+from pudica.targets.client import REPLY, Status
+from pudica.targets.model.cpu import GENERAL, Registers
+from pudica.targets.model.footprint import READ, READ_AGAIN, WRITTEN, Differ, Footprint
+from pudica.targets.model.hooks import ModelError
+from pudica.targets.model.pages import PAGE
+from pudica.targets.model.transaction import Injection
+from pudica.targets.replica.journal import watch_seals
+from pudica.targets.replica.questions import STAND_IN, Answer, Question, reply_of
+from pudica.targets.replica.sandbox import StoppedError
+from pudica.targets.replica.specimen import MAX_ATTEMPTS, Specimen
+from pudica.validators.recording import Content, Seal
+
+WORD = 8
+OTHER_STAND_IN = b"\xa5"  # for the right result of another request
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """The state at one XBEGIN, and what the transaction does if nothing is changed."""
+
+    memory: bytes = field(repr=False)
+    registers: Registers = field(repr=False)
+    # Masks over the memory.
+    read: bytes = field(repr=False)
+    read_again: bytes = field(repr=False)
+    written: bytes = field(repr=False)
+    uncovered: bytes = field(repr=False)  # what a copy may cover without changing an input
+
+
+@dataclass(frozen=True)
+class Overwrite:
+    """The word at the address gets a new value, and keeps it."""
+
+    address: int
+    value: bytes
+
+
+@dataclass(frozen=True)
+class Redirect:
+    """For one transaction, a pointer leads to a copy of its data. Then all is moved back."""
+
+    address: int | None  # of the pointer; None if it is in registers
+    origin: int
+    size: int
+    target: int
+
+
+@dataclass(frozen=True)
+class View:
+    """What an attacker can observe after a transaction, or at the end."""
+
+    registers: Registers = field(repr=False)
+    blocks: int  # of code that the transaction ran
+    words: dict[int, bytes] = field(repr=False)  # that have changed, other than to ciphertext
+
+
+@dataclass
+class Trial:
+    views: list[View] = field(default_factory=list)
+    seals: list[Seal] = field(default_factory=list)
+    is_wrong: bool = False  # the reply is neither right nor an error
+
+
+class _SettledError(Exception):
+    """The rest would only repeat the run in which nothing was changed."""
+
+
+class Subject:
+    """One specimen under trial."""
+
+    def __init__(self, specimen: Specimen) -> None:
+        self._specimen, self._sandbox = specimen, specimen.sandbox
+        self._base, self._differ = self._sandbox.program.base, Differ(self._sandbox.memory)
+        self._tags = {
+            word
+            for declared, address in specimen.ready.places(Content.TAG).items()
+            for word in range(address, address + declared.size, WORD)
+        }
+        self._surveyor = self._sandbox.new_model()
+        self._footprint = Footprint(self._surveyor.cpu, self._base, len(self._sandbox.memory))
+        self._trial, self._restored = Trial(), b""
+        self.boundaries: list[Boundary] = []
+        watch_seals(self._sandbox, lambda seal: self._trial.seals.append(seal))
+
+    def survey(self, question: Question) -> bool:
+        """Answers the request undisturbed, noting its boundaries. Whether the answer is right."""
+        if self._restored:
+            self._sandbox.memory[:] = self._at_rest
+        self._question, self._expected = question, self._specimen.expected(question)
+        self.boundaries, self._restored, self._sandbox.transact = [], b"", self._note_boundary
+        reply = self._specimen.ready.answer(question.request())
+        self._at_rest = self._sandbox.memory[:]
+        return reply == self._expected.reply
+
+    def _note_boundary(self, registers: Registers) -> Registers:
+        sandbox, memory = self._sandbox, self._sandbox.memory[:]
+        self._footprint.clear()
+        after = self._surveyor.run(registers)
+        if abort := self._surveyor.last_abort:
+            raise ModelError(f"an undisturbed transaction does not commit: {abort.cause}")
+        writable = b"".join(
+            (b"\xff" if sandbox.is_writable(self._base + at) else b"\0") * PAGE
+            for at in range(0, len(memory), PAGE)
+        )
+        read, again, written = map(self._footprint.mask, (READ, READ_AGAIN, WRITTEN))
+        read, again = _both(read, writable), _both(again, writable)
+        uncovered = (int.from_bytes(writable) ^ int.from_bytes(read)).to_bytes(len(memory))
+        self.boundaries.append(Boundary(memory, registers, read, again, written, uncovered))
+        return after
+
+    def run(self, boundary: Boundary, change: Overwrite | Redirect | None) -> Trial:
+        """Makes the change at the boundary, and lets the request come to its end."""
+        self._restore(boundary)
+        self._trial, self._boundary, self._change = Trial(), boundary, change
+        self._ciphertext, self._doom, self._attempts = set[int](), None, 0
+        if isinstance(change, Overwrite):
+            self._sandbox.write(change.address, change.value)
+        self._sandbox.transact = self._transact
+        self._sandbox.resume_at(boundary.registers)
+        try:
+            reply = self._specimen.ready.finish()
+        except _SettledError:
+            return self._trial
+        except StoppedError:
+            reply = reply_of(Status.INTERNAL)
+        is_error = len(reply) == REPLY.size and reply[1] != Status.OK
+        is_right = self._expected.released and reply == self._stand_in(STAND_IN).reply
+        self._trial.is_wrong = not (is_error or is_right)
+        self._trial.views.append(View(self._sandbox.registers(), 0, self._changed_words()))
+        return self._trial
+
+    def _restore(self, boundary: Boundary) -> None:
+        memory = self._sandbox.memory
+        if self._restored is not boundary.memory:
+            memory[:] = self._restored = boundary.memory
+        for page in {at & -PAGE for at in self._differ.words_changed_since(boundary.memory)}:
+            memory[page : page + PAGE] = boundary.memory[page : page + PAGE]
+
+    def _transact(self, registers: Registers) -> Registers:
+        model, trial = self._sandbox.model, self._trial
+        self._attempts += 1
+        if self._attempts > MAX_ATTEMPTS:
+            raise StoppedError("the request does not end")
+        if self._doom:  # a transaction that has aborted by itself would do so again
+            return model.run(registers, self._doom)
+        sealed_before = len(trial.seals)
+        redirect = self._change if isinstance(self._change, Redirect) and not trial.views else None
+        after = self._run_redirected(registers, redirect) if redirect else model.run(registers)
+        if abort := model.last_abort:
+            del trial.seals[sealed_before:]
+            self._doom = Injection(abort.status)
+        for seal in trial.seals[sealed_before:]:
+            self._accept_ciphertext(seal, redirect)
+        self._replace_result()
+        trial.views.append(View(after, model.cpu.blocks_run(), self._changed_words()))
+        if redirect and abort and not abort.status:
+            raise _SettledError  # a fault, after which the next try finds all as it was
+        return after
+
+    def _run_redirected(self, registers: Registers, redirect: Redirect) -> Registers:
+        sandbox, boundary = self._sandbox, self._boundary
+        origin, target = redirect.origin, redirect.target
+        at, source = target - self._base, origin - self._base
+        size = redirect.size if 0 <= at <= len(sandbox.memory) - redirect.size else 0
+        data, covered = sandbox.read(origin, size), sandbox.read(target, size)
+        # The copy may cover its own original, but no other input.
+        mask = bytearray(boundary.uncovered[at : at + size] if size else b"")
+        low, high = max(source - at, 0), min(source - at + size, size)
+        mask[low:high] = b"\xff" * (high - low) if low < high else mask[low:high]
+        copy = _select(bytes(mask), data, covered)
+        if size:
+            sandbox.write(target, copy)
+        if redirect.address is None:
+            registers = registers | {r: target for r in GENERAL if registers[r] == origin}
+        else:
+            sandbox.write(redirect.address, target.to_bytes(WORD, "little"))
+
+        after = sandbox.model.run(registers)
+
+        if size:
+            left = sandbox.read(target, size)
+            if b"\xff" in boundary.written[source : source + size]:
+                sandbox.write(target, covered)
+                sandbox.write(origin, _with_changes(data, copy, left))
+            else:
+                sandbox.write(target, _with_changes(covered, copy, left))
+        if redirect.address is not None:
+            sandbox.write(redirect.address, origin.to_bytes(WORD, "little"))
+        return after
+
+    def _accept_ciphertext(self, seal: Seal, redirect: Redirect | None) -> None:
+        start = seal.destination
+        if redirect and 0 <= start - redirect.target < redirect.size:
+            moved = start - redirect.target + redirect.origin
+            self._ciphertext.update(range(moved & -WORD, moved + len(seal.plain), WORD))
+        self._ciphertext.update(range(start & -WORD, start + len(seal.plain), WORD))
+
+    def _stand_in(self, byte: bytes) -> Answer:
+        released = byte * len(self._question.data)
+        return Answer(released, reply_of(Status.OK, released))
+
+    def _replace_result(self) -> None:
+        """A result that is right for what the memory now asks is public, and is made the same."""
+        specimen = self._specimen
+        if self._expected.released and specimen.holds_result(self._question, self._expected):
+            specimen.show_result(self._question, self._stand_in(STAND_IN))
+            return
+        places = specimen.ready.places(Content.RESULT, Content.RESULT_SIZE).items()
+        spans = [slice(at - self._base, at - self._base + each.size) for each, at in places]
+        if any(self._sandbox.memory[span] != self._boundary.memory[span] for span in spans):
+            answer = specimen.expected(ordered := specimen.ready.ordered())
+            if answer.reply[1] == Status.OK and specimen.holds_result(ordered, answer):
+                specimen.show_result(ordered, self._stand_in(OTHER_STAND_IN))
+
+    def _changed_words(self) -> dict[int, bytes]:
+        memory, change = self._sandbox.memory, self._change
+        changed = {self._base + at for at in self._differ.words_changed_since(self._restored)}
+        changed -= self._tags | self._ciphertext
+        if (
+            isinstance(change, Overwrite)
+            and self._sandbox.read(change.address, WORD) == change.value
+        ):
+            changed.discard(change.address)
+        return {word: memory[word - self._base : word - self._base + WORD] for word in changed}
+
+
+def _both(one: bytes, other: bytes) -> bytes:
+    return (int.from_bytes(one) & int.from_bytes(other)).to_bytes(len(one))
+
+
+def _select(mask: bytes, chosen: bytes, others: bytes) -> bytes:
+    bits = int.from_bytes(mask)
+    return (int.from_bytes(chosen) & bits | int.from_bytes(others) & ~bits).to_bytes(len(mask))
+
+
+def _with_changes(data: bytes, before: bytes, after: bytes) -> bytes:
+    """`data`, but with each word that differs between `before` and `after` as in the latter."""
+    if before == after:
+        return data
+    words = (slice(at, at + WORD) for at in range(0, len(data), WORD))
+    return b"".join(data[word] if before[word] == after[word] else after[word] for word in words)

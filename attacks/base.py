@@ -100,6 +100,7 @@ class Attack(ABC):
     needs_clients: bool = True  # otherwise it makes its own requests, and counts them in the load
     only_in_model: bool = False  # even on RTM hardware
     loads: tuple[CacheLoad, ...] = ()  # under which the run also measures throughput
+    varied_keys: bool = False  # the target gets several, of unusual shapes and sizes
     slow: bool = False
     like: str = ""  # targets that claim that attack claim this one too
 

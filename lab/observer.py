@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from pudica.attacks.base import Attack, Checked, Denied, Scene
@@ -21,16 +22,28 @@ from pudica.validators.scanner import Scanner
 from pudica.validators.unknown_aes import UnknownAesDetector
 
 
+class _Quarry:
+    """Keys, and the search for them."""
+
+    def __init__(self, keys: LabKeys) -> None:
+        self.keys = keys
+        # The lab does not know the keys that seal split state, but their schedules would show.
+        self.scanner = Scanner(keys.secrets(), [UnknownAesDetector()])
+
+
 class Observer:
     """Its cases share one set of fresh keys, so a control tests the very same search."""
 
     def __init__(
         self, settings: Settings, machine: Machine, progress: Callable[[str], None]
     ) -> None:
-        self.keys = LabKeys.generate(settings.bits, settings.keys)
         self._settings, self._machine, self._progress = settings, machine, progress
-        # The lab does not know the keys that seal split state, but their schedules would show.
-        self._scanner = Scanner(self.keys.secrets(), [UnknownAesDetector()])
+        self._usual = _Quarry(LabKeys.generate(settings.bits, settings.keys))
+        self.keys = self._usual.keys
+
+    @cached_property
+    def _varied(self) -> _Quarry:
+        return _Quarry(LabKeys.varied(self._settings.bits, self._settings.keys))
 
     def can_time(self, target: Target) -> bool:
         """Time under the model or under emulation is never throughput."""
@@ -42,14 +55,18 @@ class Observer:
 
     @contextmanager
     def start(
-        self, listed: Target, needs: frozenset[Capability], threads: int
+        self,
+        listed: Target,
+        needs: frozenset[Capability],
+        threads: int,
+        keys: LabKeys | None = None,
     ) -> Iterator[Service]:
         settings = self._settings
         if (target := listed.variant_for(needs)) is None:
             raise PudicaError(f"{listed.name} lacks {', '.join(need.name for need in needs)}")
         with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
             setup = Setup(
-                self.keys,
+                keys or self.keys,
                 self._machine,
                 Path(folder),
                 needs,
@@ -68,10 +85,11 @@ class Observer:
         enough = set(proofs) if slow else None
         try:
             with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
-                second = CrossCheck(self.keys.secrets(), Path(folder))
-                with self.start(target, attack.needs, threads=2) as service:
+                keys = self._quarry(attack).keys
+                second = CrossCheck(keys.secrets(), Path(folder))
+                with self.start(target, attack.needs, 2, keys) as service:
                     self._attack(target, service, attack, outcome, second, enough)
-                if not outcome.finding_count and not outcome.problems:
+                if outcome.bytes_scanned and not outcome.finding_count and not outcome.problems:
                     outcome.add_opinions(opinions := second.opinions())
                     for opinion in (opinion for opinion in opinions if not opinion.worked):
                         self._progress(f"{opinion.tool} missed its own control: no cross-check")
@@ -82,6 +100,9 @@ class Observer:
         outcome.seconds = round(time.monotonic() - started, 2)
         return outcome
 
+    def _quarry(self, attack: Attack) -> _Quarry:
+        return self._varied if attack.varied_keys else self._usual
+
     def _attack(
         self,
         target: Target,
@@ -91,8 +112,8 @@ class Observer:
         second: CrossCheck,
         enough: set[str] | None,
     ) -> None:
-        settings = self._settings
-        load = Load(service, self.keys, settings.clients if attack.needs_clients else 0)
+        settings, quarry = self._settings, self._quarry(attack)
+        load = Load(service, quarry.keys, settings.clients if attack.needs_clients else 0)
         scene = Scene(
             service,
             load,
@@ -111,7 +132,7 @@ class Observer:
                         outcome.add_check(seen.aim, seen.findings)
                         continue  # a search may yet name the secret
                     else:
-                        result = self._scanner.scan(
+                        result = quarry.scanner.scan(
                             seen.capture, copy_to=None if seen.derived else second.add
                         )
                         outcome.add_scan(seen.aim, result, seen.on_target)

@@ -9,10 +9,11 @@ from pudica.lab.runner import Runner
 from pudica.lab.settings import Settings
 from pudica.reports.report import Case, Report, Verdict
 from pudica.targets.defects import Defect, defective_target
+from pudica.targets.keysource import KeySource
 from pudica.targets.wrapping import check_key_size
 from pudica.validators.table import Row, Table
 
-USUAL_ATTACKS = ("live-read", "over-read", "core-dump", "sweep", "eviction")
+USUAL_ATTACKS = ("live-read", "over-read", "core-dump", "sweep", "tamper", "residue", "eviction")
 STALL_SECONDS = 5.0  # some defects keep every transaction from committing
 NOTE = (
     "A cell names the kinds of problem found: `copy` is key bytes, and `dependence` is the "
@@ -25,9 +26,11 @@ def attacks_named(names: Sequence[str]) -> list[Attack]:
     return pick({name: known[name] for name in USUAL_ATTACKS}, names or USUAL_ATTACKS, "attack")
 
 
-def runner_for(bits: int, progress: Callable[[str], None]) -> Runner:
+def runner_for(bits: int, progress: Callable[[str], None], keys: KeySource | None = None) -> Runner:
     check_key_size(bits)
-    settings = Settings(bits, named=True, throughput=False, stall_seconds=STALL_SECONDS)
+    settings = Settings(
+        bits, named=True, throughput=False, stall_seconds=STALL_SECONDS, keys=keys or KeySource()
+    )
     return Runner(settings, progress=progress)
 
 
@@ -38,10 +41,14 @@ def _cell(case: Case) -> str:
 
 
 def attack_defects(
-    defects: Sequence[Defect], attacks: Sequence[Attack], bits: int, progress: Callable[[str], None]
+    defects: Sequence[Defect],
+    attacks: Sequence[Attack],
+    bits: int,
+    progress: Callable[[str], None],
+    keys: KeySource | None = None,
 ) -> Report:
     """It passes if every defect is caught, and the build without one is not."""
-    runner = runner_for(bits, progress)
+    runner = runner_for(bits, progress, keys)
     targets = [defective_target(defect, progress) for defect in (None, *defects)]
     report = runner.run(targets, attacks)
     cases = {t.name: [case for case in report.cases if case.target == t.name] for t in targets}

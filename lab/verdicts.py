@@ -38,6 +38,8 @@ def judge(
     tools = " and ".join(outcome.cross_checked)
     others = f"{tools} found nothing either" if tools else "no cross-check"
     clean = f"nothing in {scanned} over {outcome.operations} operations ({others})"
+    if not outcome.bytes_scanned:  # it compares, and has nothing to search
+        clean = f"no flaw in {outcome.operations} operations"
     extent = f"; {outcome.details['extent']}" if "extent" in outcome.details else ""
     return Verdict.PASS, clean + extent + denials
 

@@ -86,8 +86,9 @@ OTHERS = {
     Problem.TIMING: Advice(
         "key-dependent-timing",
         "Make it constant-time",
-        "A branch or an address depends on the key. Select with masks, read every entry of a "
-        "table, and check the compiled code, as optimisers bring branches back.",
+        "The time depends on the key, or the blinding does not hide it. Select with masks, read "
+        "every entry of a table, divide no secret, and blind each operation afresh. Check the "
+        "compiled code, as optimisers bring branches back.",
         5.9,
     ),
     Problem.ABORT: Advice(
@@ -109,6 +110,12 @@ OTHERS = {
         "Tampering was accepted or went unnoticed. Cover each message with a MAC over its "
         "direction, session and sequence number, verify that before use, and stop at a failure.",
         8.1,
+    ),
+    Problem.ACCESS: Advice(
+        "left-open",
+        "Close the way in",
+        "Nothing has leaked yet, but another process can reach the secrets. Close descriptors of "
+        "secret memory once it is mapped, map it once and read-only, and refuse dumps.",
     ),
 }
 _BY_PLACE = [

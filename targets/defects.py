@@ -59,9 +59,11 @@ def _sound_tree(progress: Progress) -> Path:
     return ensure(entry("service", map(Path.read_bytes, files)), build, progress)
 
 
-def check_out(defect: Defect, folder: Path, progress: Progress) -> None:
+def check_out(defect: Defect | None, folder: Path, progress: Progress) -> None:
     """Fills an empty folder with the service's source, defect included."""
     shutil.copytree(_sound_tree(progress), folder, dirs_exist_ok=True)
+    if defect is None:
+        return
     argv = ["patch", "-p1", "--batch", "--no-backup-if-mismatch", "-i", str(defect.patch)]
     run_step(f"applying {defect.name}", argv, folder, lambda _: None)
 

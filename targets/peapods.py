@@ -91,7 +91,7 @@ NOTSX = Peapods(
 NOWIPE = Peapods(
     name="peapods-nowipe",
     summary="peapods without its wipe: shows that the model lets leaks through",
-    capabilities=_CAPABILITIES,
+    capabilities=_CAPABILITIES | {Capability.LONG_RUN},
     program="lab-peapods-nowipe",
     lab_program="lab-peapods-nowipe",
     control_only=True,
@@ -105,12 +105,21 @@ UNGUARDED = Peapods(
     lab_program="lab-peapods-unguarded",
     control_only=True,
 )
+CARELESS = Peapods(
+    name="peapods-careless",
+    summary="peapods that prints and stores its master key, unwiped: the control for residue",
+    capabilities=frozenset({Capability.PROCESS, Capability.LONG_RUN}),
+    program="lab-peapods-careless",
+    lab_program="lab-peapods-careless",
+    control_only=True,
+)
 PEAPODS = Peapods(
     name="peapods",
     summary="the protected service that `pudica serve` runs",
-    capabilities=_CAPABILITIES,
-    claims=frozenset({"live-read", "over-read", "core-dump", "eviction"}),
+    capabilities=_CAPABILITIES | {Capability.LONG_RUN},
+    claims=frozenset({"live-read", "over-read", "core-dump", "residue", "eviction"}),
     twin=NOTSX,
+    other_twins={"residue": CARELESS},
     unwiped=NOWIPE,
     unguarded=UNGUARDED,
     program="pudica-service",
@@ -120,4 +129,4 @@ PEAPODS = Peapods(
         replica_of("peapods", "pudica-service"),
     ),
 )
-TARGETS = [PEAPODS, NOTSX, NOWIPE, UNGUARDED, TRUSTING]
+TARGETS = [PEAPODS, NOTSX, NOWIPE, UNGUARDED, TRUSTING, CARELESS]

@@ -9,14 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pudica.targets.base import Service, Setup
+from pudica.targets.base import Capability, Service, Setup
 from pudica.targets.client import Client
+from pudica.targets.labkeys import LabKeys
 from pudica.targets.launch import keyring_records, service_argv
 from pudica.targets.limits import DEFAULT_SPLITS
+from pudica.targets.model.elision import Elision
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import INJECTED_ABORT_RATE, ModelSettings
 from pudica.targets.process.memory import ProcessMemory
+from pudica.targets.process.outflow import Outflow
 from pudica.targets.process.program import WAIT_SECONDS, Program
 from pudica.targets.process.supervisor import Supervisor, Watcher
 from pudica.validators.errors import PudicaError
@@ -50,6 +53,7 @@ class ProcessService(Service):
         self.socket = setup.folder / "socket"
         self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
         self.key_model = KeyModel() if models_keys else None
+        self.outflow = Outflow() if Capability.LONG_RUN in setup.needs else None
         self.programs: list[Program] = []  # the first faces the clients, the last has the keys
         self._program, self._secret, self._setup = program, secret, setup
         self._modelled, self._flags = modelled, flags
@@ -65,6 +69,10 @@ class ProcessService(Service):
 
     def __exit__(self, *_: object) -> None:
         self._running.close()
+
+    @property
+    def keys(self) -> LabKeys:
+        return self._setup.keys
 
     @property
     def supervisor(self) -> Supervisor:
@@ -88,7 +96,9 @@ class ProcessService(Service):
 
     def _launch(self) -> list[Program]:
         watchers: list[Watcher] = [self.key_model] if self.key_model else []
-        if self._modelled:
+        if self.outflow:
+            watchers += [self.outflow, Elision()] if self._modelled else [self.outflow]
+        elif self._modelled:
             forbids = self.key_model.forbids if self.key_model else None
             watchers.append(model := ModelWatcher(self.model, forbids))
             self._running.callback(model.close)
@@ -122,6 +132,8 @@ class ProcessService(Service):
         digest = hashlib.sha256(self._program.read_bytes()).hexdigest()
         details: dict[str, object] = {"program": self._program.name, "sha256": digest}
         details |= {"protection_keys": "model"} if self.key_model else {}
+        if self._modelled and self.outflow:
+            return details | {"transactions": "elided"}
         return details | (self.model.counts() if self._modelled else {})
 
     def workspaces(self) -> list[Span]:

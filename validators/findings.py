@@ -10,10 +10,11 @@ class Problem(StrEnum):
     COPY = "copy"  # bytes of a secret
     DEPENDENCE = "dependence"  # visible state that changes with a secret
     CIPHERTEXT = "ciphertext"  # declared ciphertext that is none, or a repeated nonce
-    TIMING = "timing"  # a branch or an address that changes with a secret
+    TIMING = "timing"  # a branch, address or division that changes with a secret, or no blinding
     ABORT = "abort"  # a transaction that can never commit
     FALLBACK = "fallback"  # work that was done outside a transaction
     FORGERY = "forgery"  # tampering that was accepted, or went unnoticed
+    ACCESS = "access"  # a way into secret memory that was left open
 
 
 @dataclass(frozen=True)

@@ -48,12 +48,12 @@ def checkout(
     name: Annotated[str, typer.Argument(metavar="DEFECT")],
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
 ) -> None:
-    """Write the service's source, with one defect, into a new folder."""
+    """Write the service's source, with one defect or `none`, into a new folder."""
     import tempfile
 
     from pudica.targets.defects import check_out, defect_named
 
-    defect = defect_named(name)
+    defect = None if name == "none" else defect_named(name)
     if folder.is_symlink() or folder.exists():
         raise InputError(f"{folder} exists already")
     if not folder.absolute().parent.is_dir():
@@ -71,11 +71,11 @@ def try_folder(
     as_json: Json = False,
     out: Out = None,
 ) -> None:
-    """Build a checked-out folder as it is now, and attack it; by default with sweep."""
+    """Build a checked-out folder as it is now, and make every attack that applies."""
     from pudica.lab.seeded import attacks_named, runner_for
     from pudica.targets.defects import edited_target
 
-    attacks, runner = attacks_named(attack or ["sweep"]), runner_for(bits, tell)
+    attacks, runner = attacks_named(attack or ()), runner_for(bits, tell)
     target = edited_target(folder, tell)
     prepare_folder(out, as_json)
     finish(runner.run([target], attacks), as_json, out)

@@ -1,8 +1,8 @@
 /*
- * pudica-launch GATE_FD FOLDER WATCH_CALLS PROGRAM ARG...
+ * pudica-launch GATE_FD FOLDER WATCH PROGRAM ARG...
  *
  * Waits until the supervisor has attached, arranges for it to see the system calls that it cares
- * about, and becomes PROGRAM.
+ * about, and becomes PROGRAM. WATCH is a number of `enum watch`.
  */
 #include <errno.h>
 #include <linux/audit.h>
@@ -25,9 +25,12 @@
 #define IF_EQUAL(value, action) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1), RETURN(action)
 #define UNLESS_EQUAL(value, action) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 1, 0), RETURN(action)
 
-static int install_filter(int watch_calls)
+enum watch { WATCH_NOTHING, WATCH_FILES_AND_MEMORY, WATCH_OUTPUT };
+
+static int install_filter(enum watch watch)
 {
-    unsigned watched = watch_calls ? SECCOMP_RET_TRACE : SECCOMP_RET_ALLOW;
+    unsigned watched = watch != WATCH_NOTHING ? SECCOMP_RET_TRACE : SECCOMP_RET_ALLOW;
+    unsigned others = watch == WATCH_OUTPUT ? SECCOMP_RET_TRACE : SECCOMP_RET_ALLOW;
     struct sock_filter code[] = {
         LOAD(arch),
         UNLESS_EQUAL(AUDIT_ARCH_X86_64, SECCOMP_RET_ALLOW),
@@ -41,11 +44,20 @@ static int install_filter(int watch_calls)
         IF_EQUAL(SYS_mremap, watched),
         IF_EQUAL(SYS_madvise, watched),
         IF_EQUAL(SYS_brk, watched),
-        UNLESS_EQUAL(SYS_prctl, SECCOMP_RET_ALLOW),
+        /* These are frequent, and carry no data out. */
+        IF_EQUAL(SYS_read, SECCOMP_RET_ALLOW),
+        IF_EQUAL(SYS_recvfrom, SECCOMP_RET_ALLOW),
+        IF_EQUAL(SYS_epoll_wait, SECCOMP_RET_ALLOW),
+        IF_EQUAL(SYS_epoll_ctl, SECCOMP_RET_ALLOW),
+        IF_EQUAL(SYS_poll, SECCOMP_RET_ALLOW),
+        IF_EQUAL(SYS_futex, SECCOMP_RET_ALLOW),
+        IF_EQUAL(SYS_getrandom, SECCOMP_RET_ALLOW),
+        IF_EQUAL(SYS_clock_nanosleep, SECCOMP_RET_ALLOW),
+        UNLESS_EQUAL(SYS_prctl, others),
         LOAD(args[0]),
         IF_EQUAL(PR_SET_DUMPABLE, SECCOMP_RET_TRACE),
         IF_EQUAL(PR_GET_DUMPABLE, SECCOMP_RET_TRACE),
-        RETURN(SECCOMP_RET_ALLOW),
+        RETURN(others),
     };
     struct sock_fprog program = {sizeof code / sizeof code[0], code};
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||

@@ -11,7 +11,6 @@ from enum import IntEnum
 from pathlib import Path
 
 from pudica.targets.base import Capability, Setup
-from pudica.targets.labkeys import LabKeys
 from pudica.targets.launch import (
     LINK_KEY_SIZE,
     PATIENCE_SECONDS,
@@ -75,10 +74,6 @@ class MicronService(ProcessService):
         self._key_process = key_process
         # `pudica serve` makes a new one at each start. Keeping it leaves freshness to the channel.
         self._link_key, self._strangers_key = (os.urandom(LINK_KEY_SIZE) for _ in range(2))
-
-    @property
-    def keys(self) -> LabKeys:
-        return self._setup.keys
 
     def details(self) -> dict[str, object]:
         digest = hashlib.sha256(self._key_process.read_bytes()).hexdigest()

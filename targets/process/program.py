@@ -16,6 +16,7 @@ from pudica.targets.launch import descriptor_holding
 from pudica.targets.process import ptrace
 from pudica.targets.process.corefile import write_core
 from pudica.targets.process.memory import ProcessMemory
+from pudica.targets.process.outflow import Outflow
 from pudica.targets.process.supervisor import Command, Process, Supervisor, Watcher
 from pudica.validators.errors import PudicaError
 
@@ -59,7 +60,12 @@ class Program(Watcher):
                 descriptors[number] = descriptor_holding(data)
                 opened.callback(os.close, descriptors[number])
             command = Command(
-                self._argv, {}, self._setup.folder, descriptors, follow_calls=self._follow_calls
+                self._argv,
+                {},
+                self._setup.folder,
+                descriptors,
+                watch_output=any(isinstance(watcher, Outflow) for watcher in self._watchers),
+                follow_calls=self._follow_calls,
             )
             self.supervisor = running.enter_context(Supervisor(command, [*self._watchers, self]))
             self._running = running.pop_all()

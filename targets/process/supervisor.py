@@ -24,7 +24,7 @@ from pudica.validators.native import native_file
 T = TypeVar("T")
 
 GATE_FD = 99
-SYS_PRCTL, PR_GET_DUMPABLE = 157, 3
+SYS_PRCTL, PR_GET_DUMPABLE, PR_SET_DUMPABLE = 157, 3, 4
 GROUP_STOPS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 FREEZE_SECONDS = 3
 
@@ -36,6 +36,7 @@ class Command:
     folder: Path = Path()
     descriptors: Mapping[int, int] = field(default_factory=dict)  # the child's number: ours
     watch_calls: bool = False  # whether watchers hear of opens, execs and unmappings
+    watch_output: bool = False  # whether they hear of those, and of all that can carry data out
     follow_calls: bool = False  # whether they hear of the entry and return of every system call
 
 
@@ -192,7 +193,8 @@ class Supervisor:
                 (os.POSIX_SPAWN_CLOSE, spare + at),
             ]
         launcher = str(native_file("pudica-launch"))
-        argv = [launcher, str(GATE_FD), str(command.folder), str(int(command.watch_calls))]
+        watch = 2 if command.watch_output else int(command.watch_calls)
+        argv = [launcher, str(GATE_FD), str(command.folder), str(watch)]
         try:
             self.pid = os.posix_spawn(
                 launcher,
@@ -302,9 +304,10 @@ class Supervisor:
 
     def _on_call(self, process: Process, tid: int) -> None:
         registers = ptrace.get_registers(tid)
-        if registers["orig_rax"] == SYS_PRCTL:
+        option = registers["rdi"] & 0xFFFFFFFF
+        if registers["orig_rax"] == SYS_PRCTL and option in (PR_GET_DUMPABLE, PR_SET_DUMPABLE):
             # The lab plays a privileged attacker, also when an ordinary user runs it.
-            is_query = registers["rdi"] & 0xFFFFFFFF == PR_GET_DUMPABLE
+            is_query = option == PR_GET_DUMPABLE
             if not is_query:
                 process.refused_dumps = registers["rsi"] == 0
             result = int(is_query and not process.refused_dumps)

@@ -187,6 +187,9 @@ class Subject:
         if size:
             left = sandbox.read(target, size)
             if b"\xff" in boundary.written[source : source + size]:
+                # Where the copy is incomplete, the work was done on another request.
+                if left != copy:
+                    data = _select(boundary.read[source : source + size], copy, data)
                 sandbox.write(target, covered)
                 sandbox.write(origin, _with_changes(data, copy, left))
             else:

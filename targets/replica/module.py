@@ -6,6 +6,7 @@ from pudica.targets.client import HASHES, MAX_BODY, REPLY, REQUEST
 from pudica.targets.model.pages import PAGE
 from pudica.targets.replica.base import Conditions, Ready
 from pudica.targets.replica.core import CoreReplica, digest_stub
+from pudica.targets.replica.layouts import read_layouts
 from pudica.targets.replica.sandbox import Sandbox, StoppedError
 from pudica.targets.transports import EXCHANGE, IOCTL_EXCHANGE, IOCTL_VERSION
 from pudica.validators.recording import Content, Declared

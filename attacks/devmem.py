@@ -36,7 +36,7 @@ class Devmem(Attack):
                 scene.figures["reads"] = reads
             if sweeps < SWEEPS:
                 sweeps += 1
-                yield from _sweep(service, f"sweep {sweeps}")
+                yield from _sweep(service, sweeps)
 
 
 def _poll(service: GuestService, method: str, count: int, name: str) -> Observation:
@@ -55,9 +55,11 @@ def _poll(service: GuestService, method: str, count: int, name: str) -> Observat
     return Taken(POLLS[method], capture, on_target=hits > 0)
 
 
-def _sweep(service: GuestService, name: str) -> Observations:
+def _sweep(service: GuestService, number: int) -> Observations:
+    """A sweep passes the workspace only once, so the first is made within one operation."""
     service.guest.clear_disk()
-    size = int(service.run_beside("agent sweep"))
+    run = service.run_within_operation if number == 1 else service.run_beside
+    name, size = f"sweep {number}", int(run("agent sweep"))
     with service.guest.disk.open("rb") as disk:
         image = RamImage(name, service, lambda at, n: os.pread(disk.fileno(), n, at), size)
         yield Taken(ALL_RAM, image, on_target=image.holds_workspaces(service))

@@ -1,11 +1,12 @@
 """The guest's kernel crashes in mid-operation, and a capture kernel saves /proc/vmcore.
 
 As in Mimosa VI-A. A vmcore holds all of RAM, and the general registers of every CPU.
+The service's CPU is held in mid-operation until the panic stops it, so one crash of each kind does.
 """
 
 import os
 import re
-import time
+from contextlib import AbstractContextManager, nullcontext
 
 from elftools.elf.elffile import ELFFile
 
@@ -15,11 +16,13 @@ from pudica.targets.base import Capability
 from pudica.targets.guest import qemu
 from pudica.targets.guest.service import GuestService
 from pudica.validators.dumps import open_dump
+from pudica.validators.dumps.elf_format import parse_notes
+from pudica.validators.dumps.registers import RegisterNotes
 from pudica.validators.errors import PudicaError
 
 BY_SYSRQ, BY_NMI = "a vmcore after SysRq in mid-operation", "a vmcore after NMI in mid-operation"
 CAPTURE_OPTIONS = f"{qemu.BOOT_OPTIONS} nr_cpus=1 reset_devices irqpoll"
-MAX_CRASHES = 15  # of each kind
+CPUS = 2
 
 
 class Kdump(Attack):
@@ -32,26 +35,29 @@ class Kdump(Attack):
     def run(self, scene: Scene) -> Observations:
         service = scene.service_as(GuestService)
         for aim in self.aims:
-            for _ in range(MAX_CRASHES):
-                service.run_beside(
-                    f"agent arm /capture/kernel /capture/initramfs '{CAPTURE_OPTIONS}'"
-                )
-                scene.wait_for(scene.load.verified + -(-scene.operations // len(self.aims)))
-                time.sleep(scene.randomness.uniform(0, 0.05))
-                crash(service, by_nmi=aim == BY_NMI)
-                was_busy = _shows_an_operation(service)
-                with open_dump(service.guest.disk, aim) as capture:
-                    capture.namer = service.namer_for(service.guest.disk)
-                    yield Taken(aim, capture, was_busy)
+            if service.guest.crashed:
                 service.restart()
-                if was_busy:
-                    break
+            enough = scene.load.verified + -(-scene.operations // len(self.aims))
+            service.run_beside(f"agent arm /capture/kernel /capture/initramfs '{CAPTURE_OPTIONS}'")
+            scene.wait_for(enough)
+            crash(service, by_nmi=aim == BY_NMI, moment=service.during_transaction())
+            with open_dump(service.guest.disk, aim) as capture:
+                capture.namer = service.namer_for(service.guest.disk)
+                yield Taken(aim, capture, shows_an_operation(service))
 
 
-def _shows_an_operation(service: GuestService) -> bool:
-    """Going by the vmcore itself."""
+def shows_an_operation(service: GuestService) -> bool:
+    """Whether the vmcore has a busy workspace, and the registers of every CPU."""
     with service.guest.disk.open("rb") as vmcore:
-        loads = [segment.header for segment in ELFFile(vmcore).iter_segments("PT_LOAD")]
+        dump = ELFFile(vmcore)
+        loads = [segment.header for segment in dump.iter_segments("PT_LOAD")]
+        notes = (
+            note
+            for segment in dump.iter_segments("PT_NOTE")
+            for note in parse_notes(segment.data(), segment["p_offset"])
+        )
+        if len(RegisterNotes([*notes], "CPU").threads) < CPUS:
+            return False
 
         def read(address: int, size: int) -> bytes:
             for load in loads:
@@ -62,18 +68,22 @@ def _shows_an_operation(service: GuestService) -> bool:
         return holds_workspaces(service, read) and any(read(service.workspaces[-1].busy_address, 8))
 
 
-def crash(service: GuestService, by_nmi: bool) -> None:
-    """Leaves the vmcore as the guest's disk, and the guest ended."""
+def crash(
+    service: GuestService, by_nmi: bool, moment: AbstractContextManager[None] | None = None
+) -> None:
+    """Crashes the guest, and leaves the vmcore as its disk. `moment` holds the service's CPU."""
     guest = service.guest
     guest.clear_disk()
-    with service.during_transaction():
+    with moment or nullcontext():
         if by_nmi:
             guest.monitor("inject-nmi")
         else:
             guest.begin("echo c >/proc/sysrq-trigger")
-        # The crashing CPU sends its NMI to the other right after it says so.
-        guest.wait_for_log("not syncing: NMI" if by_nmi else "not syncing: sysrq triggered")
-        time.sleep(0.3)
+        # A panic prints for a while. Then it sends an NMI to the other CPU, sets this flag, and
+        # waits a second for it. Released now, that CPU takes the NMI before its next instruction.
+        guest.wait_until(
+            lambda: any(guest.kernel_variable("crash_ipi_issued", 4)), "the guest did not crash"
+        )
     guest.wait_for_end(qemu.ANSWER_SECONDS * 2)
     if not (saved := re.search(r"vmcore saved: (\d+) bytes", guest.console())):
         raise PudicaError("the capture kernel saved no vmcore")

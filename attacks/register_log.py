@@ -4,7 +4,6 @@ On SysRq-l, a WARN and an oops, the debug registers go into the log as hex, and 
 """
 
 import re
-import time
 
 from pudica.attacks.base import Attack, Observations, Scene, Taken
 from pudica.attacks.guest_memory import RamImage, freeze_ram
@@ -13,10 +12,11 @@ from pudica.targets.guest.service import GuestService
 from pudica.validators.capture import MemoryCapture
 
 FAULT = "/sys/module/provoke/parameters/fault"
+# The command, and what the kernel logs when it has printed, or asks the other CPU to.
 PROVOCATIONS = {
-    "the log after SysRq-l": "echo l >/proc/sysrq-trigger",
-    "the log after a WARN": f"echo warn >{FAULT}",
-    "the log after an oops": f"sh -c 'echo oops >{FAULT}'",
+    "the log after SysRq-l": ("echo l >/proc/sysrq-trigger", "Sending NMI from CPU"),
+    "the log after a WARN": (f"echo warn >{FAULT}", "---[ end trace"),
+    "the log after an oops": (f"sh -c 'echo oops >{FAULT}'", "---[ end trace"),
 }
 RAM = "RAM after all three"
 # A full print of a CPU in the kernel. The short ones in a call trace stop before FS.
@@ -34,12 +34,12 @@ class RegisterLog(Attack):
 
     def run(self, scene: Scene) -> Observations:
         service = scene.service_as(GuestService)
-        service.guest.run("insmod /provoke.ko")
+        service.run_beside("insmod /provoke.ko")
         scene.wait_for(scene.operations)
-        for aim, command in PROVOCATIONS.items():
+        for aim, (command, sign) in PROVOCATIONS.items():
             # SysRq-l shows all registers only of a CPU that it finds in the kernel.
             for _ in range(MAX_TRIES):
-                log = _log_after(service, command)
+                log = _log_after(service, command, sign)
                 capture = MemoryCapture(aim)
                 capture.add(log.encode(), "the kernel's log")
                 yield Taken(aim, capture, on_target=(is_full := bool(FULL_PRINT.search(log))))
@@ -50,12 +50,15 @@ class RegisterLog(Attack):
         yield Taken(RAM, image, was_busy and image.holds_workspaces(service))
 
 
-def _log_after(service: GuestService, command: str) -> str:
-    service.guest.run("dmesg -c >/dev/null")
-    with service.during_transaction():
-        service.guest.begin(f"{command}; dmesg")
-        time.sleep(0.3)
-    return service.guest.finish()[1]
+def _log_after(service: GuestService, command: str, sign: str) -> str:
+    """What the command makes the kernel log, while the service's CPU is in mid-operation."""
+    guest = service.guest
+    before = guest.times_logged(sign)
+    with service.making_room():
+        with service.during_transaction():
+            guest.begin(f"dmesg -c >/dev/null; {command}; dmesg")
+            guest.wait_until(lambda: guest.times_logged(sign) > before, f"`{sign}` was not logged")
+        return guest.finish()[1]
 
 
 ATTACK = RegisterLog()

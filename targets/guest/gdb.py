@@ -1,4 +1,4 @@
-"""As much of gdb's remote protocol as the model needs from QEMU's stub."""
+"""As much of gdb's remote protocol as the lab needs from QEMU's stub."""
 
 import re
 import select

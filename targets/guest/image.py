@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from pudica.targets.guest import initramfs
@@ -39,8 +40,13 @@ class GuestImage:
         return ensure(entry("symbols", sources), write, lambda _: None) / "linux.json"
 
     def symbols(self) -> dict[str, int]:
-        rows = (line.split() for line in (self.kernel / "System.map").read_text().splitlines())
-        return {name: int(address, 16) for address, _, name in rows}
+        return _read_symbols(self.kernel / "System.map")
+
+
+@cache
+def _read_symbols(system_map: Path) -> dict[str, int]:
+    rows = (line.split() for line in system_map.read_text().splitlines())
+    return {name: int(address, 16) for address, _, name in rows}
 
 
 def guest_lacks() -> str:

@@ -1,6 +1,7 @@
 """One running guest. It has no network, and the lab reaches it only through socket pairs."""
 
 import os
+import select
 import socket
 import struct
 import subprocess
@@ -22,7 +23,11 @@ ANSWER_SECONDS = 60.0
 REQUEST_PORTS = 3
 LOG_SIZE = 1 << 17
 DISK_SIZE = 2 * RAM_SIZE
-BOOT_OPTIONS = "console=ttyS0 quiet panic=-1 pudica_guest=1 secretmem.enable=1"
+# Gathering entropy from jitter, and making devices that nothing uses, would be a third of a boot.
+_QUICKLY = "random.trust_cpu=on pty.legacy_count=0 i8042.noaux"
+BOOT_OPTIONS = f"console=ttyS0 quiet panic=-1 pudica_guest=1 secretmem.enable=1 {_QUICKLY}"
+# Told that REP MOVSB is fast, Linux and glibc use it, and emulation then copies a byte at a time.
+_EMULATED_CPU = "max,la57=off,erms=off,fsrm=off"
 _FIRST_KERNEL = "crashkernel=64M isolcpus=1 irqaffinity=0 unknown_nmi_panic sysrq_always_enabled"
 
 
@@ -36,13 +41,11 @@ def receive_exactly(connection: socket.socket, size: int) -> bytes:
 
 
 class Guest:
-    def __init__(
-        self, image: GuestImage, files: initramfs.Files, folder: Path, kvm: bool, debugged: bool
-    ) -> None:
-        """A `debugged` guest waits for its debugger to start it."""
+    def __init__(self, image: GuestImage, files: initramfs.Files, folder: Path, kvm: bool) -> None:
+        """It waits for a debugger on `debug_link` to start it."""
         self.disk, self.console_log = folder / "disk", folder / "console.log"
         self._image, self._files, self._folder = image, files, folder
-        self._kvm, self._debugged = kvm, debugged
+        self._kvm = kvm
         self.crashed = False  # on purpose
         self._resources = ExitStack()
 
@@ -89,7 +92,7 @@ class Guest:
 
     def _argv(self, fds: dict[str, int]) -> list[str]:
         # volatility3 cannot follow five levels of page tables.
-        cpu = ["kvm", "-cpu", "host,la57=off"] if self._kvm else ["tcg", "-cpu", "max,la57=off"]
+        cpu = ["kvm", "-cpu", "host,la57=off"] if self._kvm else ["tcg", "-cpu", _EMULATED_CPU]
         memory = f"memory-backend-file,id=ram,size={RAM_SIZE},share=on"
         options = [
             *("-accel", *cpu, "-smp", "2", "-m", f"{RAM_SIZE >> 20}", "-no-reboot"),
@@ -100,7 +103,7 @@ class Guest:
             *("-serial", f"file:{self.console_log.name}", "-serial", "chardev:terminal"),
             *("-mon", "chardev=qmp,mode=control", "-device", "virtio-serial-pci"),
             *("-drive", f"file={self.disk.name},format=raw,if=virtio,cache=unsafe"),
-            *(("-S", "-gdb", "chardev:gdb") if self._debugged else ()),
+            *("-S", "-gdb", "chardev:gdb"),
         ]
         for name, fd in fds.items():
             options += ["-chardev", f"socket,id={name},fd={fd}"]
@@ -124,14 +127,22 @@ class Guest:
     def console(self) -> str:
         return self.console_log.read_text(errors="replace") if self.console_log.exists() else ""
 
-    def wait_for_log(self, text: str) -> None:
-        """Looks in the kernel's buffer, as a panic in an NMI never reaches the console."""
-        start = self._image.symbols()["__log_buf"] - KERNEL_TEXT
+    def kernel_variable(self, name: str, size: int) -> bytes:
+        """Its bytes as they are now. The guest need not be able to answer."""
+        start = self._image.symbols()[name] - KERNEL_TEXT
+        return self.ram.data[start : start + size]
+
+    def times_logged(self, text: str) -> int:
+        """How often the kernel's buffer holds `text`, whether or not the console has shown it."""
+        return self.kernel_variable("__log_buf", LOG_SIZE).count(text.encode())
+
+    def wait_until(self, condition: Callable[[], bool], otherwise: str) -> None:
+        """Raises, saying `otherwise`, if it takes as long as a guest that hangs."""
         deadline = time.monotonic() + ANSWER_SECONDS
-        while self.ram.data.find(text.encode(), start, start + LOG_SIZE) < 0:
-            if time.monotonic() > deadline:
-                raise PudicaError(f"the guest's kernel never logged {text!r}")
-            time.sleep(0.01)
+        while not condition():
+            if (problem := self.problem()) or time.monotonic() > deadline:
+                raise PudicaError(problem or otherwise)
+            time.sleep(0.002)
 
     def clear_disk(self) -> None:
         self.disk.touch(0o600)
@@ -153,6 +164,10 @@ class Guest:
         data = f"exec 2>&1; {command}".encode()
         self.talk(lambda: self._control.sendall(struct.pack("<I", len(data)) + data))
 
+    def wait_for_answer(self, seconds: float) -> None:
+        """Returns once the command that was begun has ended, or the time is up."""
+        select.select([self._control], [], [], seconds)
+
     def finish(self) -> tuple[int, str]:
         status, size = struct.unpack("<II", self.talk(lambda: receive_exactly(self._control, 8)))
         return status, self.talk(lambda: receive_exactly(self._control, size)).decode(
@@ -165,7 +180,13 @@ class Guest:
         return self.finish()
 
     def run(self, command: str) -> str:
-        status, output = self.attempt(command)
+        """The output of a command that must succeed."""
+        self.begin(command)
+        return self.output_of(command)
+
+    def output_of(self, command: str) -> str:
+        """Collects the command that was begun, which must succeed."""
+        status, output = self.finish()
         if status:
             raise PudicaError(f"`{command[:60]}` failed in the guest: {output.strip()[-200:]}")
         return output

@@ -5,9 +5,8 @@ import queue
 import random
 import socket
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,8 +14,8 @@ from typing import Self
 from pudica.targets.base import Capability, Service, Setup, Target
 from pudica.targets.client import REPLY, Client
 from pudica.targets.evidence import Evidence
-from pudica.targets.guest import qemu
 from pudica.targets.guest.cache import cache_folder
+from pudica.targets.guest.hold import CpuHold
 from pudica.targets.guest.image import GuestImage, build_image, guest_lacks
 from pudica.targets.guest.kvm import kvm_works
 from pudica.targets.guest.model import GuestBus, GuestModel
@@ -29,6 +28,7 @@ from pudica.validators.owners import Namer, owner_namer
 
 WORKSPACE_PAGES = 3
 OPEN_SECONDS = 0.2
+LONGEST_HOLD = 15.0  # Linux reports a stalled CPU after 21 s
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class GuestService(Service):
         self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
         self.driver: GuestModel | None = None
         self._kvm, self._modelled = evidence is Evidence.NATIVE, evidence is Evidence.MODEL
+        self._randomness = random.Random(setup.seed)
         self._ports: queue.Queue[socket.socket] = queue.Queue()
         self._running = ExitStack()
 
@@ -108,12 +109,14 @@ class GuestService(Service):
             raise PudicaError(self.problem())
         self._running.close()
         self._ports = queue.Queue()
-        guest = Guest(self.image, self.files, self.setup.folder, self._kvm, self._modelled)
+        guest = Guest(self.image, self.files, self.setup.folder, self._kvm)
         self.guest = self._running.enter_context(guest)
         self.namer = self.namer_for(guest.ram.path)
         self.bus = GuestBus(guest.ram, self.image.symbols()["init_top_pgt"] - KERNEL_TEXT)
         if self._modelled:
             self.driver = self._running.enter_context(GuestModel(guest, self.bus, self.model))
+        else:
+            self._hold = CpuHold(guest, self._randomness)
         self.bring_up()
         for port in guest.ports:
             self._ports.put(port)
@@ -149,41 +152,54 @@ class GuestService(Service):
         """Whether the service's CPU is inside a transaction, or would be if it had them."""
         return bool(self.guest.ram.word(self.workspaces[-1].busy_address))
 
+    def is_mid_operation(self) -> bool:
+        """Whether this is a moment for a capture."""
+        return self.is_busy()
+
     def namer_for(self, dump: Path) -> Namer:
         """Says who owns a physical address, going by a dump of this guest."""
         return owner_namer(dump, self.image.symbol_table)
 
-    def run_beside(self, command: str) -> str:
-        """The model stops both vCPUs between transactions, so those last longer meanwhile."""
-        if not self.driver:
-            return self.guest.run(command)
-        self.driver.open_seconds = OPEN_SECONDS
-        try:
-            return self.guest.run(command)
-        finally:
-            self.driver.open_seconds = 0
-
     @contextmanager
-    def during_transaction(self) -> Iterator[None]:
-        """Under the model the transaction stays open for the block; otherwise it is luck."""
-        with self.driver.holding() if self.driver else ExitStack():
-            yield
+    def making_room(self) -> Iterator[None]:
+        """Gives commands time to run while the service works.
 
-    @contextmanager
-    def frozen(self) -> Iterator[None]:
-        """The service's CPU stands still, in mid-operation if that can be had."""
+        The model stops both vCPUs between transactions, so those last longer meanwhile.
+        """
         if self.driver:
-            with self.driver.holding():
-                yield
-            return
-        deadline = time.monotonic() + qemu.ANSWER_SECONDS / 4
-        self.guest.monitor("stop")
-        while not self.is_busy() and time.monotonic() < deadline:
-            self.guest.monitor("cont")
-            time.sleep(0.01)
-            self.guest.monitor("stop")
-        yield
-        self.guest.monitor("cont")
+            self.driver.open_seconds = OPEN_SECONDS
+        try:
+            yield
+        finally:
+            if self.driver:
+                self.driver.open_seconds = 0
+
+    def run_beside(self, command: str) -> str:
+        """The output of a command that runs while the service works."""
+        with self.making_room():
+            return self.guest.run(command)
+
+    def run_within_operation(self, command: str) -> str:
+        """The output of a command that runs while the service stands still in mid-operation."""
+        with self.making_room():
+            with self.during_transaction():
+                self.guest.begin(command)
+                # Not for ever: the kernel may need a word with the CPU that is held.
+                self.guest.wait_for_answer(LONGEST_HOLD)
+            return self.guest.output_of(command)
+
+    def during_transaction(self) -> AbstractContextManager[None]:
+        """The service's CPU stands still in mid-operation, while the other one runs commands."""
+        return self._holding(other_runs=True)
+
+    def frozen(self) -> AbstractContextManager[None]:
+        """The service's CPU stands still in mid-operation. The guest takes no commands."""
+        return self._holding(other_runs=False)
+
+    def _holding(self, other_runs: bool) -> AbstractContextManager[None]:
+        if self.driver:
+            return self.driver.holding()
+        return self._hold.holding(self.is_mid_operation, other_runs)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -173,6 +174,19 @@ def test_where(folder, faulty, write, fault, where):
     result = scan_for_aes(write(folder, faulty(fault)))
     assert result.damage == ""
     assert any(finding.where.startswith(where) for finding in result.findings), result.findings
+
+
+# Not gcore: before version 14, gdb takes every CPU's XSAVE area for Intel's.
+@pytest.mark.parametrize("write", WRITERS[1:])
+def test_where_in_the_avx512_registers(folder, build_folder, write):
+    if "avx512f" not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip("this machine lacks AVX-512")
+    values = noise(128, 4)
+    (folder / "key").write_bytes(values)
+    core = write(folder, [str(program(build_folder, "vector_registers")), str(folder / "key")])
+    for name, value in (("upper half of ZMM5", values[32:64]), ("ZMM20", values[64:])):
+        result = scan_file(core, Scanner([Secret("key", Kind.BYTES, value)]))
+        assert [finding.where for finding in result.findings] == [f"register {name} of thread 1"]
 
 
 @pytest.mark.parametrize("write", WRITERS)

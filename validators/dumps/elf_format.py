@@ -13,7 +13,7 @@ PT_LOAD, PT_NOTE = 1, 4
 PF_W, PF_R = 2, 4
 PN_XNUM = 0xFFFF
 NT_PRSTATUS, NT_FPREGSET, NT_AUXV = 1, 2, 6
-NT_X86_XSTATE, NT_FILE = 0x202, 0x46494C45
+NT_X86_XSTATE, NT_X86_XSAVE_LAYOUT, NT_FILE = 0x202, 0x205, 0x46494C45
 # Pudica's own cores carry what the kernel's lack: JSON with each mapping's name, and the gaps.
 PUDICA_NOTE = (b"PUDICA", 1)
 

@@ -4,16 +4,7 @@ import struct
 from dataclasses import dataclass
 
 from pudica.validators.dumps import elf_format as elf
-
-# (offset, bytes each, count, name). Offsets past 512 are those of Intel's standard XSAVE format.
-_LEGACY = [
-    (32, 16, 8, "ST{}"),
-    (elf.FXSAVE_XMM, 16, 16, "XMM{}"),
-    (576, 16, 16, "upper half of YMM{}"),
-]
-_AVX512_INTEL = 1088
-_AVX512_AMD = 832  # AMD leaves no room for MPX
-_AVX512_END_AMD = 2440
+from pudica.validators.dumps import xsave
 
 
 @dataclass(frozen=True)
@@ -24,21 +15,16 @@ class Thread:
     tls: int
 
 
-def _vector_register(at: int, size: int) -> str:
-    masks = _AVX512_AMD if size == _AVX512_END_AMD else _AVX512_INTEL
-    avx512 = [(masks + 64, 32, 16, "upper half of ZMM{}"), (masks + 576, 64, 16, "ZMM{}")]
-    for start, width, count, name in _LEGACY + avx512:
-        if start <= at < start + width * count:
-            return name.format((at - start) // width + 16 * (width == 64))
-    return "state"
-
-
 class RegisterNotes:
     def __init__(self, notes: list[elf.Note], noun: str = "thread") -> None:
         self._noun = noun
         self._owned: list[tuple[elf.Note, int]] = []  # with the index of their thread
+        self._offsets: xsave.Offsets = {}
         found: list[tuple[int, int, int]] = []
         for note in notes:
+            if (note.owner, note.type) == (b"LINUX", elf.NT_X86_XSAVE_LAYOUT):
+                self._offsets = xsave.stated_offsets(note.data)
+                continue
             if (note.owner, note.type) == (b"CORE", elf.NT_PRSTATUS):
                 if len(note.data) < elf.PRSTATUS_SIZE:
                     continue
@@ -63,6 +49,6 @@ class RegisterNotes:
                 known = 0 <= slot < len(elf.GENERAL_REGISTERS)
                 name = elf.GENERAL_REGISTERS[slot].upper() if known else "state"
             else:
-                name = _vector_register(at, len(note.data))
+                name = xsave.register_at(at, note.data, self._offsets)
             return f"register {name} of {self._noun} {self.threads[index].number}"
         return None

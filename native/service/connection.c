@@ -1,15 +1,49 @@
 #include "connection.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <time.h>
 
 enum progress { DONE, LATER, GONE };
 
 static enum progress failure(ssize_t result)
 {
     return result < 0 && (errno == EAGAIN || errno == EINTR) ? LATER : GONE;
+}
+
+int64_t connection_clock(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+/* The clock runs from a message's first stall, so trickling bytes does not wind it back. */
+static void begin_stall(struct connection *c, short event)
+{
+    if (__atomic_load_n(&c->stalled_for, __ATOMIC_RELAXED))
+        return;
+    __atomic_store_n(&c->stalled_since, connection_clock(), __ATOMIC_RELAXED);
+    __atomic_store_n(&c->stalled_for, event, __ATOMIC_RELEASE);
+}
+
+static void end_stall(struct connection *c)
+{
+    __atomic_store_n(&c->stalled_for, 0, __ATOMIC_RELAXED);
+}
+
+void connection_check_stall(struct connection *c, int64_t now)
+{
+    struct pollfd awaited = {c->fd, __atomic_load_n(&c->stalled_for, __ATOMIC_ACQUIRE), 0};
+    if (!awaited.events ||
+        now - __atomic_load_n(&c->stalled_since, __ATOMIC_RELAXED) < options.stall_ms)
+        return;
+    /* A client that has done its part, and only waits for a free worker, is not to blame. */
+    if (poll(&awaited, 1, 0) == 0)
+        shutdown(c->fd, SHUT_RDWR);
 }
 
 static enum progress receive_until(struct connection *c, size_t total)
@@ -53,8 +87,11 @@ uint32_t connection_advance(struct connection *c, struct pudica_worker *worker)
 {
     if (c->reply_size == 0) {
         enum progress progress = receive_request(c);
+        if (progress == LATER && c->received)
+            begin_stall(c, POLLIN);
         if (progress != DONE)
             return progress == LATER ? EPOLLIN : 0;
+        end_stall(c);
         c->received = 0;
 #ifdef PUDICA_LAB
         if (heartbeat_answer(c->fd, &c->request))
@@ -64,5 +101,10 @@ uint32_t connection_advance(struct connection *c, struct pudica_worker *worker)
         c->reply_size = sizeof c->reply.header + c->reply.header.size;
     }
     enum progress progress = send_reply(c);
-    return progress == DONE ? EPOLLIN : progress == LATER ? EPOLLOUT : 0;
+    if (progress == LATER) {
+        begin_stall(c, POLLOUT);
+        return EPOLLOUT;
+    }
+    end_stall(c);
+    return progress == DONE ? EPOLLIN : 0;
 }

@@ -5,7 +5,8 @@
 
 #include "service.h"
 
-struct options options = {.keys_fd = -1, .secret_fd = -1, .threads = 1, .splits = 1};
+struct options options = {
+    .keys_fd = -1, .secret_fd = -1, .threads = 1, .splits = 1, .stall_ms = 30000};
 
 static unsigned number(const char *name, unsigned long lowest, unsigned long highest)
 {
@@ -31,6 +32,7 @@ void parse_options(int argc, char **argv)
         {"secret-fd", required_argument, NULL, 'm'},
         {"threads", required_argument, NULL, 't'},
         {"splits", required_argument, NULL, 'n'},
+        {"stall-ms", required_argument, NULL, 'S'},
         {"allow-user", required_argument, NULL, 'u'},
         {"allow-group", required_argument, NULL, 'g'},
         {"accept-weak-storage", no_argument, NULL, 'w'},
@@ -47,6 +49,7 @@ void parse_options(int argc, char **argv)
         case 'm': options.secret_fd = (int)number(name, 0, INT_MAX); break;
         case 't': options.threads = number(name, 1, MAX_THREADS); break;
         case 'n': options.splits = number(name, 1, PUDICA_MAX_SPLITS); break;
+        case 'S': options.stall_ms = number(name, 10, INT_MAX); break;
         case 'u': allow(name, options.users, &options.user_count); break;
         case 'g': allow(name, options.groups, &options.group_count); break;
         case 'w': options.accept_weak_storage = true; break;

@@ -1,4 +1,7 @@
-/* The main thread accepts clients; the workers share them through one epoll instance. */
+/*
+ * The main thread accepts clients, and hangs up on those that stall. The workers share them through
+ * one epoll instance.
+ */
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -15,14 +18,52 @@
 #include "connection.h"
 
 #define MAX_CLIENTS 4096
+#define CHECKS_PER_STALL 10
 #define THREAD_STACK_SIZE (256 * 1024)
 
 static int ready_clients;
 static unsigned client_count;
 
+/* A ring through all connections. The lock keeps a descriptor open while it is checked. */
+static struct connection clients = {.previous = &clients, .next = &clients};
+static pthread_mutex_t clients_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void enlist(struct connection *connection)
+{
+    pthread_mutex_lock(&clients_lock);
+    connection->previous = &clients;
+    connection->next = clients.next;
+    connection->previous->next = connection->next->previous = connection;
+    pthread_mutex_unlock(&clients_lock);
+}
+
+static void delist(struct connection *connection)
+{
+    pthread_mutex_lock(&clients_lock);
+    connection->previous->next = connection->next;
+    connection->next->previous = connection->previous;
+    pthread_mutex_unlock(&clients_lock);
+}
+
+/* Checks every client if that is due. Returns the milliseconds until it is due again, or -1. */
+static int check_stalls(void)
+{
+    static int64_t due;
+    int64_t now = connection_clock();
+    if (now >= due) {
+        pthread_mutex_lock(&clients_lock);
+        for (struct connection *each = clients.next; each != &clients; each = each->next)
+            connection_check_stall(each, now);
+        pthread_mutex_unlock(&clients_lock);
+        due = now + options.stall_ms / CHECKS_PER_STALL;
+    }
+    return __atomic_load_n(&client_count, __ATOMIC_RELAXED) ? (int)(due - now) : -1;
+}
+
 static void drop(struct connection *connection)
 {
     int fd = connection->fd;
+    delist(connection);
     explicit_bzero(connection, sizeof *connection);
     free(connection);
     __atomic_fetch_sub(&client_count, 1, __ATOMIC_RELAXED);
@@ -82,6 +123,7 @@ static void accept_client(int listener)
         return;
     }
     connection->fd = fd;
+    enlist(connection);
     __atomic_fetch_add(&client_count, 1, __ATOMIC_RELAXED);
     watch(connection, EPOLL_CTL_ADD, EPOLLIN);
 }
@@ -113,6 +155,6 @@ void serve(int listener)
 
     fprintf(stderr, "pudica: serving %zu key(s) on %u thread(s)\n", keyring.count, options.threads);
     while (!waited[0].revents)
-        if (poll(waited, 2, -1) > 0 && waited[1].revents)
+        if (poll(waited, 2, check_stalls()) > 0 && waited[1].revents)
             accept_client(listener);
 }

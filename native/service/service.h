@@ -15,6 +15,7 @@ struct options {
     int keys_fd;   /* an array of struct pudica_named_key */
     int secret_fd; /* the master key; for the OpenSSL baseline, the keys as DER */
     unsigned threads, splits;
+    unsigned stall_ms; /* how long a client may take over the rest of a request or a reply */
     bool accept_weak_storage, portable, probe;
     unsigned users[MAX_ALLOWED], groups[MAX_ALLOWED];
     size_t user_count, group_count;

@@ -7,6 +7,7 @@ pages are taken away, which no transaction can fault back in. The run times it s
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import product
 
 from pudica.attacks.base import Attack, Checked, Observations, Scene, Taken
@@ -31,7 +32,7 @@ SEEDED, PAGES = "memory after seeded aborts", "a recovery from absent pages"
 CLIENTS, LOAD_SECONDS, POLLS = 2, 1.0, 100
 ABORT_RATE_UNDER_LOAD = 0.5  # in the model, which no real load can reach
 SPLITS, RATES, OPERATIONS = (1, 128, 256), (0.1, 1.0, 10.0), 3
-SPLITS_WITHOUT_PAGES = 4
+SPLITS_WITHOUT_PAGES, KEYS_WITHOUT_PAGES = 4, 6  # the keys fill several pages
 
 Watched = ProcessService | GuestService
 
@@ -130,10 +131,11 @@ def _without_pages(replica: Replica, scene: Scene) -> list[Finding]:
     """Takes every page away before each transaction. Returns the first that never came back."""
     keys = replica.setup.keys
     key = next(iter(keys.private.values()))
-    specimen = Specimen(replica, key, keys.unlocked.master, SPLITS_WITHOUT_PAGES)
+    copies = {f"copy-{number}": key for number in range(1, KEYS_WITHOUT_PAGES)}
+    specimen = Specimen(replica, key, keys.unlocked.master, SPLITS_WITHOUT_PAGES, other_keys=copies)
     pages, questions = AbsentPages(specimen.sandbox), Questions(scene.randomness, key)
-    # Only the second needs the hash's constants.
-    for question in (questions.raw(), questions.pkcs1()):
+    # Only decryption needs the hash's constants.
+    for question in (questions.pkcs1(), *(replace(questions.raw(), key_id=n) for n in copies)):
         run = specimen.ask(question)
         if where := pages.starved_of():
             part = "a transaction can never commit once its pages were taken away"

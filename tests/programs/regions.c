@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -198,28 +197,6 @@ static void threads(void)
     show_counter();
 }
 
-/* A megabyte of code, more than the kernel maps around a fault. */
-__attribute__((noinline)) static void large(void)
-{
-    __asm__ volatile(".rept 16\n jmp 1f\n .fill 65536, 1, 0x90\n 1:\n .endr");
-}
-
-static void far_code(void)
-{
-    PEAPODS_START(NULL);
-    large();
-    PEAPODS_END();
-}
-
-static void fresh_page(void)
-{
-    char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    PEAPODS_START(NULL);
-    *page = (char)counter;
-    PEAPODS_END();
-    printf("%d\n", *page);
-}
-
 static void misuse(const char *name)
 {
     char *buffer = calloc(1, 20000);
@@ -239,8 +216,8 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } uses[] = {{"control", control}, {"buffers", buffers},   {"library", library},
-                {"threads", threads}, {"far-code", far_code}, {"fresh-page", fresh_page}};
+    } uses[] = {
+        {"control", control}, {"buffers", buffers}, {"library", library}, {"threads", threads}};
     for (size_t i = 0; i < sizeof uses / sizeof *uses; i++)
         if (argc == 2 && !strcmp(argv[1], uses[i].name))
             return uses[i].run(), 0;

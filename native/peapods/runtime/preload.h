@@ -4,13 +4,13 @@
 
 #include <stddef.h>
 
-/* All code and constants of the executable. The link check keeps regions within it. */
-void preload_program(void);
+/*
+ * Touches what the transaction is known to use: the executable, within which the link check keeps
+ * regions, the runtime's own data, and the locals and listed buffers of the call under way.
+ */
+void preload_known(void);
 
-/* Makes the pages writable, and changes nothing. */
-void preload_data(void *data, size_t size);
-
-/* The last resort, for memory that a region reaches through unlisted pointers. */
-void preload_mappings(void);
+/* Touches what it may reach through pointers. Each number makes another guess; see guesses.c. */
+void preload_guessed(size_t number);
 
 #endif

@@ -20,7 +20,6 @@
 #include "settled.h"
 #include "stack.h"
 
-#define PAUSES_BEFORE_LAST_RESORT 3
 #define RTM_EXPLICIT 1u
 
 /* `pudica check` knows the runtime by this section. */
@@ -28,7 +27,8 @@ static char runtime_mark __attribute__((section("peapods_runtime"), used, retain
 
 struct peapods_stack peapods_stack;
 
-static unsigned pauses; /* in this step */
+static unsigned rounds_with_faults; /* in this step */
+static bool may_have_faulted;       /* in this round */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 void die(const char *format, ...)
@@ -48,6 +48,7 @@ uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *j
     vault_open();
     uint64_t outcome = pudica_transact((struct pudica_workspace *)peapods_stack.frames, job);
     vault_close();
+    may_have_faulted |= !(outcome & (RTM_CONFLICT | RTM_CAPACITY));
     /* A refusal is no abort that another try could get past. */
     uint8_t code = (uint8_t)(outcome >> 24);
     bool refused =
@@ -56,32 +57,23 @@ uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *j
     return refused ? code : outcome;
 }
 
-static void preload_run(void)
-{
-    preload_data(peapods_stack.frames, PEAPODS_STACK_SIZE);
-    preload_data(&run, sizeof run);
-    EACH_PIECE(settled.has_started && run.call.region < settled.region_count ? &run.call : NULL, at)
-    {
-        preload_data(at.piece.seal, sizeof *at.piece.seal);
-        preload_data(at.piece.data, at.piece.size);
-    }
-}
-
 bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds)
 {
     (void)worker;
     usleep(microseconds);
-    preload_program();
-    preload_run();
-    if (++pauses == PAUSES_BEFORE_LAST_RESORT)
-        preload_mappings();
+    preload_known();
+    /* Guesses cost memory, which a noisy neighbour alone must not make the program spend. */
+    if (may_have_faulted && ++rounds_with_faults > 1)
+        preload_guessed(rounds_with_faults - 2);
+    may_have_faulted = false;
     return true;
 }
 
 static void commit_step(const char *where)
 {
     struct pudica_statistics aborts = {0};
-    pauses = 0;
+    rounds_with_faults = 0;
+    may_have_faulted = false;
     enum pudica_status status = pudica_commit_step(NULL, NULL, &aborts);
     if (status == REFUSED_ALTERED)
         die("%s: marked data was changed outside a region. Before a listed buffer's memory is "
@@ -206,8 +198,7 @@ __attribute__((constructor(100))) static void start_up(void)
     if (mprotect(peapods_stack.guard, sizeof peapods_stack.guard, PROT_NONE))
         die("cannot guard the regions' stack: %s", strerror(errno));
     settled_copy_tables();
-    preload_program();
-    preload_run();
+    preload_known();
     pthread_atfork(before_fork, after_fork, after_fork);
 
     struct interruptions before;

@@ -213,9 +213,9 @@ def test_the_deployed_module_loads_only_with_rtm(service, keys, folder):
 def test_real_vmcores_through_makedumpfile(keys, folder):
     with guest_of(NOTSX, keys, folder) as service:
         service.guest.run(f"agent arm /capture/kernel /capture/initramfs '{kdump.CAPTURE_OPTIONS}'")
-        # A copy in the midst of 8 MiB that are then freed, and so reach the buddy allocator.
-        zeros = "dd if=/dev/zero bs=1M count=4"
-        service.guest.run(f"({zeros}; cat /bundle; {zeros}) >/freed && rm /freed")
+        # Copies all over 8 MiB that are then freed: more than the guest can use again by the crash.
+        copy = "dd if=/bundle bs=512k conv=sync"
+        service.guest.run(f"for n in $(seq 16); do {copy}; done >/freed && rm /freed")
         kdump.crash(service, by_nmi=True)
         vmcore = service.guest.disk
     banner = Scanner([Secret("key", Kind.TEXT, b"%s version %s (pudica@guest)")])
@@ -232,7 +232,12 @@ def test_real_vmcores_through_makedumpfile(keys, folder):
     (folder / "secret").write_bytes(keys.file.keys[0].sealed[:64])
     scan = ["--key", folder / "secret", "--symbols", service.image.symbol_table, vmcore]
     findings = report_of("scan", *scan)["cases"][0]["findings"]
-    assert {"module mimosa", "a free page"} <= {f["where"].split(",")[0] for f in findings}
+    # Some lie in what the kernel has freed of its own image. A file's pages have no owner.
+    owners = {f["where"].rpartition(", ")[0] for f in findings}
+    assert owners == {"module mimosa", "a free page", ""}
+    (folder / "banner").write_bytes(b"%s version %s (pudica@guest)")
+    (found,) = report_of("scan", "--key", folder / "banner", *scan[2:])["cases"][0]["findings"]
+    assert found["where"].startswith("the kernel's static memory")
     assert_refused(pudica("scan", *scan[:3], folder / "secret", vmcore), "symbol table")
 
     # One copy is in the module, and one in a file, which -d 31 filters out.

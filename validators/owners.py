@@ -12,6 +12,13 @@ from pudica.validators.errors import InputError
 PAGE = 4096
 KERNEL_STACK_SIZE = 4 * PAGE
 MAX_MAPPING = 1 << 32
+# After booting, Linux frees the megabytes that lie between these, and uses them as any other pages.
+STATIC_SECTIONS = (
+    ("_text", "_etext"),
+    ("__start_rodata", "__end_rodata"),
+    ("_sdata", "_edata"),
+    ("__bss_start", "__bss_stop"),
+)
 
 Namer = Callable[[int], str]
 Extent = tuple[Any, int, int, str]  # layer, virtual start, size, owner
@@ -164,5 +171,5 @@ class _Kernel:
         for cpu in range(int(self._symbol("unsigned int", "nr_cpu_ids"))):
             start = int(self._symbol("long unsigned int", "__per_cpu_offset", 8 * cpu))
             yield self._virtual, start, unit, f"per-CPU data of CPU {cpu}"
-        start = self._address("_text")
-        yield self._virtual, start, self._address("_end") - start, "the kernel's static memory"
+        for start, end in (map(self._address, bounds) for bounds in STATIC_SECTIONS):
+            yield self._virtual, start, end - start, "the kernel's static memory"

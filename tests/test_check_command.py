@@ -254,6 +254,13 @@ def test_nginx_passes_by_its_policy_alone(folder):
     assert set(verdicts(check("--scenario", folder / "strict.toml")).values()) == {"fail"}
 
 
+@pytest.mark.parametrize("fault", ["stack_copy", "into_register", "dontdump_page"])
+def test_the_policy_for_nginx_fails_on_other_copies(folder, faults, fault):
+    _, start, rest = (EXAMPLES / "nginx" / "scenario.toml").read_text().partition("[[allow]]")
+    (folder / "s.toml").write_text(f'command = "{faults} {fault} {{aes}}"\n{start}{rest}')
+    assert verdicts(check("--scenario", folder / "s.toml")) == {"exit": "fail"}
+
+
 @pytest.mark.parametrize(
     ("policy", "expected"),
     [

@@ -29,6 +29,7 @@ class _Quarry:
         self.keys = keys
         # The lab does not know the keys that seal split state, but their schedules would show.
         self.scanner = Scanner(keys.secrets(), [UnknownAesDetector()])
+        self.cross_checked: set[int] = set()  # pages that earlier cases have cleared
 
 
 class Observer:
@@ -85,9 +86,9 @@ class Observer:
         enough = set(proofs) if slow else None
         try:
             with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
-                keys = self._quarry(attack).keys
-                second = CrossCheck(keys.secrets(), Path(folder))
-                with self.start(target, attack.needs, 2, keys) as service:
+                quarry = self._quarry(attack)
+                second = CrossCheck(quarry.keys.secrets(), Path(folder), quarry.cross_checked)
+                with self.start(target, attack.needs, 2, quarry.keys) as service:
                     self._attack(target, service, attack, outcome, second, enough)
                 if outcome.bytes_scanned and not outcome.finding_count and not outcome.problems:
                     outcome.add_opinions(opinions := second.opinions())
@@ -132,8 +133,9 @@ class Observer:
                         outcome.add_check(seen.aim, seen.findings)
                         continue  # a search may yet name the secret
                     else:
+                        needs_no_opinion = seen.derived or outcome.finding_count
                         result = quarry.scanner.scan(
-                            seen.capture, copy_to=None if seen.derived else second.add
+                            seen.capture, copy_to=None if needs_no_opinion else second.add
                         )
                         outcome.add_scan(seen.aim, result, seen.on_target)
                     if load.wrong or (

@@ -143,3 +143,21 @@ def test_a_hit_by_another_scanner_is_a_doubt(folder, leak, finder):
     assert {(o.tool, o.worked) for o in opinions} == {("aeskeyfind", True), ("bgrep", True)}
     outcome.add_opinions(opinions)
     assert [problem.split()[0] for problem in outcome.problems] == ([finder] if finder else [])
+
+
+def test_only_pages_that_were_cleared_are_left_out_of_a_later_cross_check(folder):
+    clean, leaking, cleared = noise(1 << 16), noise(5000, 1) + P[16:32], set()
+
+    def hits_and_size(*chunks, ask=True):
+        check = CrossCheck(rsa_secrets(NUMBERS), folder, cleared)
+        for chunk in chunks:
+            check.add(chunk)
+        hits = sum(opinion.hits for opinion in check.opinions()) if ask else None
+        return hits, (folder / "cross-check").stat().st_size
+
+    hits_and_size(clean, leaking, ask=False)
+    assert hits_and_size(clean)[1] > len(clean)
+    for _ in range(2):
+        hits, size = hits_and_size(clean, leaking)
+        assert hits == 1
+        assert size < 2 * len(leaking)

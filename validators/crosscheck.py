@@ -3,7 +3,6 @@
 bgrep takes its pattern on the command line, so this is only for the lab's throwaway keys.
 """
 
-import hashlib
 import os
 import re
 import shutil
@@ -29,13 +28,17 @@ class Opinion:
 class CrossCheck:
     """Collects a case's captures in one file. The tools are slow, so a page goes in only once."""
 
-    def __init__(self, secrets: Sequence[Secret], folder: Path) -> None:
+    def __init__(
+        self, secrets: Sequence[Secret], folder: Path, cleared: set[int] | None = None
+    ) -> None:
+        """Cases with the same secrets may share `cleared`: pages in which no tool found any."""
         self._secrets, self._path = secrets, folder / "cross-check"
         self._tools = {
             name: path for name in ("aeskeyfind", "bgrep") if (path := shutil.which(name))
         }
         self._control = os.urandom(16)
-        self._seen: set[bytes] = set()
+        self._cleared = set() if cleared is None else cleared
+        self._seen: set[int] = set()
         self._tail = b""
         self._path.touch(0o600)
         self._path.write_bytes(b"".join(round_keys(self._control)))
@@ -44,19 +47,29 @@ class CrossCheck:
         if not self._tools:
             return
         pieces = [self._tail + data[:CONTEXT]]
-        pieces += (data[at : at + PAGE + CONTEXT] for at in range(0, len(data), PAGE))
-        self._tail = data[-CONTEXT:]
+        # A short chunk is its own first piece, and must not count as seen before that is written.
+        if len(data) <= PAGE + CONTEXT or self._is_new(data):
+            pieces += (data[at : at + PAGE + CONTEXT] for at in range(0, len(data), PAGE))
+        self._tail = (self._tail + data[-CONTEXT:])[-CONTEXT:]
         with self._path.open("ab") as file:
-            for piece in pieces:
-                if (digest := hashlib.sha256(piece).digest()) not in self._seen:
-                    self._seen.add(digest)
-                    file.write(piece)
+            file.write(b"".join(piece for piece in pieces if self._is_new(piece)))
+
+    def _is_new(self, data: bytes) -> bool:
+        """Whether these bytes have yet to be searched. They will not be new again."""
+        # SipHash. hashlib would give up the GIL for each page, and wait behind the load's threads.
+        digest = hash(data)
+        is_new = digest not in self._seen and digest not in self._cleared
+        self._seen.add(digest)
+        return is_new
 
     def opinions(self) -> list[Opinion]:
         with self._path.open("ab") as file:
             file.write(bytes(CONTEXT))  # aeskeyfind misses a schedule that ends the file
         ask = {"aeskeyfind": self._ask_aeskeyfind, "bgrep": self._ask_bgrep}
-        return [Opinion(name, *ask[name](path)) for name, path in self._tools.items()]
+        opinions = [Opinion(name, *ask[name](path)) for name, path in self._tools.items()]
+        if all(opinion.worked and not opinion.hits for opinion in opinions):
+            self._cleared |= self._seen
+        return opinions
 
     def _output(self, *argv: str) -> list[bytes]:
         """Their exit codes say nothing useful."""

@@ -1,11 +1,13 @@
 # Shared by scripts/run and scripts/test. Source it from the project's root.
 
+source "$(dirname "${BASH_SOURCE[0]}")/packages.sh"
+
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
 refresh_package_lists() {
-    [ -n "${refreshed:-}" ] || as_root apt-get update -qq >&2
+    [ -n "${refreshed:-}" ] || as_root apt-get update -qq >&2 || return
     refreshed=yes
 }
 
@@ -22,23 +24,43 @@ install_packages() {
     done
     [ ${#missing[@]} -gt 0 ] || return 0
     echo "Installing ${missing[*]}" >&2
-    refresh_package_lists
+    refresh_package_lists || return
     as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# No distribution packages it, and Debian 12's plain cargo is too old for its dependencies.
-install_bgrep() {
-    ! command -v bgrep >/dev/null || return 0
-    command -v cargo >/dev/null || install_packages cargo-web || install_packages cargo
-    cargo install --quiet --version 1.0.0 --root .venv/tools bgrep
+# CARGO: whether it runs, and is as new as the oldest that bgrep has been built with.
+can_build_bgrep() {
+    [[ $("$1" --version 2>/dev/null) =~ ^cargo\ 1\.([0-9]+) ]] && [ "${BASH_REMATCH[1]}" -ge 75 ]
 }
 
-# What `pudica run --all` needs: the guest, the compiler, and the cross-checks.
+# No distribution packages it. It is built as the user, into .venv/tools.
+install_bgrep() {
+    ! command -v bgrep >/dev/null || return 0
+    local path=$PATH
+    if ! can_build_bgrep cargo; then
+        install_packages $(packages_for cargo) || return
+        path=/usr/bin:$PATH # ahead of an old or empty rustup
+    fi
+    echo "Building bgrep" >&2
+    PATH=$path CARGO_PROFILE_RELEASE_LTO=false \
+        cargo install --quiet --version 1.0.0 --root .venv/tools bgrep >&2
+}
+
+# The two scanners that give a second opinion. It tries for both, and fails if one is missing.
+install_cross_checks() {
+    local status=0
+    command -v aeskeyfind >/dev/null || install_packages aeskeyfind || status=1
+    install_bgrep || status=1
+    return $status
+}
+
+# What `pudica run --all` needs besides: the guest and the compiler.
 install_lab_packages() {
-    install_bgrep
-    install_packages aeskeyfind bc bison busybox bzip2 clang dwarves flex g++ libelf-dev \
-        linux-source llvm-dev lz4 qemu-system-x86 xz-utils
+    # Ubuntu comes with busybox-static, which installing busybox would remove.
+    command -v busybox >/dev/null || install_packages busybox
+    install_packages bc bison bzip2 dwarves flex libelf-dev linux-source lz4 qemu-system-x86 \
+        xz-utils $(packages_for clang)
 }
 
 make_venv() {

@@ -24,7 +24,7 @@ from pudica.validators.secret import Kind, Secret
 from support.guests import PYTHON, debug_registers, guest_of, python_with_transports
 from support.keys import seeded_key
 from support.scans import scan_bytes, scan_file
-from support.tools import NATIVE, assert_refused, program, pudica, report_of
+from support.tools import NATIVE, assert_refused, program, pudica, report_of, ubuntu_release
 
 SIZES = (1024, 2048, 3072, 4096)
 ONE = (1).to_bytes(128)
@@ -253,18 +253,21 @@ def test_real_vmcores_through_makedumpfile(keys, folder):
         assert (found < addresses and result.gaps) if "31" in flags else found == addresses
 
 
-@pytest.mark.parametrize("series", ["6.1.", "6.12."])
-def test_it_builds_without_warnings_against_debians_headers(folder, series):
-    found = sorted(
-        Path(os.environ.get("PUDICA_TEST_HEADERS", "/usr/src")).glob(
-            f"linux-headers-{series}*-amd64"
-        )
-    )
+SERIES = {"": ["6.1.", "6.12."], "jammy": ["5.15."], "noble": ["6.8."]}.get(ubuntu_release(), [""])
+# Ubuntu's kernels name their compiler by its long name, so Kbuild takes gcc for another.
+CHATTER = ("Skipping BTF", "the compiler differs", "The kernel was built by", "You are using")
+
+
+@pytest.mark.parametrize("series", SERIES)
+def test_it_builds_without_warnings_against_the_distributions_headers(folder, series):
+    headers = Path(os.environ.get("PUDICA_TEST_HEADERS", "/usr/src"))
+    flavour = "generic" if ubuntu_release() else "amd64"
+    found = sorted(headers.glob(f"linux-headers-{series}*-{flavour}"))
     if not found:
         pytest.skip(f"no headers of Linux {series}")
     environment = os.environ | {"XDG_CACHE_HOME": str(folder)}
     result = pudica("guest", "module", found[0], "--out", folder / "mimosa.ko", env=environment)
-    said = [line for line in result.stderr.splitlines()[1:] if "Skipping BTF" not in line]
+    said = [line for line in result.stderr.splitlines()[1:] if not any(c in line for c in CHATTER)]
     assert (result.returncode, said) == (0, [])
     assert b"vermagic=" + series.encode() in (folder / "mimosa.ko").read_bytes()
 

@@ -4,7 +4,9 @@ import base64
 import io
 import os
 import shutil
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from pypdf import PdfReader
@@ -16,34 +18,48 @@ from pudica.reports.comparison import compare
 from pudica.reports.page import to_html
 from pudica.reports.text import printable
 from support.reports import HOSTILE, sample
+from support.tools import ubuntu_release
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync"
 )
+# Ubuntu's Chromium is a snap. Its own driver finds it, and it has a /tmp of its own.
+SNAP_DRIVER = shutil.which("chromium.chromedriver")
+SNAP_FOLDER = Path.home() / "snap/chromium/common"
 
 
 @pytest.fixture(scope="module")
 def browser():
     options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
+    if not SNAP_DRIVER:
+        if ubuntu_release() and not shutil.which("chromium"):
+            pytest.skip("this machine lacks Chromium's snap")
+        options.binary_location = shutil.which("chromium")
     for flag in FLAGS.split() + ["--no-sandbox"] * (os.geteuid() == 0):
         options.add_argument(flag)
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    service = webdriver.ChromeService(shutil.which("chromedriver"))
+    service = webdriver.ChromeService(SNAP_DRIVER or shutil.which("chromedriver"))
     with webdriver.Chrome(options, service) as driver:
         yield driver
 
 
 @pytest.fixture
-def show(browser, folder):
+def page(browser):
+    """A file that the browser may read."""
+    with tempfile.TemporaryDirectory(dir=SNAP_FOLDER if SNAP_DRIVER else None) as folder:
+        yield Path(folder, "report.html")
+
+
+@pytest.fixture
+def show(browser, page):
     """Returns a function that finds elements."""
 
     def open_page(report, width=1100):
-        (folder / "report.html").write_text(to_html(report), "utf-8")
+        page.write_text(to_html(report), "utf-8")
         size = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-        browser.get((folder / "report.html").as_uri())
+        browser.get(page.as_uri())
         return lambda selector: browser.find_elements("css selector", selector)
 
     yield open_page

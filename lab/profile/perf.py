@@ -34,7 +34,8 @@ def _environment(folder: Path) -> dict[str, str]:
 def _while_attached(argv: Sequence[str], pid: int, folder: Path, work: Callable[[], None]) -> None:
     """perf runs `cat`, whose echo shows that counting has begun and whose end ends it."""
     if not shutil.which("perf"):
-        raise PerfError("perf is not installed: apt-get install linux-perf")
+        packages = "linux-perf (on Ubuntu, linux-tools-$(uname -r))"
+        raise PerfError(f"perf is not installed: apt-get install {packages}")
     with (
         (folder / "perf.log").open("w+") as log,
         subprocess.Popen(

@@ -14,19 +14,31 @@ KEPT = (
     *(".config", "Makefile", "Module.symvers", "System.map", "types.btf", "include", "scripts"),
     *("arch/x86/Makefile", "arch/x86/include", "arch/x86/boot/bzImage", "tools/objtool"),
 )
+# Options that a kernel needs besides kernel.config, if it is older than the version.
+NEEDED_BEFORE = {(5, 18): ["CONFIG_DEBUG_INFO=y"]}  # since then, a DWARF version implies it
 
 
 def source_archive() -> Path | None:
     """The oldest installed, which is the distribution's default."""
     archives = Path("/usr/src").glob("linux-source-*.tar.*")
-    return min(archives, key=lambda a: [*map(int, re.findall(r"\d+", a.name))], default=None)
+    return min(archives, key=_version, default=None)
+
+
+def _version(archive: Path) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", archive.name.partition(".tar")[0])))
+
+
+def configuration(archive: Path) -> str:
+    """The options to merge over tinyconfig, for the version in the archive's name."""
+    needed = (options for since, options in NEEDED_BEFORE.items() if _version(archive) < since)
+    return CONFIG.read_text() + "".join(f"{option}\n" for options in needed for option in options)
 
 
 def kernel_folder(archive: Path) -> Path:
     # The archive's end holds its checksums, and reading it all would slow every run.
     with archive.open("rb") as stream:
         stream.seek(max(archive.stat().st_size - 65536, 0))
-        return entry("kernel", [stream.read(), CONFIG.read_bytes()])
+        return entry("kernel", [stream.read(), configuration(archive).encode()])
 
 
 def build_kernel(archive: Path, progress: Progress) -> Path:
@@ -37,12 +49,13 @@ def _build(archive: Path, out: Path, progress: Progress) -> None:
     (tree := out / "tree").mkdir()
     make = ["make", f"-j{len(os.sched_getaffinity(0))}", "KBUILD_BUILD_USER=pudica"]
     make += ["KBUILD_BUILD_HOST=guest"]
-    merge = ["scripts/kconfig/merge_config.sh", "-m", ".config", str(CONFIG)]
+    merge = ["scripts/kconfig/merge_config.sh", "-m", ".config", "pudica.config"]
     run_step("unpacking Linux", ["tar", "xf", archive, "--strip-components=1"], tree, progress)
+    (tree / "pudica.config").write_text(configuration(archive))
     for argv in ([*make, "tinyconfig"], merge, [*make, "olddefconfig"]):
         run_step("configuring Linux", argv, tree, progress)
     # Kconfig drops an option silently when something that it depends on is off.
-    wanted = set(re.findall(r"^CONFIG_.*", CONFIG.read_text(), re.M))
+    wanted = set(re.findall(r"^CONFIG_.*", configuration(archive), re.M))
     if dropped := wanted - set((tree / ".config").read_text().splitlines()):
         raise PudicaError(f"{archive.name} does not take {', '.join(sorted(dropped))}")
     run_step("building Linux", [*make, "bzImage", "modules"], tree, progress)

@@ -1,5 +1,7 @@
 """Shorthands for searching bytes, and for making dumps."""
 
+import ctypes
+import os
 import random
 import struct
 import subprocess
@@ -62,11 +64,20 @@ def lime_image(*ranges):
     )
 
 
+PR_SET_PTRACER = 0x59616D61
+_LIBC = ctypes.CDLL(None)
+
+
+def _let_gdb_attach():
+    """Admits the tests' other children. Under Ubuntu's Yama, only an ancestor could attach."""
+    _LIBC.prctl(PR_SET_PTRACER, ctypes.c_ulong(os.getppid()), 0, 0, 0)
+
+
 @contextmanager
 def waiting(*argv, env=None):
     """A program that prints a line when it is ready, and then waits."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(argv, env=env or {}, **pipes) as process:
+    with subprocess.Popen(argv, env=env or {}, preexec_fn=_let_gdb_attach, **pipes) as process:
         assert process.stdout.readline()
         try:
             yield process

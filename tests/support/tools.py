@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -61,6 +62,11 @@ def without_protection_keys(build_folder):
 
 def core_sources():
     return [*sorted((NATIVE / "core").glob("*.c")), NATIVE / "core" / "montgomery_adx.S"]
+
+
+def ubuntu_release():
+    """Such as "noble"; on Debian, nothing."""
+    return platform.freedesktop_os_release().get("UBUNTU_CODENAME", "")
 
 
 def wait_until(condition, seconds=30):

@@ -12,6 +12,9 @@ from pudica.targets.transports import EXCHANGE, IOCTL_EXCHANGE, IOCTL_VERSION
 from pudica.validators.recording import Content, Declared
 
 TOKEN = 0x70CE
+# Linux 6.2 made it the first member of pcpu_hot, which 6.8 also knows by a second name.
+_CURRENT_TASK = {"current_task", "pcpu_hot", "const_pcpu_hot"}
+_KMALLOC = ("kmalloc_order", "kmalloc_large", "__kmalloc_large_noprof")  # 5.15, 6.1, 6.10
 _NO_EFFECT = (
     "__cond_resched _raw_spin_lock _raw_spin_unlock down_read_killable up_read kernel_fpu_end "
     "kernel_fpu_begin_mask usleep_range_state wait_for_random_bytes"
@@ -30,7 +33,9 @@ class ModuleReplica(CoreReplica):
         spaces = sandbox.allocate("mimosa_spaces[]", 8)
         sandbox.write(spaces, space.to_bytes(8, "little"))
         sandbox.set("mimosa_spaces", spaces)
-        sandbox.set("current_task", sandbox.allocate("task", 4 * PAGE))
+        task = sandbox.allocate("task", 4 * PAGE)
+        for name in _CURRENT_TASK & self.program.symbols.keys():
+            sandbox.set(name, task)
         sandbox.set("splits", conditions.splits, 4)
         sandbox.set("boot_cpu_data", 0 if conditions.portable else (1 << 2048) - 1, 256)
         for number in HASHES.values():
@@ -63,9 +68,14 @@ class ModuleReplica(CoreReplica):
     def _describe_memory(self, sandbox: Sandbox) -> None:
         """Tells the module where it lies, as the loader does."""
         (module,) = read_layouts(self.program.path, "/workers.c", "module")
+        if "core_layout" in module.members:
+            place = whole = module.find("core_layout")
+        else:  # since Linux 6.4 an array of parts, of which the first will do for all
+            place = module.find("mem")
+            (whole,) = read_layouts(self.program.path, "/workers.c", "module_memory")
         for name, value in (("base", self.program.base), ("size", len(self.program.image))):
-            member = module.find(f"core_layout.{name}")
-            sandbox.set("__this_module", value, member.size, member.offset)
+            member = whole.find(name)
+            sandbox.set("__this_module", value, member.size, place.offset + member.offset)
 
 
 def _add_stubs(sandbox: Sandbox, allocated: int, capacity: int) -> None:
@@ -85,7 +95,7 @@ def _add_stubs(sandbox: Sandbox, allocated: int, capacity: int) -> None:
         digest_stub(sandbox, number, data, size, out)
 
     sandbox.stubs |= dict.fromkeys(_NO_EFFECT.split(), lambda *_: 0)
-    sandbox.stubs |= dict.fromkeys(("kmalloc_large", "__kmalloc_large_noprof"), kmalloc)
+    sandbox.stubs |= dict.fromkeys(_KMALLOC, kmalloc)
     sandbox.stubs |= {"_copy_from_user": copy, "_copy_to_user": copy}
     sandbox.stubs |= {"kfree_sensitive": kfree_sensitive, "get_random_bytes": get_random_bytes}
     sandbox.stubs["crypto_shash_tfm_digest"] = digest

@@ -8,6 +8,7 @@ processes, the bug is put into each, and reads all that the process can write.
 import struct
 import time
 from contextlib import nullcontext
+from itertools import count
 
 from pudica.attacks.base import Attack, Denied, Observation, Observations, Scene, Taken
 from pudica.targets.base import Capability
@@ -23,6 +24,7 @@ HEARTBEAT = 0x80  # the next command reaches the next process
 PIECE, HEARTBLEED_SIZE = 0x8000, 0xFFFF
 PROTECTION_FAULTS = {2: "page protection", SEGV_PKUERR: "a protection key"}  # by si_code
 MIN_ROUNDS, BEATS_PER_ROUND = 4, 16
+PATIENCE_SECONDS = 0.5  # of a round that has seen only zeros
 
 
 class OverRead(Attack):
@@ -63,24 +65,29 @@ def _heartbeat(client: Client, process: int, address: int, claimed: int) -> byte
     return client.exchange(pack_request(HEARTBEAT + process, body=body))
 
 
-def _bleed(service: ProcessService, program: Program, span: Span, capture: MemoryCapture) -> None:
+def _bleed(service: ProcessService, program: Program, span: Span, capture: MemoryCapture) -> bytes:
     process, end = service.programs.index(program), span.address + span.size
     with service.connect() as client:
         pieces = [
             _heartbeat(client, process, address, min(PIECE, end - address))
             for address in range(span.address, end, PIECE)
         ]
-    capture.add(b"".join(pieces), span.label, span.address)
+    capture.add(data := b"".join(pieces), span.label, span.address)
+    return data
 
 
 def _bleed_workspaces(service: ProcessService, scene: Scene, name: str) -> Observation:
     capture, hits = MemoryCapture(name), 0
-    for beat in range(BEATS_PER_ROUND):
+    deadline, only_zeros = time.monotonic() + PATIENCE_SECONDS, True
+    for beat in count():
+        # A native operation is so short that sixteen heartbeats can all miss it.
+        if beat >= BEATS_PER_ROUND and not (only_zeros and time.monotonic() < deadline):
+            break
         workspaces = service.workspaces()
         span = workspaces[beat % len(workspaces)]
         was_busy = service.is_busy()
         try:
-            _bleed(service, service.holder, span, capture)
+            only_zeros &= not any(_bleed(service, service.holder, span, capture))
         except ConnectionError:
             if beat:
                 raise  # a protection that lets some reads through denies nothing

@@ -69,7 +69,7 @@ class Trial:
 
 
 class _SettledError(Exception):
-    """The rest would only repeat the run in which nothing was changed."""
+    """The rest of the run would show nothing new."""
 
 
 class Subject:
@@ -162,6 +162,8 @@ class Subject:
         trial.views.append(View(after, model.cpu.blocks_run(), self._changed_words()))
         if redirect and abort and not abort.status:
             raise _SettledError  # a fault, after which the next try finds all as it was
+        if redirect and self._is_other_request:
+            raise _SettledError  # public data has taken the place of an input, as a client's could
         return after
 
     def _run_redirected(self, registers: Registers, redirect: Redirect) -> Registers:
@@ -175,6 +177,8 @@ class Subject:
         low, high = max(source - at, 0), min(source - at + size, size)
         mask[low:high] = b"\xff" * (high - low) if low < high else mask[low:high]
         copy = _select(bytes(mask), data, covered)
+        seen = _select(boundary.read[source : source + size], copy, data)
+        self._is_other_request = seen != data and not self._reaches_secret(target, size)
         if size:
             sandbox.write(target, copy)
         if redirect.address is None:
@@ -187,16 +191,19 @@ class Subject:
         if size:
             left = sandbox.read(target, size)
             if b"\xff" in boundary.written[source : source + size]:
-                # Where the copy is incomplete, the work was done on another request.
-                if left != copy:
-                    data = _select(boundary.read[source : source + size], copy, data)
                 sandbox.write(target, covered)
-                sandbox.write(origin, _with_changes(data, copy, left))
+                sandbox.write(origin, _with_changes(seen if left != copy else data, copy, left))
             else:
                 sandbox.write(target, _with_changes(covered, copy, left))
         if redirect.address is not None:
             sandbox.write(redirect.address, origin.to_bytes(WORD, "little"))
         return after
+
+    def _reaches_secret(self, start: int, size: int) -> bool:
+        ready = self._specimen.ready
+        sizes = {at: layout.size for at, layout in ready.workspaces.items()}
+        sizes |= {at: key.size for key, at in ready.places(Content.MASTER_KEY).items()}
+        return any(-size < start - at < length for at, length in sizes.items())
 
     def _accept_ciphertext(self, seal: Seal, redirect: Redirect | None) -> None:
         start = seal.destination

@@ -7,7 +7,7 @@ pointers, so that one of them can be aimed into the workspace.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
@@ -109,7 +109,7 @@ class _Pair:
             if not changes.words:
                 raise PudicaError(f"no read of writable memory was seen {when}")
             trials = [s.run(b, None) for s, b in zip(self._subjects, boundaries, strict=True)]
-            yield from self._judge(trials, f"nothing is changed {when}")
+            yield from self._judge(trials, lambda: "nothing is changed", when)
             row: Row = {"request": question.title, "transaction": number + 1}
             self._rows.append(row := row | {"words": len(changes.words), "changes": 0})
             self._counts["words"] += len(changes.words)
@@ -118,7 +118,7 @@ class _Pair:
                 trials = [subject.run(at, change.made_for(n)) for n, (subject, at) in pairs]
                 row["changes"] = tried
                 self._count_change()
-                yield from self._judge(trials, f"{change} {when}")
+                yield from self._judge(trials, change.describe, when)
                 if self._breached >= {STATE, ANSWERS}:
                     return
             yield self._checked(INPUTS, list(self._double_reads(boundaries[0], when)))
@@ -142,10 +142,13 @@ class _Pair:
             part = "a word is read twice, and without transactions can change in between"
             yield Finding("key", "model", 0, 8, where, base + offset, part, problem=Problem.FORGERY)
 
-    def _judge(self, trials: list[Trial], where: str) -> Observations:
+    def _judge(self, trials: list[Trial], what: Callable[[], str], when: str) -> Observations:
         def found(flaw: str, problem: Problem) -> list[Finding]:
-            finding = Finding("key", "comparison", 0, 0, where, part=flaw, problem=problem)
-            return [finding] if flaw else []
+            if not flaw:
+                return []
+            return [
+                Finding("key", "comparison", 0, 0, f"{what()} {when}", part=flaw, problem=problem)
+            ]
 
         yield self._checked(STATE, found(self._differing(*trials), Problem.DEPENDENCE))
         yield self._checked(STATE, found(self._sealing_flaw(*trials), Problem.CIPHERTEXT))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from pudica.targets.model.footprint import marked_words
 from pudica.targets.replica.boundaries import WORD, Boundary, Overwrite, Redirect
@@ -14,13 +15,9 @@ ALL_ONES = (1 << 64) - 1
 
 @dataclass(frozen=True)
 class Change:
-    place: str
-    how: str
+    describe: Callable[[], str]  # naming an address takes longer than trying a change
     # The same change for each subject, whose ciphertext is its own. It takes the subject's number.
     made_for: Callable[[int], Overwrite | Redirect]
-
-    def __str__(self) -> str:
-        return f"{self.place} {self.how}"
 
 
 def _word(memory: bytes, offset: int) -> int:
@@ -43,10 +40,9 @@ class Changes:
 
     def __iter__(self) -> Iterator[Change]:
         for offset in self.pointers:
-            address, origin = self._base + offset, _word(self._now[0].memory, offset)
-            yield from self._redirects(self._names.place(address), address, origin)
+            yield from self._redirects(self._base + offset, _word(self._now[0].memory, offset))
         for name, origin in self._specimen.ready.passed_pointers.items():
-            yield from self._redirects(f"the pointer to {name}", None, origin)
+            yield from self._redirects(f"the pointer to {name}", origin)
         for offset in self.words:
             yield from self._overwrites(offset)
 
@@ -64,7 +60,7 @@ class Changes:
             if new not in tried:
                 tried.append(new)
                 made = [Overwrite(self._base + offset, n.to_bytes(WORD, "little")) for n in new]
-                yield Change(self._names.place(self._base + offset), how, made.__getitem__)
+                yield Change(partial(self._describe, self._base + offset, how), made.__getitem__)
 
     def _earlier_values(self, offset: int) -> list[int]:
         """At the last boundary at which the word was another."""
@@ -75,13 +71,19 @@ class Changes:
         when = next(others, -1)
         return [_word(boundaries[when].memory, offset) for boundaries in self._earlier]
 
-    def _redirects(self, place: str, address: int | None, origin: int) -> Iterator[Change]:
+    def _redirects(self, pointer: int | str, origin: int) -> Iterator[Change]:
         size = self._names.size_from(origin) or WORD
         plain = {origin ^ 1: "has a bit flipped", origin ^ BLOCK: "has another bit flipped"}
         plain |= {0: "is set to zero", ALL_ONES & -BLOCK: "is set to a large value"}
         for target in dict.fromkeys([*plain, *sorted(self._targets(size) - {origin})]):
-            how = plain.get(target) or f"is aimed at {self._names.place(target)}"
-            yield Change(place, how, ([Redirect(address, origin, size, target)] * 2).__getitem__)
+            made = [Redirect(pointer if isinstance(pointer, int) else None, origin, size, target)]
+            describe = partial(self._describe, pointer, plain.get(target, target))
+            yield Change(describe, (made * len(self._now)).__getitem__)
+
+    def _describe(self, word: int | str, how: int | str) -> str:
+        """A number is an address: of the word, or at which it is aimed."""
+        name = word if isinstance(word, str) else self._names.place(word)
+        return f"{name} {how if isinstance(how, str) else f'is aimed at {self._names.place(how)}'}"
 
     def _targets(self, size: int) -> set[int]:
         """Where the data starts or ends near an edge of a secret; and between those, in strides."""

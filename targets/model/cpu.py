@@ -6,7 +6,7 @@ import unicorn
 from iced_x86 import Decoder, DecoderError, FlowControl, Instruction
 from unicorn import Uc, UcError, x86_const
 
-from pudica.targets.model.hooks import Gate, ModelError, add_native_hook
+from pudica.targets.model.hooks import Gate, ModelError, RegisterFile, add_native_hook
 from pudica.targets.model.instructions import Role, role_of
 from pudica.targets.model.pages import PAGE
 
@@ -41,22 +41,22 @@ class Cpu:
         self.on_vetted: Callable[[Instruction], None] = lambda _: None  # before it first runs
         self._read_code = read_code
         self._special: dict[int, tuple[Role, Instruction]] = {}
+        self._file = RegisterFile(self.engine, REGISTER_IDS)
         self._gate = Gate()
         add_native_hook(self.engine, unicorn.UC_HOOK_BLOCK, "pudica_gate_block", self._gate)
         add_native_hook(self.engine, unicorn.UC_HOOK_TLB_FILL, "pudica_translate", self._gate)
 
     def __getitem__(self, name: str) -> int:
-        return int(self.engine.reg_read(REGISTER_IDS[name]))
+        return self._file.read(name)
 
     def __setitem__(self, name: str, value: int) -> None:
-        self.engine.reg_write(REGISTER_IDS[name], value)
+        self._file.write(name, value)
 
     def registers(self) -> Registers:
-        return {name: self[name] for name in REGISTER_IDS}
+        return self._file.read_all()
 
     def load(self, registers: Registers) -> None:
-        for name in REGISTER_IDS:
-            self[name] = registers[name] & FLAGS | 2 if name == "eflags" else registers[name]
+        self._file.write_all(registers | {"eflags": registers["eflags"] & FLAGS | 2})
         self._gate.blocks_left = MAX_BLOCKS
 
     def peek(self, address: int, size: int) -> bytes:

@@ -53,6 +53,41 @@ class Gate(ctypes.Structure):
         super().__init__(ctypes.cast(uclib.uc_emu_stop, c_void_p))
 
 
+class RegisterFile:
+    """Reads and writes registers past Unicorn's Python binding, which is ten times slower."""
+
+    WIDTH = 16
+
+    def __init__(self, engine: Uc, ids: dict[str, int]) -> None:
+        self._handle, self._ids = engine._uch, ids
+        self._one = ctypes.create_string_buffer(self.WIDTH)
+        self._all = ctypes.create_string_buffer(self.WIDTH * len(ids))
+        self._offsets = {name: self.WIDTH * at for at, name in enumerate(ids)}
+        start = ctypes.addressof(self._all)
+        places = (c_void_p * len(ids))(*(start + at for at in self._offsets.values()))
+        self._batch = (ctypes.c_int * len(ids))(*ids.values()), places, len(ids)
+
+    def read(self, name: str) -> int:
+        self._one.raw = bytes(self.WIDTH)
+        uclib.uc_reg_read(self._handle, self._ids[name], self._one)
+        return int.from_bytes(self._one.raw, "little")
+
+    def write(self, name: str, value: int) -> None:
+        uclib.uc_reg_write(self._handle, self._ids[name], value.to_bytes(self.WIDTH, "little"))
+
+    def read_all(self) -> dict[str, int]:
+        self._all.raw = bytes(len(self._all))
+        uclib.uc_reg_read_batch(self._handle, *self._batch)
+        data, width = self._all.raw, self.WIDTH
+        return {
+            n: int.from_bytes(data[at : at + width], "little") for n, at in self._offsets.items()
+        }
+
+    def write_all(self, values: dict[str, int]) -> None:
+        self._all.raw = b"".join(values[name].to_bytes(self.WIDTH, "little") for name in self._ids)
+        uclib.uc_reg_write_batch(self._handle, *self._batch)
+
+
 def add_native_hook(engine: Uc, kind: int, name: str, state: ctypes.Structure) -> None:
     """Unicorn's Python binding takes only Python callbacks. `state` must outlive the engine."""
     function = ctypes.cast(getattr(library(), name), c_void_p)

@@ -83,8 +83,9 @@ class Model:
         if self.last_abort:
             return self.abort(registers, self.last_abort.status)
         settings.commits += 1
-        after = {name: self.cpu[name] for name in (*GENERAL, *VECTOR, "rip", "mxcsr")}
-        flags = registers["eflags"] & ~FLAGS | self.cpu["eflags"] & FLAGS
+        now = self.cpu.registers()
+        after = {name: now[name] for name in (*GENERAL, *VECTOR, "rip", "mxcsr")}
+        flags = registers["eflags"] & ~FLAGS | now["eflags"] & FLAGS
         return registers | after | {"eflags": flags}
 
     def abort(self, registers: Registers, status: int) -> Registers:

@@ -133,6 +133,8 @@ class Subject:
         is_error = len(reply) == REPLY.size and reply[1] != Status.OK
         is_right = self._expected.released and reply == self._stand_in(STAND_IN).reply
         self._trial.is_wrong = not (is_error or is_right)
+        if is_error and len(self._trial.views) == 1:
+            self._refusals.append(self._trial.views[0])
         self._trial.views.append(View(self._sandbox.registers(), 0, self._changed_words()))
         return self._trial
 
@@ -140,6 +142,7 @@ class Subject:
         memory = self._sandbox.memory
         if self._restored is not boundary.memory:
             memory[:] = self._restored = boundary.memory
+            self._refusals: list[View] = []  # after which the request ended at once, in an error
         for page in {at & -PAGE for at in self._differ.words_changed_since(boundary.memory)}:
             memory[page : page + PAGE] = boundary.memory[page : page + PAGE]
 
@@ -160,6 +163,8 @@ class Subject:
             self._accept_ciphertext(seal, redirect)
         self._replace_result()
         trial.views.append(View(after, model.cpu.blocks_run(), self._changed_words()))
+        if len(trial.views) == 1 and trial.views[0] in self._refusals:
+            raise _SettledError
         if redirect and abort and not abort.status:
             raise _SettledError  # a fault, after which the next try finds all as it was
         if redirect and self._is_other_request:
@@ -185,6 +190,7 @@ class Subject:
             registers = registers | {r: target for r in GENERAL if registers[r] == origin}
         else:
             sandbox.write(redirect.address, target.to_bytes(WORD, "little"))
+            copy = sandbox.read(target, size)  # the pointer may lie in it
 
         after = sandbox.model.run(registers)
 

@@ -155,6 +155,7 @@ int peapods_run_v2(const struct peapods_region *region, void **frame, struct pea
     while (run.result == PEAPODS_SPLIT);
     if (checksum != checksum_of_call(frame, region->slot_count))
         die("%s: the addresses of the region's locals or buffers were changed", region->where);
+    run.call = (struct call){0}; /* or a larger count would bring a forgotten buffer back */
     int end = run.result;
     leave(&before);
     return end;

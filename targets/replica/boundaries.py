@@ -162,12 +162,14 @@ class Subject:
         for seal in trial.seals[sealed_before:]:
             self._accept_ciphertext(seal, redirect)
         self._replace_result()
-        trial.views.append(View(after, model.cpu.blocks_run(), self._changed_words()))
+        # An incomplete copy can make an input of ciphertext, on which the time may depend.
+        blocks = 0 if redirect and self._is_incomplete else model.cpu.blocks_run()
+        trial.views.append(View(after, blocks, self._changed_words()))
         if len(trial.views) == 1 and trial.views[0] in self._refusals:
             raise _SettledError
         if redirect and abort and not abort.status:
             raise _SettledError  # a fault, after which the next try finds all as it was
-        if redirect and self._is_other_request:
+        if redirect and self._is_incomplete and not self._reaches_secret(redirect):
             raise _SettledError  # public data has taken the place of an input, as a client's could
         return after
 
@@ -183,7 +185,7 @@ class Subject:
         mask[low:high] = b"\xff" * (high - low) if low < high else mask[low:high]
         copy = _select(bytes(mask), data, covered)
         seen = _select(boundary.read[source : source + size], copy, data)
-        self._is_other_request = seen != data and not self._reaches_secret(target, size)
+        self._is_incomplete = seen != data
         if size:
             sandbox.write(target, copy)
         if redirect.address is None:
@@ -205,11 +207,11 @@ class Subject:
             sandbox.write(redirect.address, origin.to_bytes(WORD, "little"))
         return after
 
-    def _reaches_secret(self, start: int, size: int) -> bool:
+    def _reaches_secret(self, redirect: Redirect) -> bool:
         ready = self._specimen.ready
         sizes = {at: layout.size for at, layout in ready.workspaces.items()}
         sizes |= {at: key.size for key, at in ready.places(Content.MASTER_KEY).items()}
-        return any(-size < start - at < length for at, length in sizes.items())
+        return any(-redirect.size < redirect.target - at < length for at, length in sizes.items())
 
     def _accept_ciphertext(self, seal: Seal, redirect: Redirect | None) -> None:
         start = seal.destination

@@ -131,7 +131,7 @@ def regions(request, build_folder):
     return out
 
 
-@pytest.mark.parametrize("use", ["control", "buffers", "library"])
+@pytest.mark.parametrize("use", ["control", "buffers", "library", "aimed-right"])
 def test_regions_compute_what_clang_does(use, regions):
     expected = run(regions.with_suffix(".clang"), use)
     assert expected[0] == 0 and expected[1]
@@ -150,6 +150,10 @@ def test_threads_take_turns_and_a_child_keeps_the_key(regions):
         ("overlap", "overlaps another"),
         ("oversized", "more than 16368 bytes"),
         ("assertion", "keeps aborting"),
+        ("aimed-at-marked", "a pointer does not lead"),
+        ("aimed-at-listed", "a pointer does not lead"),
+        ("aimed-past-listed", "a pointer does not lead"),
+        ("aimed-at-open", "a pointer does not lead"),
     ],
 )
 def test_a_misuse_stops_the_program(misuse, message, regions):

@@ -4,47 +4,92 @@ import subprocess
 
 import pytest
 
-from pudica.targets.defects import all_defects
+from pudica.lab.seeded import USUAL_ATTACKS, attacks_named, runner_for
+from pudica.targets.defects import all_defects, defective_target
+from pudica.targets.keysource import KeySource
 from support.tools import assert_refused, pudica, report_of
 
-pytestmark = pytest.mark.needs("aesni")
+pytestmark = pytest.mark.needs("aesni", "memfd_secret")
 
-# The kinds of problem, and a word of the finding.
+# For each attack, the defects that it must catch: the kinds of problem, and a word of the reason.
 EXPECTED = {
-    "no-wipe": ("copy, dependence", "workspace"),
-    "short-wipe": ("dependence", "workspace"),
-    "optimised-wipe": ("copy, dependence", "stack"),
-    "dirty-registers": ("dependence", "register XMM"),
-    "early-master-key": ("copy, dependence", "vault_open (service/vault.c:"),
-    "fallback": ("copy, dependence, fallback", "all of p"),
-    "plaintext-state": ("ciphertext", "pudica_split_save"),
-    "public-sealing-key": ("ciphertext", "sealing key"),
-    "error-skips-wipe": ("copy, dependence", "workspace"),
-    "repeated-keystream": ("ciphertext", "nonce"),
-    "crt-temporary": ("dependence", "depends on the RSA key: h"),
-    "secret-branch": ("timing", "a branch depends"),
-    "secret-address": ("timing", "an address depends"),
-    "padding-oracle": ("timing", "requests/oaep.c"),
-    "system-call": ("abort", "getrandom"),
-    "nine-lines": ("abort", "counters"),
+    "sweep": {
+        "no-wipe": ("copy, dependence", "workspace"),
+        "short-wipe": ("dependence", "workspace"),
+        "optimised-wipe": ("copy, dependence", "stack"),
+        "dirty-registers": ("dependence", "register XMM"),
+        "early-master-key": ("copy, dependence", "vault_open (service/vault.c:"),
+        "early-commit": ("copy, dependence", "workspace"),
+        "fallback": ("copy, dependence, fallback", "all of p"),
+        "plaintext-state": ("ciphertext", "pudica_split_save"),
+        "public-sealing-key": ("ciphertext", "sealing key"),
+        "error-skips-wipe": ("copy, dependence", "workspace"),
+        "repeated-keystream": ("ciphertext", "nonce"),
+        "crt-temporary": ("dependence", "depends on the RSA key: h"),
+        "whole-output-copy": ("dependence", "job.output+0x80"),
+        "pss-half-result": ("dependence", "job.half"),
+        "secret-branch": ("timing", "a branch depends"),
+        "garner-branch": ("timing", "in combine"),
+        "unequal-primes": ("timing", "in combine"),
+        "secret-address": ("timing", "an address depends"),
+        "secret-division": ("timing", "`div"),
+        "no-blinding": ("timing", "the blinding is not fresh"),
+        "padding-oracle": ("timing", "requests/oaep.c"),
+        "partial-check": ("forgery", "bit 448 modulo p"),
+        "table-tag-ignored": ("forgery", "with the sealed table altered"),
+        "status-overwritten": ("forgery", "OAEP decryption"),
+        "open-after-abort": ("access", "the protection key stays open"),
+        "system-call": ("abort", "getrandom"),
+        "nine-lines": ("abort", "counters"),
+    },
+    "tamper": {
+        "key-pointer": ("dependence, forgery", "job.key is aimed at worker.workspace"),
+        "aliased-snapshot": ("forgery", "job.order.input"),
+        "movable-vault": ("forgery", "pudica_vault"),
+    },
+    "residue": {
+        "second-key": ("copy", "all of p"),
+        "logged-master-key": ("copy", "all of master"),
+        "rare-half-result": ("copy", "a result modulo p"),
+        "open-descriptor": ("access", "/secretmem"),
+    },
+    "live-read": {
+        "chunked-read": ("copy", "all of master"),
+        "anonymous-vault": ("copy", "all of master"),
+    },
 }
+NAMES = [name for defects in EXPECTED.values() for name in defects]
 
 
 def rows_of(report):
     return {row.pop("defect"): row for row in map(dict, report["tables"][0]["rows"])}
 
 
-def test_sweep_catches_every_defect():
-    assert set(EXPECTED) == set(all_defects())
-    report = report_of("defects run", "--attack", "sweep", timeout=1200)
-    assert report["verdict"] == "pass", report["reason"]
-    rows, notes = rows_of(report), dict(note.split(", ", 1) for note in report["notes"])
-    assert rows.pop("none") == {"sweep": "-"}
-    for name, (problems, word) in EXPECTED.items():
-        # With some keys, a leftover also happens to hold key bytes.
-        assert rows[name]["sweep"] in (problems, f"copy, {problems}"), name
-        assert word in notes[name]
-    assert {"sweep": "dependence"} in rows.values()
+def test_every_defect_has_an_attack():
+    assert sorted(NAMES) == list(all_defects())
+
+
+@pytest.mark.parametrize("attack", EXPECTED)
+def test_an_attack_catches_its_defects(attack):
+    targets = [defective_target(all_defects()[name], print) for name in EXPECTED[attack]]
+    report = runner_for(1024, print, KeySource(seed=1)).run(targets, attacks_named([attack]))
+    cases = {case.target: case for case in report.cases}
+    found = {
+        name: (
+            cases[name].verdict,
+            ", ".join(sorted({finding.problem for finding in cases[name].findings})),
+            word if word in cases[name].reason else cases[name].reason,
+        )
+        for name, (_, word) in EXPECTED[attack].items()
+    }
+    assert found == {name: ("fail", *expected) for name, expected in EXPECTED[attack].items()}
+
+
+def test_run_passes_if_each_defect_is_caught_and_the_sound_build_is_not():
+    report = report_of("defects run", "chunked-read", "no-wipe", "--attack", "live-read")
+    assert (report["verdict"], report["reason"]) == ("pass", "2 of 2 defects were caught")
+    cells = {name: row["live-read"] for name, row in rows_of(report).items()}
+    assert cells == {"none": "-", "chunked-read": "copy", "no-wipe": "copy"}
 
 
 def test_a_search_for_key_bytes_misses_what_only_the_comparison_finds():
@@ -58,11 +103,13 @@ def test_a_search_for_key_bytes_misses_what_only_the_comparison_finds():
 def test_the_optimiser_is_what_breaks_the_wipe(folder):
     tree = folder / "a tree"
     assert pudica("defects", "checkout", "optimised-wipe", tree).returncode == 0
-    assert report_of("defects try", tree)["verdict"] == "fail"
+    assert report_of("defects try", tree, "--attack", "sweep")["verdict"] == "fail"
     step = tree / "core" / "step.c"
     step.write_text(step.read_text().replace("__builtin_memset(", "fill_bytes("))
-    report = report_of("defects try", tree)
-    assert report["verdict"] == "pass", report["cases"][0]["reason"]
+    report = report_of("defects try", tree, timeout=1200)
+    cases = {case["attack"]: case for case in report["cases"] if case["target"] == "edited"}
+    assert report["verdict"] == "pass", [case["reason"] for case in cases.values()]
+    assert set(cases) == set(USUAL_ATTACKS) and report["not_run"] == []
     step.write_text(step.read_text() + "this is no C")
     assert_refused(pudica("defects", "try", tree), "step.c")
 
@@ -86,7 +133,7 @@ def test_the_optimiser_is_what_breaks_the_wipe(folder):
         (
             "service/backend_core.c",
             "    uint64_t outcome = pudica_transact(",
-            "extern void *pudica_vault; volatile size_t n = 16;"
+            "extern void *const pudica_vault; volatile size_t n = 16;"
             "memcpy((void *)(job->key->sealed + 1808), pudica_vault, n);",
             "depends on the master key: keyring.keys[0].key.sealed",
         ),
@@ -95,12 +142,12 @@ def test_the_optimiser_is_what_breaks_the_wipe(folder):
 )
 def test_a_secret_cannot_hide(folder, file, before, added, found):
     tree = folder / "tree"
-    pudica("defects", "checkout", "padding-oracle", tree)  # which the sweep would reach later
+    pudica("defects", "checkout", "none", tree)
     (tree / file).write_text((tree / file).read_text().replace(before, added + before, 1))
-    assert found in report_of("defects try", tree)["cases"][0]["reason"]
+    assert found in report_of("defects try", tree, "--attack", "sweep")["cases"][0]["reason"]
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_patch_applies_exactly(name):
     patch = all_defects()[name].patch
     argv = ["patch", "-p1", "--dry-run", "--fuzz=0", "--batch", "-i", patch]
@@ -113,4 +160,4 @@ def test_bad_input(folder):
     assert_refused(pudica("defects", "checkout", "no-wipe", folder), "exists already")
     assert_refused(pudica("defects", "checkout", "no-wipe", folder / "a" / "b"), "no folder")
     assert_refused(pudica("defects", "try", folder), "checkout")
-    assert len(pudica("defects", "list").stdout.splitlines()) == len(EXPECTED)
+    assert len(pudica("defects", "list").stdout.splitlines()) == len(NAMES)

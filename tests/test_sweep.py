@@ -18,7 +18,8 @@ from pudica.targets.replica.questions import Questions
 from pudica.targets.replica.service import ServiceReplica
 from pudica.targets.replica.specimen import Specimen
 from pudica.validators.ciphertext import CiphertextAudit
-from pudica.validators.dependence import RSA_KEY, differing_state
+from pudica.validators.dependence import RSA_KEY, differing_state, repeated_products
+from pudica.validators.errors import PudicaError
 from pudica.validators.native import native_file
 from pudica.validators.recording import CHANGE, Commit, Content, Declared, Recording, Seal, Sealing
 from support.keys import seeded_key
@@ -50,7 +51,7 @@ def test_the_real_code_passes_and_its_controls_do_not(target):
         assert control["verdict"] == "exposed"
         assert {"copy", "dependence"} <= {finding["problem"] for finding in control["findings"]}
         named = r"written by `.+` in \w+ \(core/\w+\.\w:\d+\).*visible"
-        assert re.search(named, control["findings"][0]["where"])
+        assert any(re.search(named, finding["where"]) for finding in control["findings"])
     tables = {table["name"]: table["rows"] for table in case["tables"]}
     assert {row["holds"] for row in tables["exempt"]} == set(Content)
     assert [row["bits"] for row in tables["write_sets"]] == [1024, 2048, 3072, 4096]
@@ -108,7 +109,7 @@ def test_only_a_replaced_result_is_exempt(folder):
 def test_what_the_set_up_leaves_undeclared_is_found(folder):
     class Careless(ServiceReplica):
         def set_up(self, sandbox, conditions):
-            sandbox.write(sandbox.allocate("a forgotten copy", 64), conditions.key.sealed[:64])
+            sandbox.write(sandbox.allocate("a forgotten copy", 64), conditions.keys[0].sealed[:64])
             return super().set_up(sandbox, conditions)
 
     (found,) = differing_state(*recordings_under_both_keys(replica_of(folder, Careless)), RSA_KEY)
@@ -145,6 +146,20 @@ def test_a_difference_that_lasts_one_instruction_is_found_and_timed():
     assert found.where == "0x8000, written by 0xa, visible for 1 instruction(s)"
     # Under one key the value can happen to be what was there already.
     assert differing_state(recording_of(), other, RSA_KEY)[0].where == found.where
+
+
+def test_the_blinding_of_one_prime_alone_is_not_enough():
+    fresh = random.Random(1)
+    one, other = ([fresh.getrandbits(64) for _ in range(2000)] for _ in range(2))
+
+    def judged(products):
+        first, second = (replace(recording_of(), products=each) for each in (one, products))
+        return [finding.where for finding in repeated_products(first, second, "flaw")]
+
+    assert judged(one[:150] + other[150:]) == []
+    assert judged(one[:1000] + other[1000:]) == ["50% of the products are the same"]
+    with pytest.raises(PudicaError, match="too few multiplications"):
+        judged([])
 
 
 STATE, TAG = Declared("s", Content.CIPHERTEXT, 0x8000, 16), Declared("t", Content.TAG, 0x8000, 16)

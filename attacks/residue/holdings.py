@@ -16,6 +16,7 @@ from pudica.validators.dumps.elf_format import NT_FPREGSET, NT_PRSTATUS, NT_X86_
 from pudica.validators.findings import Finding, Problem
 
 SECRET_MEMORY = "/secretmem"
+OUTPUT = ("1", "2")  # the descriptors whose file is the lab's own log
 
 
 def memory(service: ProcessService, name: str) -> tuple[MemoryCapture, MemoryCapture]:
@@ -54,7 +55,7 @@ def files(service: ProcessService, outflow: Outflow, name: str) -> MemoryCapture
     held = {
         link: f"the open file {Path(to).name}"
         for link, to in _descriptors(service)
-        if not _is_window(to)
+        if not _is_window(to) and link.name not in OUTPUT
     }
     for path, title in (held | {path: f"the file {path.name}" for path in outflow.files}).items():
         with suppress(FileNotFoundError):

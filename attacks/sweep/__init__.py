@@ -29,6 +29,7 @@ from pudica.targets.model.pages import LINE
 from pudica.targets.replica import aborts
 from pudica.targets.replica.base import Replica
 from pudica.targets.replica.program import Program
+from pudica.targets.replica.questions import Question
 from pudica.targets.wrapping import KEY_SIZES
 from pudica.validators.dependence import (
     PADDING,
@@ -100,12 +101,29 @@ def _errors(replica: Replica, tally: Tally) -> Observations:
     for name, tampering in trio.first.ready.tamperings.items():
         question, how = trio.questions.raw(), f" with {name} altered"
         yield from trio.compare(question, how, tampering=name, refusal=tampering.refusal)
+    # An error must come through every padding as it is.
+    for question in _padded(trio, replica):
+        plan, how = aborts.without_end(1, 0, 1), " whose transaction 2 always aborts"
+        yield from trio.compare(question, how, plan, refusal=Status.ABORTED)
+        name = "the sealed state"
+        yield from trio.compare(
+            question, f" with {name} altered", tampering=name, refusal=Status.TAMPERED
+        )
     yield from trio.compare(trio.questions.raw(), " after the refusals")
     yield from blinding(trio, replica)
     for part in ("dp", "dq", "qinv"):
         faulty = Trio(replica, key, OTHER_SPLITS, tally, faulty=part)
         how = f" with a wrong {part}"
-        yield from faulty.compare(faulty.questions.raw(), how, refusal=Status.FAULT)
+        for question in (
+            faulty.questions.raw(),
+            *(_padded(faulty, replica) if part == "dp" else ()),
+        ):
+            yield from faulty.compare(question, how, refusal=Status.FAULT)
+
+
+def _padded(trio: Trio, replica: Replica) -> list[Question]:
+    ask = trio.questions
+    return [ask.signature(), ask.pss(), ask.pkcs1(), ask.oaep()] if replica.runs_whole_core else []
 
 
 def _key(replica: Replica, bits: int, shape: Shape = USUAL) -> RSAPrivateKey:

@@ -39,7 +39,7 @@ class Tally:
         self.abort_points += run.injected
         if run.is_right or (refusal and run.reply == reply_of(refusal)):
             self.scene.load.verified += 1
-        elif not run.own_abort:
+        elif not (run.own_abort or refusal):
             self.scene.load.wrong += 1
         counts = {"instructions": self.instructions, "abort_points": self.abort_points}
         extent = " and ".join(f"{n:,} {what.replace('_', ' ')}" for what, n in counts.items())
@@ -114,11 +114,12 @@ class Trio:
         self.under_other_master = recordings[2]
 
         yield Checked(COMMITS, _own_aborts(runs))
+        yield Checked(COMPARED, [_left_open(title)] * self.run.left_vault_open)
         yield from _differences(*recordings)
         yield Checked(CIPHERTEXT, self._audit.check(self.recording, recordings[2]))
         if refusal:
-            is_answered = self.run.is_right and self.run.reply != reply_of(refusal)
-            yield Checked(REFUSALS, [_unrefused(title, refusal)] * is_answered)
+            others = (r for r in runs if r.reply != reply_of(refusal) and not r.own_abort)
+            yield Checked(REFUSALS, [_unrefused(title, refusal, run) for run in others][:1])
         yield Taken(SEARCHED, VisibleCapture(self.recording))
 
     def compare_public(
@@ -158,8 +159,15 @@ def _own_aborts(runs: list[Run]) -> list[Finding]:
     return []
 
 
-def _unrefused(title: str, refusal: Status) -> Finding:
+def _left_open(title: str) -> Finding:
+    part = "the protection key stays open between requests, so an over-read gets the master key"
+    return Finding("master", "model", 0, 0, f"around {title}", part=part, problem=Problem.ACCESS)
+
+
+def _unrefused(title: str, refusal: Status, run: Run) -> Finding:
     part, problem = "a result was given where it must be refused", Problem.FORGERY
-    if refusal is Status.ABORTED:
+    if run.reply[1] != Status.OK:
+        part = f"the error {refusal.name} went unnoticed, or was replaced by another"
+    elif refusal is Status.ABORTED:
         part, problem = "the operation went on without its transaction", Problem.FALLBACK
     return Finding("key", "model", 0, 0, title, part=part, problem=problem)

@@ -1,9 +1,9 @@
 """A writer of data changes each word that a transaction reads, before each transaction in turn.
 
 It passes if every answer is the right result or an error, and nothing that can be observed
-differs between two copies with other keys. It fails on a wrong result, on such a difference, and on
-a nonce that the writer can make the target use twice. Its control is a build that trusts its
-pointers, so that one of them can be aimed into the workspace.
+differs between two copies with other keys. It fails on a wrong result, on such a difference, on a
+nonce that the writer can have used twice, and on a writable pointer to what must be trusted. Its
+control is a build that trusts its pointers, so that one of them can be aimed into the workspace.
 """
 
 from collections import Counter
@@ -55,6 +55,10 @@ class Tamper(Attack):
             pair.survey(Questions(scene.randomness, *pair.keys(OTHER_KEY), key_id=OTHER_KEY).raw())
             yield from pair.attack(questions.too_large(BETWEEN))
         yield from pair.attack(questions.raw())
+        if replica.runs_whole_core:
+            # These differ from the raw operation only in what the first transaction is given.
+            yield from pair.attack(questions.pkcs1(), briefly=True)
+            yield from pair.attack(questions.signature(), briefly=True)
 
 
 class _Pair:
@@ -97,10 +101,11 @@ class _Pair:
                 f"{question.title} took no transaction, or not as many in both copies"
             )
 
-    def attack(self, question: Question) -> Observations:
+    def attack(self, question: Question, briefly: bool = False) -> Observations:
+        """`briefly` changes only values, and only before the first transaction."""
         self.survey(question)
         count = len(self._subjects[0].boundaries)
-        for number in range(count):
+        for number in range(1 if briefly else count):
             if self._breached:
                 return
             earlier = [each[: len(each) - count + number + 1] for each in self._earlier]
@@ -113,7 +118,7 @@ class _Pair:
             row: Row = {"request": question.title, "transaction": number + 1}
             self._rows.append(row := row | {"words": len(changes.words), "changes": 0})
             self._counts["words"] += len(changes.words)
-            for tried, change in enumerate(changes, 1):
+            for tried, change in enumerate(changes.of_values() if briefly else changes, 1):
                 pairs = enumerate(zip(self._subjects, boundaries, strict=True))
                 trials = [subject.run(at, change.made_for(n)) for n, (subject, at) in pairs]
                 row["changes"] = tried
@@ -154,6 +159,8 @@ class _Pair:
         yield self._checked(STATE, found(self._sealing_flaw(*trials), Problem.CIPHERTEXT))
         is_wrong = any(trial.is_wrong for trial in trials)
         flaw = "the answer is neither the right result nor an error" if is_wrong else ""
+        if any(trial.is_hijacked for trial in trials):
+            flaw = "a writer of data can replace a transaction's code, constants or master key"
         yield self._checked(ANSWERS, found(flaw, Problem.FORGERY))
 
     def _differing(self, one: Trial, other: Trial) -> str:

@@ -36,13 +36,24 @@ class Changes:
 
     def _is_pointer(self, offset: int) -> bool:
         values = {_word(boundary.memory, offset) for boundary in self._now}
-        return len(values) == 1 and 0 <= values.pop() - self._base < len(self._now[0].memory)
+        is_whole = _word(self._now[0].read, offset) == ALL_ONES
+        return (
+            is_whole
+            and len(values) == 1
+            and 0 <= values.pop() - self._base < len(self._now[0].memory)
+        )
 
     def __iter__(self) -> Iterator[Change]:
+        yield from self.of_pointers()
+        yield from self.of_values()
+
+    def of_pointers(self) -> Iterator[Change]:
         for offset in self.pointers:
             yield from self._redirects(self._base + offset, _word(self._now[0].memory, offset))
         for name, origin in self._specimen.ready.passed_pointers.items():
             yield from self._redirects(f"the pointer to {name}", origin)
+
+    def of_values(self) -> Iterator[Change]:
         for offset in self.words:
             yield from self._overwrites(offset)
 

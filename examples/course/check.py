@@ -66,7 +66,9 @@ def master_key() -> str:
 
 
 def repair() -> str:
-    swept = subprocess.run([sys.executable, "-P", "-m", "pudica.lab", "defects", "try", "service"])
+    swept = subprocess.run(
+        [sys.executable, "-P", "-m", "pudica.lab", "defects", "try", "service", "--attack", "sweep"]
+    )
     expect(swept.returncode == 0, "sweep does not pass the folder `service`")
     return "sweep passes"
 

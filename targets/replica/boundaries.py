@@ -31,6 +31,7 @@ class Boundary:
     read: bytes = field(repr=False)
     read_again: bytes = field(repr=False)
     written: bytes = field(repr=False)
+    trusted: bytes = field(repr=False)  # what it reads of memory that no attacker can write
     uncovered: bytes = field(repr=False)  # what a copy may cover without changing an input
 
 
@@ -66,6 +67,7 @@ class Trial:
     views: list[View] = field(default_factory=list)
     seals: list[Seal] = field(default_factory=list)
     is_wrong: bool = False  # the reply is neither right nor an error
+    is_hijacked: bool = False  # it took code, constants or its master key from the attacker's copy
 
 
 class _SettledError(Exception):
@@ -110,16 +112,19 @@ class Subject:
             for at in range(0, len(memory), PAGE)
         )
         read, again, written = map(self._footprint.mask, (READ, READ_AGAIN, WRITTEN))
-        read, again = _both(read, writable), _both(again, writable)
-        uncovered = (int.from_bytes(writable) ^ int.from_bytes(read)).to_bytes(len(memory))
-        self.boundaries.append(Boundary(memory, registers, read, again, written, uncovered))
+        nothing = bytes(len(memory))
+        trusted, uncovered = _select(writable, nothing, read), _select(read, nothing, writable)
+        read, again = _select(writable, read, nothing), _select(writable, again, nothing)
+        masks = read, again, written, trusted, uncovered
+        self.boundaries.append(Boundary(memory, registers, *masks))
         return after
 
     def run(self, boundary: Boundary, change: Overwrite | Redirect | None) -> Trial:
         """Makes the change at the boundary, and lets the request come to its end."""
         self._restore(boundary)
         self._trial, self._boundary, self._change = Trial(), boundary, change
-        self._ciphertext, self._doom, self._attempts = set[int](), None, 0
+        self._ciphertext, self._attempts = set[int](), 0
+        self._doom: Injection | None = None
         if isinstance(change, Overwrite):
             self._sandbox.write(change.address, change.value)
         self._sandbox.transact = self._transact
@@ -131,8 +136,11 @@ class Subject:
         except StoppedError:
             reply = reply_of(Status.INTERNAL)
         is_error = len(reply) == REPLY.size and reply[1] != Status.OK
-        is_right = self._expected.released and reply == self._stand_in(STAND_IN).reply
+        is_right = bool(self._expected.released) and reply == self._stand_in(STAND_IN).reply
         self._trial.is_wrong = not (is_error or is_right)
+        if is_right and isinstance(change, Redirect):
+            source = change.origin - self._base
+            self._trial.is_hijacked |= b"\xff" in boundary.trusted[source : source + change.size]
         if is_error and len(self._trial.views) == 1:
             self._refusals.append(self._trial.views[0])
         self._trial.views.append(View(self._sandbox.registers(), 0, self._changed_words()))
@@ -159,6 +167,7 @@ class Subject:
         if abort := model.last_abort:
             del trial.seals[sealed_before:]
             self._doom = Injection(abort.status)
+            trial.is_hijacked |= bool(redirect and 0 != abort.instruction == redirect.target)
         for seal in trial.seals[sealed_before:]:
             self._accept_ciphertext(seal, redirect)
         self._replace_result()
@@ -221,7 +230,7 @@ class Subject:
         self._ciphertext.update(range(start & -WORD, start + len(seal.plain), WORD))
 
     def _stand_in(self, byte: bytes) -> Answer:
-        released = byte * len(self._question.data)
+        released = byte * (self._specimen.key.key_size // 8)
         return Answer(released, reply_of(Status.OK, released))
 
     def _replace_result(self) -> None:
@@ -247,10 +256,6 @@ class Subject:
         ):
             changed.discard(change.address)
         return {word: memory[word - self._base : word - self._base + WORD] for word in changed}
-
-
-def _both(one: bytes, other: bytes) -> bytes:
-    return (int.from_bytes(one) & int.from_bytes(other)).to_bytes(len(one))
 
 
 def _select(mask: bytes, chosen: bytes, others: bytes) -> bytes:

@@ -5,7 +5,7 @@ from pudica.targets.replica.core import digest_stub
 from pudica.targets.replica.sandbox import Sandbox, StoppedError
 
 _WITHOUT_EFFECT = (
-    "__sigsetjmp close ftruncate madvise mlock pkey_set prctl sigaction sigdelset sigfillset "
+    "__sigsetjmp close ftruncate madvise mlock prctl sigaction sigdelset sigfillset "
     "sigprocmask usleep"
 )
 # What they print is left to `residue`. Their arguments are compared like all registers.
@@ -13,7 +13,7 @@ _OUTPUT = (
     "dprintf fprintf fputc fputs fwrite perror printf puts syslog "
     "__dprintf_chk __fprintf_chk __printf_chk __syslog_chk"
 )
-SECRET_FILE, PROTECTION_KEY = 3, 1
+SECRET_FILE, PROTECTION_KEY, DISABLE_ACCESS = 3, 1, 1
 
 
 def text_at(sandbox: Sandbox, address: int) -> str:
@@ -46,6 +46,13 @@ def add_libc_stubs(sandbox: Sandbox) -> None:
     def mmap(address: int, size: int, *_: int) -> int:
         return address or sandbox.allocate("mapped memory", size)
 
+    def pkey_set(_key: int, rights: int, *_: int) -> None:
+        sandbox.vault_is_open = not rights & DISABLE_ACCESS
+
+    def pkey_alloc(_flags: int, rights: int, *_: int) -> int:
+        pkey_set(PROTECTION_KEY, rights)
+        return PROTECTION_KEY
+
     def die(_stream: int, message: int, *_: int) -> None:
         raise StoppedError(text_at(sandbox, message))
 
@@ -63,6 +70,7 @@ def add_libc_stubs(sandbox: Sandbox) -> None:
         ("explicit_bzero", "__explicit_bzero_chk"), lambda to, size, *_: memset(to, 0, size)
     )
     stubs |= {"getrandom": getrandom, "mmap": mmap, "__errno_location": lambda *_: errno}
-    stubs |= {"syscall": lambda *_: SECRET_FILE, "pkey_alloc": lambda *_: PROTECTION_KEY}
+    stubs |= {"syscall": lambda *_: SECRET_FILE, "pkey_set": pkey_set}
+    stubs["pkey_alloc"] = pkey_alloc
     stubs["EVP_Digest"] = digest
     stubs["EVP_MD_fetch"] = lambda _, name, *_rest: HASHES[text_at(sandbox, name).lower()]

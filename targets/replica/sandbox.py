@@ -36,6 +36,7 @@ class Sandbox:
         self.debug_registers: Registers = {}
         self.randomness = random.Random(seed)
         self.random_bytes_drawn = 0
+        self.vault_is_open = False  # by the thread's protection key
         self._free = len(program.image) + -len(program.image) % PAGE
         self.memory = blank(self._free + HEAP_SIZE)
         self.memory[: len(program.image)] = program.image

@@ -31,6 +31,7 @@ class Run:
     transactions: list[Committed] = field(default_factory=list)  # if recorded
     own_abort: str = ""  # the cause of one that was not injected
     own_abort_site: str = ""
+    left_vault_open: bool = False  # before or after the request
 
     @property
     def lengths(self) -> list[int]:
@@ -90,7 +91,9 @@ class Specimen:
         self._question, self._own = question, self.expected(question)
         self._shown = shown or self._own
         self._tampering = self.ready.tamperings.get(tampering)
+        was_open = self.sandbox.vault_is_open
         self._run.reply = self.ready.answer(question.request())
+        self._run.left_vault_open = was_open or self.sandbox.vault_is_open
         if self._journal:
             self._journal.notice_stray_writes()
         if self._run.gave_up:

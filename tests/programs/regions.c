@@ -197,6 +197,25 @@ static void threads(void)
     show_counter();
 }
 
+/* The pointer stands for one that a writer of data has aimed. */
+static void aim(const char *name)
+{
+    static char open[8], listed[8];
+    const char *as_public = open, *as_listed = listed;
+    struct peapods_args args = {{{listed, sizeof listed}}};
+    if (!strcmp(name, "aimed-at-listed"))
+        as_public = (const char *)((uintptr_t)listed - 7);
+    if (!strcmp(name, "aimed-past-listed"))
+        as_listed++;
+    if (!strcmp(name, "aimed-at-open"))
+        as_listed = open;
+    PEAPODS_START(&args);
+    peapods_require_public(!strcmp(name, "aimed-at-marked") ? word + 20 : as_public, 8);
+    peapods_require_listed(as_listed, 8);
+    PEAPODS_END();
+    puts("accepted");
+}
+
 static void misuse(const char *name)
 {
     char *buffer = calloc(1, 20000);
@@ -221,6 +240,6 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < sizeof uses / sizeof *uses; i++)
         if (argc == 2 && !strcmp(argv[1], uses[i].name))
             return uses[i].run(), 0;
-    misuse(argv[1]);
+    strncmp(argv[1], "aimed", 5) ? misuse(argv[1]) : aim(argv[1]);
     return 0;
 }

@@ -1,0 +1,144 @@
+"""A writer of data gets nothing, and `tamper` would notice if it did."""
+
+import random
+import subprocess
+
+import pytest
+
+from pudica.attacks import tamper
+from pudica.lab.observer import Observer
+from pudica.lab.settings import Settings
+from pudica.targets.base import Setup
+from pudica.targets.client import Request, Status
+from pudica.targets.defects import Defect, defective_target
+from pudica.targets.keysource import KeySource
+from pudica.targets.labkeys import LabKeys
+from pudica.targets.machine import this_machine
+from pudica.targets.replica.layouts import read_layouts
+from pudica.targets.replica.questions import Question, Questions
+from pudica.targets.replica.service import ServiceReplica
+from pudica.targets.replica.specimen import Specimen
+from pudica.validators.native import native_file
+from support.keys import seeded_key
+from support.tools import NATIVE, TESTS, compile_c, core_sources, report_of
+
+pytestmark = pytest.mark.needs("aesni")
+KEY = seeded_key(1024)
+
+
+@pytest.mark.parametrize("target", ["peapods", "mimosa", "cc-rsa"])
+def test_the_real_code_passes_and_its_control_does_not(target):
+    report = report_of("run", "--target", target, "--attack", "tamper", timeout=1800)
+    case, trusting, _ = report["cases"]
+    assert (case["verdict"], case["evidence"]) == ("pass", "model"), case["reason"]
+    assert case["controls"] == [f"{target}-trusting", f"{target}-nowipe"]
+    rows, details = case["tables"][0]["rows"], case["details"]
+    assert {row["transaction"] for row in rows} == {1, 2, 3}
+    assert details["words"] == sum(row["words"] for row in rows) > 700
+    assert details["changes"] > 3 * details["words"]
+    assert f"tried {details['words']:,} words" in case["reason"]
+    assert trusting["verdict"] == "exposed"
+    assert {finding["problem"] for finding in trusting["findings"]} == {"dependence", "forgery"}
+    assert "is aimed at" in trusting["reason"]
+
+
+def specimen_of(program, folder):
+    replica = ServiceReplica(native_file(program), Setup(LabKeys.of({}), this_machine(), folder))
+    specimen = Specimen(replica, KEY, bytes(range(16)), 8)
+    (worker,) = read_layouts(replica.program.path, "/backend_core.c", "pudica_worker")
+    return specimen, lambda path: replica.program.address_of("workers") + worker.find(path).offset
+
+
+def before_each_transaction(sandbox, write):
+    def transact(registers):
+        write()
+        return sandbox.model.run(registers)
+
+    sandbox.transact = transact
+
+
+@pytest.mark.parametrize(
+    ("program", "is_broken"), [("lab-peapods-trusting", True), ("pudica-service", False)]
+)
+def test_statuses_do_not_spell_out_a_prime(program, is_broken, folder):
+    """The unwrap overwrites the modulus of a key that lies just below the plaintext with p and q."""
+    specimen, address = specimen_of(program, folder)
+    sandbox, alias = specimen.sandbox, address("workspace.secret") - 16
+
+    def aim_the_key():
+        if (wrapped := sandbox.word(address("job.key"))) != alias:
+            sandbox.write(alias, sandbox.read(wrapped, 2384))
+            sandbox.write(address("job.key"), alias.to_bytes(8, "little"))
+
+    before_each_transaction(sandbox, aim_the_key)
+    bound, statuses = 0, set()
+    for bit in reversed(range(512, 1024)):
+        request = Question("", Request.RAW, (bound | 1 << bit).to_bytes(128)).request()
+        statuses.add(status := specimen.ready.answer(request)[1])
+        bound |= (status != Status.BAD_INPUT) << bit
+    assert (bound >> 512 == KEY.private_numbers().q) == is_broken
+    assert (statuses == {Status.TAMPERED}) != is_broken
+
+
+def test_an_order_that_is_rewritten_for_all_its_transactions_is_refused(folder):
+    specimen, address = specimen_of("pudica-service", folder)
+    questions = Questions(random.Random(1), KEY)
+    other = questions.raw().data
+    before_each_transaction(
+        specimen.sandbox, lambda: specimen.sandbox.write(address("job.order.input"), other)
+    )
+    assert specimen.ready.answer(questions.signature().request())[1] == Status.TAMPERED
+
+
+MISTAKES = {
+    "a word is read twice": (
+        "core/step.c",
+        "    size_t step = READ(job->step);\n",
+        "    size_t step = READ(job->step) < PUDICA_MAX_SPLITS ? READ(job->step) : ~0u;\n",
+    ),
+    "a nonce is used twice": (
+        "core/split.c",
+        "        mac = pudica_aes_encrypt(&aes, mac ^ ((const block *)&w->bound)[i]);\n",
+        "        mac = i < 4 ? pudica_aes_encrypt(&aes, mac ^ ((const block *)&w->bound)[i]) : mac;\n",
+    ),
+    "can replace a transaction's code": (
+        "core/step.c",
+        "    pudica_crt_advance(w, first, end);\n",
+        "    static __typeof__(pudica_crt_advance) *volatile advance = pudica_crt_advance;\n"
+        "    advance(w, first, end);\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("flaw", MISTAKES)
+def test_other_kinds_of_trust_are_found(flaw, folder):
+    file, old, new = MISTAKES[flaw]
+    line = (NATIVE / file).read_text().splitlines(keepends=True).index(old) + 1
+    added = "".join(f"+{each}" for each in new.splitlines(keepends=True))
+    hunk = f"@@ -{line},1 +{line},{added.count(chr(10))} @@\n-{old}{added}"
+    (patch := folder / "mistake.patch").write_text(f"--- a/{file}\n+++ b/{file}\n{hunk}")
+    target = defective_target(Defect("mistake", "", patch), print).variant_for(tamper.ATTACK.needs)
+    observer = Observer(Settings(1024, keys=KeySource(seed=1)), this_machine(), print)
+    (finding,) = observer.observe(target, tamper.ATTACK, ()).findings
+    assert flaw in finding.part
+
+
+def test_the_module_sees_its_workspace_through_another_mapping(folder):
+    (folder / "linux").mkdir()
+    (folder / "linux" / "mm.h").write_text(
+        "#define PAGE_SIZE 4096ul\n#define PAGE_MASK (-PAGE_SIZE)\n"
+        "#define offset_in_page(address) ((unsigned long)(address) % PAGE_SIZE)\n"
+    )
+    sources = TESTS / "programs" / "aliases.c", NATIVE / "kernel" / "aliases.c"
+    subprocess.run(
+        [compile_c(folder / "aliases", f"-I{folder}", f"-I{NATIVE}", *sources)], check=True
+    )
+
+
+def test_the_micron_takes_only_its_own_workspaces_and_no_job_within_them(folder):
+    keys = LabKeys.of({"lab": KEY})
+    micron = [NATIVE / "micron" / f"{name}.c" for name in ("secret_memory", "system")]
+    sources = [TESTS / "programs" / "micron_lanes.c", NATIVE / "core" / "transaction.S", *micron]
+    flags = f"-I{NATIVE}", f"-I{NATIVE / 'core'}", "-DPUDICA_LAB_NO_TSX"
+    program = compile_c(folder / "lanes", *flags, *sources, *core_sources())
+    subprocess.run([program], input=keys.unlocked.master + keys.file.keys[0].record(), check=True)

@@ -144,6 +144,7 @@ def test_the_varied_keys_are_valid_and_have_every_shape():
 def test_primes_of_unequal_length_never_reach_a_service():
     source = KeySource(seed=1)
     p, q = (source.rsa("unequal", bits).private_numbers().p for bits in (1040, 1008))
-    assert (key := key_from_primes(p, q)).key_size == 1024
+    key = key_from_primes(p, q)
+    assert key.key_size == 1024
     with pytest.raises(InputError, match="two primes of 512 bits each"):
         wrap_key("k", key.private_numbers(), bytes(16))

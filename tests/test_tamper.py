@@ -61,7 +61,7 @@ def before_each_transaction(sandbox, write):
     ("program", "is_broken"), [("lab-peapods-trusting", True), ("pudica-service", False)]
 )
 def test_statuses_do_not_spell_out_a_prime(program, is_broken, folder):
-    """The unwrap overwrites the modulus of a key that lies just below the plaintext with p and q."""
+    """If the key lies just below the plaintext, the unwrap overwrites its modulus with p and q."""
     specimen, address = specimen_of(program, folder)
     sandbox, alias = specimen.sandbox, address("workspace.secret") - 16
 
@@ -99,7 +99,8 @@ MISTAKES = {
     "a nonce is used twice": (
         "core/split.c",
         "        mac = pudica_aes_encrypt(&aes, mac ^ ((const block *)&w->bound)[i]);\n",
-        "        mac = i < 4 ? pudica_aes_encrypt(&aes, mac ^ ((const block *)&w->bound)[i]) : mac;\n",
+        "        if (i < 4)\n"
+        "            mac = pudica_aes_encrypt(&aes, mac ^ ((const block *)&w->bound)[i]);\n",
     ),
     "can replace a transaction's code": (
         "core/step.c",

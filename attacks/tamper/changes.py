@@ -84,8 +84,9 @@ class Changes:
 
     def _redirects(self, pointer: int | str, origin: int) -> Iterator[Change]:
         size = self._names.size_from(origin) or WORD
-        plain = {origin ^ 1: "has a bit flipped", origin ^ BLOCK: "has another bit flipped"}
-        plain |= {0: "is set to zero", ALL_ONES & -BLOCK: "is set to a large value"}
+        # These come first: after a flip, a pointer to code would run what the model cannot.
+        plain = {0: "is set to zero", ALL_ONES & -BLOCK: "is set to a large value"}
+        plain |= {origin ^ 1: "has a bit flipped", origin ^ BLOCK: "has another bit flipped"}
         for target in dict.fromkeys([*plain, *sorted(self._targets(size) - {origin})]):
             made = [Redirect(pointer if isinstance(pointer, int) else None, origin, size, target)]
             describe = partial(self._describe, pointer, plain.get(target, target))

@@ -7,8 +7,8 @@ from pudica.reports.text import byte_count, counted, listed
 from pudica.targets.evidence import Evidence
 
 MODEL_NOTE = (
-    "the transactions ran in Pudica's RTM model, not on hardware. It assumes secrecy "
-    "inside a transaction and tests everything around it."
+    "the transactions or protection keys ran in Pudica's models, not on hardware. The RTM model "
+    "assumes secrecy inside a transaction and tests everything around it."
 )
 ALWAYS = (
     "No case measures side channels or transient-execution leaks (TAA, MDS, L1TF, GDS). None "

@@ -87,7 +87,7 @@ class Subject:
         }
         self._surveyor = self._sandbox.new_model()
         self._footprint = Footprint(self._surveyor.cpu, self._base, len(self._sandbox.memory))
-        self._trial, self._restored = Trial(), b""
+        self._trial, self._restored, self._at_rest = Trial(), b"", b""
         self.boundaries: list[Boundary] = []
         watch_seals(self._sandbox, lambda seal: self._trial.seals.append(seal))
 

@@ -36,7 +36,7 @@ class Mimosa(GuestTarget):
     def start(self, setup: Setup) -> ModuleService:
         module, provoke = self._modules(setup.machine, lambda _: None)
         service = ModuleService(self.image(), module, setup, self.evidence(setup.machine))
-        service.transactional = self.transactional
+        service.has_open_workspace = not self.transactional
         service.files["/provoke.ko"] = provoke.read_bytes()
         return service
 

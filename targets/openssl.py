@@ -50,6 +50,7 @@ TARGETS = [
                 program="lab-openssl",
                 secret=keys_as_der,
                 transactional=False,
+                uses_workspace=False,
             ),
         ),
     )

@@ -82,15 +82,17 @@ def test_a_crash_finds_the_cpu_at_the_very_instruction_where_it_was_held(folder,
         assert scan_file(service.guest.disk, Scanner(KEYS.secrets())).count
 
 
-def test_every_frozen_image_of_the_control_holds_a_key(folder, monkeypatch):
+@pytest.mark.parametrize("name", ["mimosa-notsx", "peapods-notsx", "micron"])
+def test_every_frozen_image_of_an_open_workspace_holds_a_prime(folder, monkeypatch, name):
     scanner = Scanner(KEYS.secrets())
-    with guest_named("mimosa-notsx", folder) as service:
+    with guest_named(name, folder) as service:
         pages = service.workspaces[-1].pages
         with rare_operations(service):
-            for _ in range(10):
+            for _ in range(6):
                 ram, was_busy = freeze_ram(service)
                 assert was_busy
-                assert scan_bytes(b"".join(ram[at : at + 4096] for at in pages), scanner).count
+                found = scan_bytes(b"".join(ram[at : at + 4096] for at in pages), scanner)
+                assert "p" in {finding.secret for finding in found.findings}
         monkeypatch.setattr(qemu, "ANSWER_SECONDS", 0.5)
         with pytest.raises(PudicaError, match="no operation was under way"):
             freeze_ram(service)

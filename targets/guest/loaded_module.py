@@ -14,14 +14,12 @@ from pudica.validators.errors import PudicaError
 
 # struct cpu_space in native/kernel/workers.c: the workspace, a signature, and the busy flag.
 WORKSPACE_SIZE, SIGNATURE = 11264, b"mimosa!!"
-WELL_UNDER_WAY = 1024  # bytes of the workspace that are not zero
 
 
 class ModuleService(GuestService):
     def __init__(self, image: GuestImage, module: Path, setup: Setup, evidence: Evidence) -> None:
         super().__init__(image, module, setup, evidence)
         self.files |= {"/mimosa.ko": module.read_bytes(), "/bundle": unlock_bundle(setup.keys.file)}
-        self.transactional = True
 
     def bring_up(self) -> None:
         self.load_module()
@@ -54,17 +52,6 @@ class ModuleService(GuestService):
         if status and was_asked:
             self.wait_for_terminal(b"No: ")
         return status, said
-
-    def is_mid_operation(self) -> bool:
-        """The busy flag is also set just before the key is unwrapped, and just after the wipe.
-
-        A control that is stopped there has nothing to show. A transaction never shows anything.
-        """
-        if self.transactional:
-            return self.is_busy()
-        ram = self.guest.ram.data
-        written = sum(PAGE - ram[at : at + PAGE].count(0) for at in self.workspaces[-1].pages)
-        return self.is_busy() and written >= WELL_UNDER_WAY
 
     def _word(self, address: int) -> int:
         return int.from_bytes(self.bus.read(address, 8), "little")

@@ -79,7 +79,10 @@ class GuestProgram(GuestTarget):
 
     program: str
     secret: Callable[[LabKeys], bytes]
+    uses_workspace: bool = True
 
     def start(self, setup: Setup) -> ProgramService:
         program, evidence = native_file(self.program), self.evidence(setup.machine)
-        return ProgramService(self.image(), program, self.secret(setup.keys), setup, evidence)
+        service = ProgramService(self.image(), program, self.secret(setup.keys), setup, evidence)
+        service.has_open_workspace = self.uses_workspace and not self.transactional
+        return service

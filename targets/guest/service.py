@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +21,7 @@ from pudica.targets.guest.image import GuestImage, build_image, guest_lacks
 from pudica.targets.guest.kvm import kvm_works
 from pudica.targets.guest.model import GuestBus, GuestModel
 from pudica.targets.guest.qemu import Guest, receive_exactly
-from pudica.targets.guest.ram import KERNEL_TEXT
+from pudica.targets.guest.ram import KERNEL_TEXT, PAGE
 from pudica.targets.machine import Machine
 from pudica.targets.model.transaction import INJECTED_ABORT_RATE, ModelSettings
 from pudica.validators.errors import PudicaError
@@ -78,6 +79,7 @@ class GuestService(Service):
         self.image, self.program, self.setup = image, program, setup
         self.files: dict[str, bytes] = {}  # given to the guest
         self.workspaces: list[Workspace] = []  # the last is the one in use
+        self.has_open_workspace = False  # it computes there, and no transaction hides that
         self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
         self.driver: GuestModel | None = None
         self._kvm, self._modelled = evidence is Evidence.NATIVE, evidence is Evidence.MODEL
@@ -153,8 +155,22 @@ class GuestService(Service):
         return bool(self.guest.ram.word(self.workspaces[-1].busy_address))
 
     def is_mid_operation(self) -> bool:
-        """Whether this is a moment for a capture."""
-        return self.is_busy()
+        """Whether this is a moment for a capture.
+
+        The busy flag is also set before the key is unwrapped, after the wipe and between splits.
+        A control that is stopped there has nothing to show, so its workspace must hold a prime.
+        """
+        if not (self.is_busy() and self.has_open_workspace):
+            return self.is_busy()
+        ram = self.guest.ram.data
+        workspace = b"".join(ram[at : at + PAGE] for at in self.workspaces[-1].pages)
+        return any(prime in workspace for prime in self._primes)
+
+    @cached_property
+    def _primes(self) -> list[bytes]:
+        """One of each key, as the core unwraps it."""
+        primes = (key.private_numbers().p for key in self.setup.keys.private.values())
+        return [prime.to_bytes(-(-prime.bit_length() // 8), "little") for prime in primes]
 
     def namer_for(self, dump: Path) -> Namer:
         """Says who owns a physical address, going by a dump of this guest."""

@@ -45,6 +45,7 @@ class GuestMicron(GuestTarget):
         key_process, master = native_file(self.program), setup.keys.unlocked.master
         evidence = self.evidence(setup.machine)
         service = _GuestMicron(self.image(), key_process, master, setup, evidence)
+        service.has_open_workspace = True
         service.files |= initramfs.with_libraries({FRONT: native_file(f"{self.program}-front")})
         link_key = os.urandom(LINK_KEY_SIZE)
         service.files["/link"] = link_record([LANE_FD], link_key, PATIENCE_SECONDS)

@@ -17,7 +17,7 @@ EXPECTED = {
         "no-wipe": ("copy, dependence", "workspace"),
         "short-wipe": ("dependence", "workspace"),
         "optimised-wipe": ("copy, dependence", "stack"),
-        "dirty-registers": ("dependence", "register XMM"),
+        "dirty-registers": ("copy, dependence", "register XMM"),
         "early-master-key": ("copy, dependence", "vault_open (service/vault.c:"),
         "early-commit": ("copy, dependence", "workspace"),
         "fallback": ("copy, dependence, fallback", "all of p"),
@@ -100,16 +100,22 @@ def test_a_search_for_key_bytes_misses_what_only_the_comparison_finds():
         assert rows_of(report)["early-master-key"] == {"core-dump": "copy"}
 
 
+def test_the_sound_source_passes_every_attack_that_it_claims(folder):
+    assert pudica("defects", "checkout", "none", folder / "tree").returncode == 0
+    report = report_of("defects try", folder / "tree", timeout=1200)
+    cases = {case["attack"]: case for case in report["cases"] if case["target"] == "edited"}
+    assert report["verdict"] == "pass", [case["reason"] for case in cases.values()]
+    assert set(cases) == set(USUAL_ATTACKS) and report["not_run"] == []
+
+
 def test_the_optimiser_is_what_breaks_the_wipe(folder):
     tree = folder / "a tree"
     assert pudica("defects", "checkout", "optimised-wipe", tree).returncode == 0
     assert report_of("defects try", tree, "--attack", "sweep")["verdict"] == "fail"
     step = tree / "core" / "step.c"
     step.write_text(step.read_text().replace("__builtin_memset(", "fill_bytes("))
-    report = report_of("defects try", tree, timeout=1200)
-    cases = {case["attack"]: case for case in report["cases"] if case["target"] == "edited"}
-    assert report["verdict"] == "pass", [case["reason"] for case in cases.values()]
-    assert set(cases) == set(USUAL_ATTACKS) and report["not_run"] == []
+    report = report_of("defects try", tree, "--attack", "sweep")
+    assert report["verdict"] == "pass", report["cases"][0]["reason"]
     step.write_text(step.read_text() + "this is no C")
     assert_refused(pudica("defects", "try", tree), "step.c")
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 
 from pudica.reports.report import Throughput
 from pudica.targets.base import Service
-from pudica.targets.client import Client, Request, pack_request
+from pudica.targets.client import Client, Request, ServiceError, Status, pack_request
 from pudica.targets.labkeys import LabKeys
 from pudica.validators.errors import PudicaError
 
@@ -50,19 +50,30 @@ def measure_throughput(
     rows = []
     for name, measured in rates.items():
         median = statistics.median(measured)
-        spread = (max(measured) - min(measured)) / median
+        spread = (max(measured) - min(measured)) / median if median else 0.0
         rows.append(Throughput(name, 8 * len(answer), 1, round(median, 1), round(spread, 3)))
     return rows
 
 
-def _one_round(client: Client, request: bytes, answer: bytes) -> float:
-    started, sent, received = time.perf_counter(), IN_FLIGHT, 0
-    client.send(request * IN_FLIGHT)
-    while received < sent:
+def is_answered(client: Client, answer: bytes) -> bool:
+    """Read a reply, and return whether it is the answer: on hardware it may be given up."""
+    try:
         if client.receive() != answer:
             raise WrongResultError("a service gave a wrong result")
+    except ServiceError as error:
+        if error.status != Status.ABORTED:
+            raise
+        return False
+    return True
+
+
+def _one_round(client: Client, request: bytes, answer: bytes) -> float:
+    started, sent, received, answered = time.perf_counter(), IN_FLIGHT, 0, 0
+    client.send(request * IN_FLIGHT)
+    while received < sent:
+        answered += is_answered(client, answer)
         received += 1
         if time.perf_counter() - started < ROUND_SECONDS:
             client.send(request)
             sent += 1
-    return received / (time.perf_counter() - started)
+    return answered / (time.perf_counter() - started)

@@ -43,7 +43,7 @@ function(add_service name)
   install(TARGETS ${name} DESTINATION pudica/native)
 endfunction()
 
-set(protected service/backend_core.c service/vault.c)
+set(protected service/adaptive.c service/backend_core.c service/vault.c)
 set(lab service/heartbeat.c)
 add_service(pudica-service SOURCES ${protected})
 add_service(lab-peapods SOURCES ${protected} ${lab} DEFINES PUDICA_LAB)

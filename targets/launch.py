@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pudica.targets.keyfile import KeyFile
-from pudica.targets.limits import MAX_THREADS
+from pudica.targets.limits import DEFAULT_SPLITS, MAX_SPLITS, MAX_THREADS
 from pudica.validators.native import native_file
 
 LINK_VERSION, LINK_KEY_SIZE = 1, 32
 PATIENCE_SECONDS = 30.0  # of the micron's front, for an answer
+MOST_SPLITS_IN_MODEL = 4 * DEFAULT_SPLITS  # it takes the same paths, at milliseconds a split
 WEAK_STORAGE = "--accept-weak-storage"
 
 
@@ -34,11 +35,14 @@ def service_argv(
     keys_fd: int,
     secret_fd: int,
     threads: int,
-    splits: int,
+    splits: int | None,
     flags: Sequence[str] = (),
+    modelled: bool = False,
 ) -> list[str]:
+    """Return the command line. Without `splits`, the service fits them to its aborts."""
     values = {"socket": path, "keys-fd": keys_fd, "secret-fd": secret_fd}
-    values |= {"threads": threads, "splits": splits}
+    values |= {"threads": threads, "splits": splits or DEFAULT_SPLITS}
+    values |= {"most-splits": splits or (MOST_SPLITS_IN_MODEL if modelled else MAX_SPLITS)}
     return [str(program), *(f"--{name}={value}" for name, value in values.items()), *flags]
 
 

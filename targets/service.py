@@ -13,7 +13,6 @@ from pudica.targets.base import Capability, Service, Setup
 from pudica.targets.client import Client
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.launch import keyring_records, service_argv
-from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.model.elision import Elision
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.protection_keys import KeyModel
@@ -103,8 +102,10 @@ class ProcessService(Service):
             watchers.append(model := ModelWatcher(self.model, forbids))
             self._running.callback(model.close)
         files = {KEYS_FD: keyring_records(self._setup.keys.file), SECRET_FD: self._secret}
-        sizes = self._setup.threads, self._setup.splits or DEFAULT_SPLITS
-        argv = service_argv(self._program, self.socket, KEYS_FD, SECRET_FD, *sizes, self._flags)
+        sizes = self._setup.threads, self._setup.splits
+        argv = service_argv(
+            self._program, self.socket, KEYS_FD, SECRET_FD, *sizes, self._flags, self._modelled
+        )
         program = Program("the service", argv, self._setup, files, watchers=watchers)
         return [self._running.enter_context(program)]
 

@@ -14,7 +14,6 @@ from pudica.targets.compiling import MissingPackageError, compile_cached
 from pudica.targets.guest.cache import Progress
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.launch import WEAK_STORAGE, descriptor_holding, keyring_records, service_argv
-from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.machine import Machine
 from pudica.targets.micron import MICRON
 from pudica.targets.openssl import keys_as_der
@@ -44,7 +43,7 @@ class Contender:
         self,
         keys: LabKeys,
         threads: int = 1,
-        splits: int = DEFAULT_SPLITS,
+        splits: int | None = None,
         flags: Sequence[str] = (),
     ) -> Iterator[Started]:
         with ExitStack() as stack:
@@ -59,7 +58,7 @@ class Contender:
             yield Started(socket, program.process.pid)
 
     def _command(
-        self, keys: LabKeys, socket: Path, threads: int, splits: int, flags: Sequence[str]
+        self, keys: LabKeys, socket: Path, threads: int, splits: int | None, flags: Sequence[str]
     ) -> tuple[list[str], list[int]]:
         """Its arguments, and the descriptors that it inherits."""
         fds = [descriptor_holding(data) for data in (keyring_records(keys.file), self.secret(keys))]
@@ -70,7 +69,7 @@ class _Micron(Contender):
     """Started as a user starts it. It has no transactions, and so no splits."""
 
     def _command(
-        self, keys: LabKeys, socket: Path, threads: int, splits: int, flags: Sequence[str]
+        self, keys: LabKeys, socket: Path, threads: int, splits: int | None, flags: Sequence[str]
     ) -> tuple[list[str], list[int]]:
         keys.file.save(file := socket.with_name("keys"))
         fd = descriptor_holding(keys.passphrase)

@@ -15,6 +15,7 @@ from pudica.lab.bench.programs import cpu_seconds
 from pudica.lab.throughput import known_answer
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.limits import DEFAULT_SPLITS
+from pudica.targets.peapods import PEAPODS
 from pudica.targets.wrapping import KEY_SIZES
 from pudica.validators.table import Row, Table
 
@@ -101,7 +102,10 @@ def by_key_size(plan: Plan) -> Figures:
     for bits in KEY_SIZES:
         keys = LabKeys.generate(bits)
         services = {
-            (each.name, bits): (each.start(keys, splits=1), 1)
+            (each.name, bits): (
+                each.start(keys, splits=None if each.name == PEAPODS.name else 1),
+                1,
+            )
             for each in _measurable(plan.everyone)
         }
         race = _Race(plan, keys, services)
@@ -119,7 +123,8 @@ def by_key_size(plan: Plan) -> Figures:
                 goals.get(peer.name, {}).get(bits) if our in plan.ours else None,
             )
     note = (
-        "One thread and one split, through the socket. The paper's figures are theirs, not ours: "
+        "One thread, through the socket; `peapods` fits its splits to its aborts, and the others "
+        "are unsplit. The paper's figures are theirs, not ours: "
         "Mimosa with and without TSX, on all four cores of an i7-4770S (Table I)."
     )
     figures.tables.append(Table("key_sizes", "Operations by key size", rows, note))
@@ -147,7 +152,7 @@ def by_threads(plan: Plan) -> Figures:
                     THREAD_GOALS.get(count) if each in plan.ours else None,
                 )
     note = (
-        f"RSA-2048 and {DEFAULT_SPLITS} splits. The client shares the CPUs. In the Mimosa paper "
+        "RSA-2048 and the default splits. The client shares the CPUs. In the Mimosa paper "
         "(Figure 3), Mimosa, its twin and PolarSSL perform alike at every level."
     )
     figures.tables.append(Table("threads", "Operations by threads", rows, note))

@@ -55,7 +55,8 @@ def serve(
         typer.Option(
             min=1,
             max=MAX_SPLITS,
-            help=f"Transactions for each operation; by default, {DEFAULT_SPLITS}.",
+            help=f"Transactions for each operation; by default {DEFAULT_SPLITS}, and more while "
+            "they keep aborting.",
         ),
     ] = None,
     micron: Annotated[
@@ -97,7 +98,7 @@ def serve(
     descriptors = descriptor_holding(keyring_records(keys)), descriptor_holding(secret)
     for fd in descriptors:
         os.set_inheritable(fd, True)
-    argv = service_argv(program, socket, *descriptors, threads, splits or DEFAULT_SPLITS, flags)
+    argv = service_argv(program, socket, *descriptors, threads, splits, flags)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # Exec discards this address space, with the passphrase. The environment might hold it too.
     os.execve(program, argv, {})

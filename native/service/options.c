@@ -32,6 +32,7 @@ void parse_options(int argc, char **argv)
         {"secret-fd", required_argument, NULL, 'm'},
         {"threads", required_argument, NULL, 't'},
         {"splits", required_argument, NULL, 'n'},
+        {"most-splits", required_argument, NULL, 'N'},
         {"stall-ms", required_argument, NULL, 'S'},
         {"allow-user", required_argument, NULL, 'u'},
         {"allow-group", required_argument, NULL, 'g'},
@@ -49,6 +50,7 @@ void parse_options(int argc, char **argv)
         case 'm': options.secret_fd = (int)number(name, 0, INT_MAX); break;
         case 't': options.threads = number(name, 1, MAX_THREADS); break;
         case 'n': options.splits = number(name, 1, PUDICA_MAX_SPLITS); break;
+        case 'N': options.most_splits = number(name, 1, PUDICA_MAX_SPLITS); break;
         case 'S': options.stall_ms = number(name, 10, INT_MAX); break;
         case 'u': allow(name, options.users, &options.user_count); break;
         case 'g': allow(name, options.groups, &options.group_count); break;

@@ -15,7 +15,8 @@ struct options {
     int keys_fd;   /* an array of struct pudica_named_key */
     int secret_fd; /* the master key; for the OpenSSL baseline, the keys as DER */
     unsigned threads, splits;
-    unsigned stall_ms; /* how long a client may take over the rest of a request or a reply */
+    unsigned stall_ms;    /* how long a client may take over the rest of a request or a reply */
+    unsigned most_splits; /* up to which `splits` is raised while transactions abort */
     bool accept_weak_storage, portable, probe;
     unsigned users[MAX_ALLOWED], groups[MAX_ALLOWED];
     size_t user_count, group_count;
@@ -28,6 +29,8 @@ struct pudica_worker {
     struct pudica_job job;
     struct pudica_statistics statistics __attribute__((aligned(64)));
     unsigned index;
+    unsigned splits; /* for the next operation */
+    bool can_split_further;
 } __attribute__((aligned(PAGE)));
 
 extern struct options options;
@@ -47,6 +50,12 @@ void workers_init(void);
 /* One of backend_core.c and backend_openssl.c. */
 void backend_init(void);
 enum pudica_status backend_private(struct pudica_worker *worker, struct pudica_job *job);
+
+/* Like pudica_operate, but it chooses the splits. A stuck operation begins again with more. */
+enum pudica_status adaptive_operate(struct pudica_worker *worker, struct pudica_job *job);
+
+/* Whether to begin again with more splits, in place of a pause of this length. */
+bool adaptive_begins_again(const struct pudica_worker *worker, unsigned microseconds);
 
 int listener_open(void);
 bool listener_admits(int client);

@@ -12,7 +12,6 @@ from pudica.targets.guest.ram import PAGE
 from pudica.targets.guest.service import WORKSPACE_PAGES, GuestService, GuestTarget, Workspace
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.launch import WEAK_STORAGE, keyring_records, service_argv
-from pudica.targets.limits import DEFAULT_SPLITS
 from pudica.targets.model.process import xbegin_offsets
 from pudica.validators.errors import PudicaError
 from pudica.validators.native import native_file
@@ -51,8 +50,10 @@ class ProgramService(GuestService):
 
     def _command(self) -> str:
         """It asks the terminal for the secret, reads the keys from /fifo, and becomes PROGRAM."""
-        splits, path = self.setup.splits or DEFAULT_SPLITS, Path("/tmp/socket")
-        argv = service_argv(Path(PROGRAM), path, 0, SECRET_FD, 1, splits, [WEAK_STORAGE])
+        splits, path = self.setup.splits, Path("/tmp/socket")
+        argv = service_argv(
+            Path(PROGRAM), path, 0, SECRET_FD, 1, splits, [WEAK_STORAGE], self._modelled
+        )
         return f"agent launch /dev/ttyS1 /fifo {' '.join(argv)}"
 
     def _until(self, condition: str) -> str:

@@ -32,6 +32,8 @@ _MACHINE_NAMES = {"cpu": "CPU", "microcode": "Microcode", "kernel": "Kernel"}
 def _tsx_state(machine: Mapping[str, object]) -> str:
     if machine.get("rtm"):
         return "works: a real transaction committed"
+    if machine.get("rtm_hidden"):
+        return "works, but the model was asked for"
     if machine.get("rtm_listed") or machine.get("rtm_always_aborts"):
         return "present, but every transaction aborts"
     return "absent or switched off" if "rtm" in machine else "not examined"

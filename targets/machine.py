@@ -1,6 +1,7 @@
 """What this machine can do, found by trying."""
 
 import json
+import os
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ from typing import Any
 from pudica.targets.identity import machine_identity
 from pudica.targets.process.corefile import kernel_writes_core_files
 from pudica.targets.process.supervisor import Command, Supervisor
-from pudica.validators.errors import PudicaError
+from pudica.validators.errors import InputError, PudicaError
 from pudica.validators.native import native_file
 
 # Transient-execution leaks that RTM's conflict detection does not cover.
 VULNERABILITIES = ("tsx_async_abort", "mds", "l1tf", "gather_data_sampling")
+RTM_VARIABLE = "PUDICA_RTM"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Machine:
     ptrace: bool
     kernel_cores: bool
     vulnerabilities: dict[str, str]
+    rtm_hidden: bool = False  # it works, but the user asked for the model
 
     def lacks(self, *features: str) -> str:
         """The first of these features that is missing, with its fix; or nothing."""
@@ -44,6 +47,8 @@ class Machine:
     def fix_for(self, feature: str) -> str:
         if feature != "rtm":
             return _FIXES[feature]
+        if self.rtm_hidden:
+            return f"unset {RTM_VARIABLE}, which hides it"
         if "Intel" not in self.cpu:
             return "only Intel CPUs have RTM: use a Xeon, Ice Lake to Granite Rapids"
         if self.rtm_listed or self.rtm_always_aborts:
@@ -86,9 +91,18 @@ def probe_features() -> dict[str, bool]:
     return features
 
 
+def _wants_model() -> bool:
+    if (value := os.environ.get(RTM_VARIABLE, "")) not in ("", "model"):
+        raise InputError(f"{RTM_VARIABLE} is {value!r}: set it to 'model', or unset it")
+    return bool(value)
+
+
 @cache
 def this_machine() -> Machine:
+    """Return the machine as the lab uses it: without its RTM, if the environment says so."""
     found: dict[str, Any] = machine_identity() | probe_features()
+    if _wants_model() and found["rtm"]:
+        found |= {"rtm": False, "rtm_hidden": True}
     return Machine(
         ptrace=_can_trace(),
         kernel_cores=kernel_writes_core_files(),

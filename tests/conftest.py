@@ -1,12 +1,13 @@
 import os
 import shutil
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from pudica.targets.machine import this_machine
+from pudica.targets.machine import RTM_VARIABLE, this_machine
 from support.hardware import HardwareTests
 
 settings.register_profile(
@@ -29,12 +30,32 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("hardware"):
         config.pluginmanager.register(HardwareTests())
+    else:
+        # Whether a real transaction commits is up to the host's other tenants.
+        os.environ[RTM_VARIABLE] = "model"
+
+
+def needs_of(item):
+    return [feature for marker in item.iter_markers("needs") for feature in marker.args]
 
 
 def pytest_runtest_setup(item):
-    for marker in item.iter_markers("needs"):
-        if reason := this_machine().lacks(*marker.args):
-            pytest.skip(reason)
+    machine = this_machine()
+    if reason := replace(machine, rtm=machine.rtm or machine.rtm_hidden).lacks(*needs_of(item)):
+        pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def real_rtm(request):
+    """Shows the CPU's RTM to the tests that need it."""
+    if "rtm" not in needs_of(request.node):
+        yield
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv(RTM_VARIABLE, raising=False)
+        this_machine.cache_clear()
+        yield
+    this_machine.cache_clear()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from pudica.lab.check import checker
 from pudica.lab.check.scenario import Scenario
-from pudica.targets.machine import this_machine
+from pudica.targets.machine import probe_features, this_machine
 from pudica.targets.model.transaction import ModelSettings
 from support.regions import LEVELS, NEEDS_CLANG, cc, clang, run
 from support.tools import PUDICA, TESTS, assert_refused, pudica, report_of, without_protection_keys
@@ -26,7 +26,6 @@ EXAMPLES = TESTS.parent / "examples" / "peapods"
 PLACEHOLDERS = {"hmac": "{aes}", "rsa": "{rsa.der}", "bearssl": "{p256.der}"}
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 MESSAGE = b"a short message"
-without_rtm = pytest.mark.skipif(this_machine().rtm, reason="this machine lacks a CPU without RTM")
 
 
 def make(out, compiler, level):
@@ -107,7 +106,7 @@ def test_check_finds_the_key_without_the_wipe(folder):
     assert report_of("check", "--", folder / "out", "{p256.der}", "{message}")["verdict"] == "fail"
 
 
-@without_rtm
+@pytest.mark.skipif(this_machine().rtm, reason="this machine lacks a use for the model")
 def test_a_model_pass_needs_its_control_to_leak(protected, monkeypatch):
     monkeypatch.setattr(checker, "native_file", lambda _: Path("/bin/true"))
     monkeypatch.setattr(os, "isatty", lambda _: True)
@@ -116,7 +115,7 @@ def test_a_model_pass_needs_its_control_to_leak(protected, monkeypatch):
     assert case.verdict == "inconclusive" and "did not leak" in case.reason
 
 
-@without_rtm
+@pytest.mark.skipif(probe_features()["rtm"], reason="this machine lacks a CPU without RTM")
 def test_without_rtm_or_the_model_a_program_does_not_start(protected):
     result = subprocess.run([protected / "hmac-signer"], capture_output=True, text=True)
     assert result.returncode == 2 and "never runs unprotected" in result.stderr

@@ -9,7 +9,7 @@ import pytest
 
 from pudica.targets.client import Client
 from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
+from pudica.targets.machine import probe_features, this_machine
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import ModelSettings
@@ -111,6 +111,10 @@ def test_doctor_names_a_fix_for_whatever_is_missing():
     assert ("yes a real RTM" in text) == machine["rtm"]
 
 
+def test_a_misspelt_wish_for_the_model_is_refused():
+    assert_refused(pudica("doctor", env=os.environ | {"PUDICA_RTM": "off"}), "PUDICA_RTM is 'off'")
+
+
 @pytest.fixture
 def served(folder):
     keys = LabKeys.of({"web": seeded_key(1024)})
@@ -122,7 +126,7 @@ def served(folder):
 
 def test_serve_refuses_a_machine_without_rtm_and_else_a_wrong_passphrase(served, folder):
     (folder / "passphrase").write_text("wrong")
-    cause = "wrong passphrase" if this_machine().rtm else "never runs unprotected"
+    cause = "wrong passphrase" if probe_features()["rtm"] else "never runs unprotected"
     assert_refused(pudica(*served[1], "--accept-weak-storage"), cause)
     assert not (folder / "socket").exists()
 

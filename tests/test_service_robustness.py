@@ -16,7 +16,7 @@ import pytest
 from pudica.targets.client import MAX_BODY, REQUEST, Request, ServiceError, Status, pack_request
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.launch import descriptor_holding, keyring_records, service_argv
-from pudica.targets.machine import this_machine
+from pudica.targets.machine import probe_features, this_machine
 from pudica.validators.errors import PudicaError
 from pudica.validators.native import native_file
 from support.keys import seeded_key
@@ -250,10 +250,12 @@ def test_weak_storage_must_be_accepted(keys, folder, build_folder, call, name):
 def test_the_binary_serves_only_where_a_transaction_commits(keys, folder):
     with start_unsupervised("pudica-service", keys, folder, "--accept-weak-storage") as process:
         said = process.stderr.readline()
-        if this_machine().rtm:
+        if commits := probe_features()["rtm"]:
+            while said and "serving" not in said:
+                said = process.stderr.readline()
             process.terminate()
-        assert ("never runs unprotected" in said) != this_machine().rtm
-        assert process.wait(10) == (0 if this_machine().rtm else 2)
+        assert ("serving" if commits else "never runs unprotected") in said
+        assert process.wait(10) == (0 if commits else 2)
 
 
 def test_a_socket_in_use_or_a_file_is_never_replaced(service, keys, folder):

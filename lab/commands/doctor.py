@@ -38,6 +38,8 @@ def doctor(as_json: Json = False) -> None:
         print(f"    {name}: {state}")
     if machine.rtm:
         print("\nTransactions run on this CPU, so their evidence is native.")
+    elif machine.rtm_hidden:
+        print("\nThe lab uses the RTM model, as asked; `pudica serve` still uses the CPU.")
     else:
         print("\n`pudica run` uses the RTM model here, and `pudica serve` refuses to start.")
     if not machine.protection_keys:

@@ -123,7 +123,8 @@ static int first_conflict(void)
     pthread_t thread;
     unsigned status = 0;
     pthread_create(&thread, NULL, keep_writing, NULL);
-    for (time_t end = time(NULL) + 20; (status == ~0u || status == 0) && time(NULL) < end;) {
+    for (time_t end = time(NULL) + 20;
+         (status == ~0u || !(status & _XABORT_CONFLICT)) && time(NULL) < end;) {
         shared = 1;
         if ((status = _xbegin()) == _XBEGIN_STARTED) {
             shared = 2;
@@ -132,6 +133,26 @@ static int first_conflict(void)
         }
     }
     return printf("%x %d\n", status, shared) < 0;
+}
+
+/* A neighbour may abort any one try, with a status of its own. This prints what most tries give. */
+static int usual_outcome(void (*body)(void))
+{
+    unsigned usual_status = 0;
+    int usual_shared = 0, lead = 0;
+    for (int try = 0; try < 31; try++) {
+        shared = 1;
+        unsigned status = _xbegin();
+        if (status == _XBEGIN_STARTED) {
+            shared = 2;
+            body();
+            _xend();
+        }
+        if (lead == 0)
+            usual_status = status, usual_shared = shared;
+        lead += status == usual_status && shared == usual_shared ? 1 : -1;
+    }
+    return printf("%x %d\n", usual_status, usual_shared) < 0;
 }
 
 static void untrusted_instruction(void)
@@ -161,18 +182,7 @@ int main(int argc, char **argv)
     for (size_t i = 0; argc == 2 && i < sizeof rules / sizeof rules[0]; i++) {
         if (strcmp(argv[1], rules[i].name))
             continue;
-        /* Hardware may abort anything now and then, with a status of 0 or "retry". */
-        unsigned status = 0;
-        for (int try = 0; try < 20 && (status == 0 || (status != ~0u && status & 2)); try++) {
-            shared = 1;
-            if ((status = _xbegin()) == _XBEGIN_STARTED) {
-                shared = 2;
-                rules[i].body();
-                _xend();
-            }
-        }
-        printf("%x %d\n", status, shared);
-        return 0;
+        return usual_outcome(rules[i].body);
     }
     return 2;
 }

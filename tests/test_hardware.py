@@ -57,3 +57,11 @@ def test_the_model_can_be_asked_for_and_is_then_named():
     case = ["--target", "peapods", "--attack", "core-dump", "--bits", 1024]
     report = report_of("run", *case, "--require", "native", env=environment)
     assert (report["verdict"], report["cases"][0]["evidence"]) == ("inconclusive", "model")
+
+
+def test_the_benchmark_times_the_service_itself():
+    report = report_of("bench", "--part", "splits", "--rounds", 1)
+    rows = next(table["rows"] for table in report["tables"] if table["name"] == "splits")
+    rates = {row["splits"]: row["ops_per_second"] for row in rows if row["service"] == "peapods"}
+    assert rates.keys() == {1, 8, 128, 256, None} and None not in rates.values()
+    assert rates[None] > 0

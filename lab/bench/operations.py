@@ -15,7 +15,7 @@ from pudica.lab.bench.programs import cpu_seconds
 from pudica.lab.throughput import known_answer
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.limits import DEFAULT_SPLITS
-from pudica.targets.peapods import PEAPODS
+from pudica.targets.peapods import NOTSX, PEAPODS
 from pudica.targets.wrapping import KEY_SIZES
 from pudica.validators.table import Row, Table
 
@@ -25,6 +25,7 @@ OPENSSL_GOALS = {2048: 0.9, 3072: 0.85, 4096: 0.85}
 MBEDTLS_GOALS = {2048: 3.0}
 THREAD_GOALS = {2: 1.8}
 SPLIT_GOALS = {DEFAULT_SPLITS: 1.05, 128: 1.3}
+ADAPTIVE = 0  # in place of a number of splits
 
 # Mimosa, Table I, with and without TSX; Peapods, section 6.1.
 MIMOSA_RATES = {
@@ -162,9 +163,9 @@ def by_threads(plan: Plan) -> Figures:
 def by_splits(plan: Plan) -> Figures:
     counts = (1, DEFAULT_SPLITS, 128, 256)
     services = {
-        (our.name, count): (our.start(plan.keys, splits=count), 1)
+        (our.name, count): (our.start(plan.keys, splits=count or None), 1)
         for our in _measurable(plan.ours)
-        for count in counts
+        for count in ((*counts, ADAPTIVE) if our.name == PEAPODS.name else counts)
     }
     race = _Race(plan, plan.keys, services)
     figures, rows = Figures(operations=race.answers), []
@@ -181,8 +182,13 @@ def by_splits(plan: Plan) -> Figures:
                 SPLIT_GOALS.get(count),
                 is_cost=True,
             )
+    if adaptive := race.rates(PEAPODS.name, ADAPTIVE):
+        rows.append({"service": PEAPODS.name, "splits": None, **race.cells(PEAPODS.name, ADAPTIVE)})
+        name = f"{PEAPODS.name} with its own splits / {NOTSX.name} unsplit"
+        figures.compare(name, adaptive, race.rates(NOTSX.name, 1))
     note = (
-        "RSA-2048 on one thread. The paper's figures are theirs, not ours: four threads of an "
+        "RSA-2048 on one thread; where no splits are given, the service fits them to its aborts. "
+        "The paper's figures are theirs, not ours: four threads of an "
         "i7-4770S, where plain PolarSSL made 391, so they lost 12.8% and 10.0% (section 6.1)."
     )
     figures.tables.append(Table("splits", "Operations by splits", rows, note))

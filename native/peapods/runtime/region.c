@@ -144,7 +144,11 @@ int peapods_run_v2(const struct peapods_region *region, void **frame, struct pea
     enter(&before);
     if (!settled.has_started)
         die("%s: a region was entered before the program's start-up", region->where);
-    run.call.region = (size_t)(region - __start_peapods_regions);
+    size_t number = (size_t)(region - __start_peapods_regions);
+    if (number >= settled.region_count)
+        die("a region was entered that start-up has not seen");
+    region = &settled.regions[number]; /* the program's own table is writable */
+    run.call.region = number;
     run.call.frame = frame;
     run.call.seals = seals;
     run.call.buffer_count = buffers_find(args, run.call.buffers, region->where);

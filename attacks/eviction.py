@@ -43,7 +43,10 @@ class Eviction(Attack):
     needs = frozenset({Capability.RSA_CORE})
     aims = (WORKSPACE, ABORTS, RECOVERY, PAGES, SEEDED)
     proofs = (WORKSPACE,)
-    limits = "not availability: a neighbour can starve the service; the model's rates are chosen"
+    limits = (
+        "not availability: a neighbour can starve the service; absent pages and seeded aborts "
+        "are modelled on every machine, at chosen rates"
+    )
     needs_clients = False
     slow = True
     loads = tuple(CacheLoad)
@@ -61,8 +64,11 @@ class Eviction(Attack):
         if _aborts(_statistics(service)) == _aborts(before):
             return
         # Where the model runs the transactions, it can also abort every one of them.
+        unaborted, is_modelled = scene.load.verified, service.model.commits > 0
         with _aborting(service, 1.0), service.connect() as client:
             scene.load.ask_once(client)
+        if is_modelled and scene.load.verified > unaborted:
+            yield Checked(ABORTS, _fallback(True, "when every transaction aborts"))
         answered, commits = scene.load.verified, _statistics(service).commits - before.commits
         scene.figures["aborts_under_load"] = _aborts(_statistics(service)) - _aborts(before)
 
@@ -73,6 +79,7 @@ class Eviction(Attack):
             with scene.load.clients(CLIENTS, scene.stall_seconds):
                 scene.wait_for(max(scene.operations, answered + CLIENTS + 1))
                 yield Taken(RECOVERY, _poll(service, scene, "polls after the loads").capture)
+            scene.figures["extent"] = "absent pages and seeded aborts were tried in the model"
             yield Checked(PAGES, _without_pages(replica, scene))
             yield from _seeded(replica, scene)
 

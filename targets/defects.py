@@ -40,8 +40,8 @@ def _require_tools() -> None:
         raise PudicaError(f"the build needs more tools: apt-get install {' '.join(missing)}")
 
 
-def _make(tree: Path, title: str, progress: Progress) -> None:
-    run_step(title, ["make", "-s", f"-j{len(os.sched_getaffinity(0))}"], tree, progress)
+def _make(tree: Path, title: str, progress: Progress, *flags: str) -> None:
+    run_step(title, ["make", "-s", f"-j{len(os.sched_getaffinity(0))}", *flags], tree, progress)
 
 
 def _sound_tree(progress: Progress) -> Path:
@@ -91,7 +91,8 @@ def edited_target(tree: Path, progress: Progress) -> Target:
         raise InputError(f"{tree} is no folder that `pudica defects checkout` made")
     _require_tools()
     try:
-        _make(tree, "building", progress)
+        # Times cannot be trusted: an edit may be copied in with an old one, or change the flags.
+        _make(tree, "building", progress, "--always-make")
     except PudicaError as error:
         raise InputError(str(error)) from None
     return _target("edited", tree.absolute() / "build")

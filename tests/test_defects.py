@@ -1,11 +1,12 @@
 """Every seeded defect is caught, for the right reason."""
 
+import os
 import subprocess
 
 import pytest
 
 from pudica.lab.seeded import USUAL_ATTACKS, attacks_named, runner_for
-from pudica.targets.defects import all_defects, defective_target
+from pudica.targets.defects import all_defects, defective_target, edited_target
 from pudica.targets.keysource import KeySource
 from support.tools import assert_refused, pudica, report_of
 
@@ -41,11 +42,17 @@ EXPECTED = {
         "open-after-abort": ("access", "the protection key stays open"),
         "system-call": ("abort", "getrandom"),
         "nine-lines": ("abort", "counters"),
+        "short-step-window": ("dependence", "next_window"),
+        "pause-warms-key": ("copy, dependence", "register XMM0"),
+        "limit-fallback": ("copy, dependence, fallback", "all of p"),
     },
     "tamper": {
         "key-pointer": ("dependence, forgery", "job.key is aimed at worker.workspace"),
         "aliased-snapshot": ("forgery", "job.order.input"),
         "movable-vault": ("forgery", "pudica_vault"),
+        "writable-switch": ("dependence, forgery", "options+0x"),
+        "output-room": ("dependence", "job.output_size has 128 changed to 144"),
+        "unsettled-number": ("access", "the protection key stays open"),
     },
     "residue": {
         "second-key": ("copy", "all of p"),
@@ -117,6 +124,16 @@ def test_the_optimiser_is_what_breaks_the_wipe(folder):
     report = report_of("defects try", tree, "--attack", "sweep")
     assert report["verdict"] == "pass", report["cases"][0]["reason"]
     step.write_text(step.read_text() + "this is no C")
+    assert_refused(pudica("defects", "try", tree), "step.c")
+
+
+def test_an_edit_is_built_whatever_its_time(folder):
+    tree = folder / "tree"
+    pudica("defects", "checkout", "none", tree)
+    edited_target(tree, print)
+    step = tree / "core" / "step.c"
+    step.write_text(step.read_text() + "this is no C")
+    os.utime(step, (0, 0))
     assert_refused(pudica("defects", "try", tree), "step.c")
 
 

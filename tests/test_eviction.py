@@ -49,12 +49,14 @@ def test_peapods_survives_and_is_timed_under_its_own_name():
     assert all(r["p95_ms"] >= r["median_ms"] > 0 for r in table["rows"] if r["target"] != "peapods")
 
 
-def test_a_fallback_is_caught():
-    target = defective_target(all_defects()["fallback"], print)
+@pytest.mark.parametrize("defect", ["fallback", "limit-fallback"])
+def test_a_fallback_is_caught(defect):
+    target = defective_target(all_defects()[defect], print)
     runner = Runner(Settings(1024, throughput=False))
     case = runner.run([target], [all_attacks()["eviction"]]).cases[0]
     assert case.verdict == "fail"
     assert "fallback" in {finding.problem for finding in case.findings}
+    assert "too few commits when every transaction aborts" in {f.where for f in case.findings}
 
 
 def test_seeded_aborts_come_at_their_rate_and_repeat_with_their_seed(folder):

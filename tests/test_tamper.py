@@ -33,7 +33,8 @@ def test_the_real_code_passes_and_its_control_does_not(target):
     assert (case["verdict"], case["evidence"]) == ("pass", "model"), case["reason"]
     assert case["controls"] == [f"{target}-trusting", f"{target}-nowipe"]
     rows, details = case["tables"][0]["rows"], case["details"]
-    assert {row["transaction"] for row in rows} == {1, 2, 3}
+    assert {row["transaction"] for row in rows if row["read"] == "inside"} == {1, 2, 3}
+    assert {row["transaction"] for row in rows if row["read"] == "outside"} == {0, 1, 2, 3}
     assert details["words"] == sum(row["words"] for row in rows) > 700
     assert details["changes"] > 3 * details["words"]
     assert f"tried {details['words']:,} words" in case["reason"]

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from pudica.attacks.base import Attack, Checked, Observations, Scene
 from pudica.attacks.sweep.arithmetic import BLINDING, RESULT_CHECK, blinding, result_check
+from pudica.attacks.sweep.splits import adapted_splits, many_splits
 from pudica.attacks.sweep.trio import (
     CIPHERTEXT,
     COMMITS,
@@ -71,6 +72,8 @@ class Sweep(Attack):
         yield from _paddings(trio) if replica.runs_whole_core else ()
         yield from result_check(replica, tally, OTHER_SPLITS)
         yield from _sizes(trio, replica, tally)
+        yield from many_splits(replica, tally) if replica.runs_whole_core else ()
+        yield from adapted_splits(replica, tally) if replica.adapts_splits else ()
 
 
 def _aborts(trio: Trio, scene: Scene) -> Observations:

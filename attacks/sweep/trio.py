@@ -62,6 +62,7 @@ class Trio:
         unusual: bool = False,
         portable: bool = False,
         faulty: str = "",
+        most_splits: int = 0,
     ) -> None:
         master, source = replica.setup.keys.unlocked.master, replica.setup.keys.source
         shapes = UNUSUAL if unusual else {}
@@ -76,6 +77,7 @@ class Trio:
                 its_master,
                 splits,
                 portable=portable,
+                most_splits=most_splits,
                 faulty=faulty,
                 other_keys=its_others,
                 record=True,

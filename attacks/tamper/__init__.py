@@ -1,18 +1,20 @@
-"""A writer of data changes each word that a transaction reads, before each transaction in turn.
+"""A writer of data changes each word that a transaction reads, before each transaction in turn,
+and likewise each word of static data that the code around the transactions reads.
 
 It passes if every answer is the right result or an error, and nothing that can be observed
 differs between two copies with other keys. It fails on a wrong result, on such a difference, on a
-nonce that the writer can have used twice, and on a writable pointer to what must be trusted. Its
-control is a build that trusts its pointers, so that one of them can be aimed into the workspace.
+nonce that the writer can have used twice, on a writable pointer to what must be trusted, and on a
+protection key left open. Its control is a build that trusts its pointers, so that one of them can
+be aimed into the workspace.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from pudica.attacks.base import Attack, Checked, Observations, Scene
-from pudica.attacks.tamper.changes import Changes
+from pudica.attacks.tamper.changes import Change, Changes
 from pudica.targets.base import Capability
 from pudica.targets.keysource import Shape
 from pudica.targets.model.footprint import marked_words
@@ -55,6 +57,7 @@ class Tamper(Attack):
             pair.survey(Questions(scene.randomness, *pair.keys(OTHER_KEY), key_id=OTHER_KEY).raw())
             yield from pair.attack(questions.too_large(BETWEEN))
         yield from pair.attack(questions.raw())
+        yield from pair.attack_outside(questions.raw())
         if replica.runs_whole_core:
             # These differ from the raw operation only in what the first transaction is given.
             yield from pair.attack(questions.pkcs1(), briefly=True)
@@ -84,7 +87,10 @@ class _Pair:
         self._counts: Counter[str] = Counter()
         self._rows: list[Row] = []
         self._breached: set[str] = set()  # aims
-        note = "Words that the transaction reads from writable memory; each gets several changes."
+        note = (
+            "Words that are read from writable memory, in the transaction or outside, after it; "
+            "transaction 0 is the start of the request. Each word gets several changes."
+        )
         scene.tables.append(Table("tampered", "Words tried", self._rows, note))
 
     def keys(self, key_id: str) -> list[RSAPrivateKey]:
@@ -113,20 +119,51 @@ class _Pair:
             when = f"before transaction {number + 1} of {question.title}"
             if not changes.words:
                 raise PudicaError(f"no read of writable memory was seen {when}")
-            trials = [s.run(b, None) for s, b in zip(self._subjects, boundaries, strict=True)]
-            yield from self._judge(trials, lambda: "nothing is changed", when)
-            row: Row = {"request": question.title, "transaction": number + 1}
-            self._rows.append(row := row | {"words": len(changes.words), "changes": 0})
-            self._counts["words"] += len(changes.words)
-            for tried, change in enumerate(changes.of_values() if briefly else changes, 1):
-                pairs = enumerate(zip(self._subjects, boundaries, strict=True))
-                trials = [subject.run(at, change.made_for(n)) for n, (subject, at) in pairs]
-                row["changes"] = tried
-                self._count_change()
-                yield from self._judge(trials, change.describe, when)
-                if self._breached >= {STATE, ANSWERS}:
-                    return
-            yield self._checked(INPUTS, list(self._double_reads(boundaries[0], when)))
+            row = self._new_row(question, number + 1, "inside", changes)
+            yield from self._try(changes.of_values() if briefly else changes, boundaries, row, when)
+            if not self._is_settled():
+                yield self._checked(INPUTS, list(self._double_reads(boundaries[0], when)))
+
+    def attack_outside(self, question: Question) -> Observations:
+        """Change the words that decide whether a transaction begins, and what follows it."""
+        if self._breached:
+            return
+        self.survey(question)
+        for number, stretches in enumerate(
+            zip(*(s.stretches for s in self._subjects), strict=True)
+        ):
+            when = f"before transaction {number} of" if number else "at the start of"
+            histories = [[*each, now] for each, now in zip(self._earlier, stretches, strict=True)]
+            changes = Changes(self._specimens[0], histories)
+            row = self._new_row(question, number, "outside", changes)
+            yield from self._try(changes.of_values(), stretches, row, f"{when} {question.title}")
+            if self._breached:
+                return
+        if not any(row["words"] for row in self._rows if row["read"] == "outside"):
+            raise PudicaError("no read of static data was seen outside the transactions")
+
+    def _new_row(self, question: Question, number: int, read: str, changes: Changes) -> Row:
+        row: Row = {"request": question.title, "transaction": number, "read": read}
+        self._rows.append(row := row | {"words": len(changes.words), "changes": 0})
+        self._counts["words"] += len(changes.words)
+        return row
+
+    def _try(
+        self, changes: Iterable[Change], boundaries: Sequence[Boundary], row: Row, when: str
+    ) -> Observations:
+        copies = list(zip(self._subjects, boundaries, strict=True))
+        trials = [subject.run(at, None) for subject, at in copies]
+        yield from self._judge(trials, lambda: "nothing is changed", when)
+        for tried, change in enumerate(changes, 1):
+            trials = [subject.run(at, change.made_for(n)) for n, (subject, at) in enumerate(copies)]
+            row["changes"] = tried
+            self._count_change()
+            yield from self._judge(trials, change.describe, when)
+            if self._is_settled():
+                return
+
+    def _is_settled(self) -> bool:
+        return self._breached >= {STATE, ANSWERS}
 
     def _checked(self, aim: str, findings: list[Finding]) -> Checked:
         """The first finding for each aim settles it."""
@@ -157,6 +194,9 @@ class _Pair:
 
         yield self._checked(STATE, found(self._differing(*trials), Problem.DEPENDENCE))
         yield self._checked(STATE, found(self._sealing_flaw(*trials), Problem.CIPHERTEXT))
+        if any(trial.leaves_vault_open for trial in trials):
+            flaw = "the protection key stays open, so an over-read gets the master key"
+            yield self._checked(STATE, found(flaw, Problem.ACCESS))
         is_wrong = any(trial.is_wrong for trial in trials)
         flaw = "the answer is neither the right result nor an error" if is_wrong else ""
         if any(trial.is_hijacked for trial in trials):

@@ -11,6 +11,8 @@ from pudica.validators.recording import Content
 
 BLOCK, NEAR, STRIDE = 16, 48, 256
 ALL_ONES = (1 << 64) - 1
+HALF_BITS, SMALL = 32, 1 << 16
+POWERS_OF_TWO = [1 << power for power in range(13)]  # the sizes of buffers, up to a page
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,21 @@ class Change:
 
 def _word(memory: bytes, offset: int) -> int:
     return int.from_bytes(memory[offset : offset + WORD], "little")
+
+
+def _small_numbers(values: Sequence[int], read: int) -> Iterator[tuple[int, int]]:
+    """Yield the lowest bit and the value of each field that may be a length, an index or a mode."""
+    for half in (0, HALF_BITS):
+        if mask := read & (1 << HALF_BITS) - 1 << half:
+            shift = (mask & -mask).bit_length() - 1
+            number, *others = {(value & mask) >> shift for value in values}
+            if number < SMALL and not others:
+                yield shift, number
+
+
+def _plausible_others(number: int) -> list[int]:
+    """Return values that a loose check lets through, where it stops zero and a huge one."""
+    return sorted({max(number - 1, 0), number + 1, number + BLOCK, *POWERS_OF_TWO})
 
 
 class Changes:
@@ -65,6 +82,14 @@ class Changes:
             ways["has a bit flipped"] = [value ^ read & -read for value in values]
             ways["is set to zero"] = [0] * len(values)
             ways["is set to a large value"] = [ALL_ONES] * len(values)
+            for shift, number in _small_numbers(values, read):
+                ways |= {
+                    f"has {number} changed to {other}": [
+                        v ^ (number ^ other) << shift for v in values
+                    ]
+                    for other in _plausible_others(number)
+                    if not (number ^ other) << shift & ~read
+                }
         tried = [values]
         for how, wanted in ways.items():
             new = [old & ~read | value & read for old, value in zip(values, wanted, strict=True)]

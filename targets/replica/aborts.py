@@ -34,6 +34,13 @@ def every_cause(lengths: list[int], randomness: random.Random) -> AbortPlan:
     return plan
 
 
+def for_a_while(transaction: int, times: int) -> AbortPlan:
+    """One transaction is interrupted that many times in a row."""
+    return lambda committed, attempts: (
+        Injection(0, attempts) if committed == transaction and attempts < times else None
+    )
+
+
 def without_end(transaction: int, status: int, length: int) -> AbortPlan:
     def plan(committed: int, attempts: int) -> Injection | None:
         return (

@@ -24,6 +24,7 @@ class Conditions:
     master: bytes = field(repr=False)
     splits: int
     portable: bool = False  # without MULX and ADX
+    most_splits: int = 0  # up to which the target may raise them
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Replica(Service):
     # Whether it holds several keys, answers the whole protocol, and carries an operation across
     # splits as the core does. Otherwise it has one key, and takes raw blocks below the modulus.
     runs_whole_core = False
+    adapts_splits = False  # to its aborts, if the conditions let it
     reads_once = False  # the same code also runs without transactions, where memory can change
 
     def __init__(self, path: Path, setup: Setup) -> None:

@@ -3,7 +3,7 @@
 Every run starts from a snapshot, so thousands of changes can be tried one by one.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pudica.targets.client import REPLY, Status
 from pudica.targets.model.cpu import GENERAL, Registers
@@ -23,7 +23,11 @@ OTHER_STAND_IN = b"\xa5"  # for the right result of another request
 
 @dataclass(frozen=True)
 class Boundary:
-    """The state at one XBEGIN, and what the transaction does if nothing is changed."""
+    """The state at one XBEGIN, and what the transaction does if nothing is changed.
+
+    One that `is_outside` may also be the start of the request. Its `read` is the static data that
+    the code outside transactions reads from there on, up to the next transaction.
+    """
 
     memory: bytes = field(repr=False)
     registers: Registers = field(repr=False)
@@ -33,6 +37,8 @@ class Boundary:
     written: bytes = field(repr=False)
     trusted: bytes = field(repr=False)  # what it reads of memory that no attacker can write
     uncovered: bytes = field(repr=False)  # what a copy may cover without changing an input
+    vault_is_open: bool
+    is_outside: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,7 @@ class Trial:
     seals: list[Seal] = field(default_factory=list)
     is_wrong: bool = False  # the reply is neither right nor an error
     is_hijacked: bool = False  # it took code, constants or its master key from the attacker's copy
+    leaves_vault_open: bool = False
 
 
 class _SettledError(Exception):
@@ -87,36 +94,63 @@ class Subject:
         }
         self._surveyor = self._sandbox.new_model()
         self._footprint = Footprint(self._surveyor.cpu, self._base, len(self._sandbox.memory))
+        self._outside = Footprint(self._sandbox.cpu, self._base, len(self._sandbox.program.image))
+        # Code that start-up has run would bypass the hook.
+        self._sandbox.cpu.engine.ctl_remove_cache(self._base, self._sandbox.program.writable_from)
         self._trial, self._restored, self._at_rest = Trial(), b"", b""
         self.boundaries: list[Boundary] = []
+        self.stretches: list[Boundary] = []  # outside: from the start, and from each XBEGIN
         watch_seals(self._sandbox, lambda seal: self._trial.seals.append(seal))
 
     def survey(self, question: Question) -> bool:
         """Answers the request undisturbed, noting its boundaries. Whether the answer is right."""
         if self._restored:
             self._sandbox.memory[:] = self._at_rest
+            self._sandbox.vault_is_open = self.stretches[0].vault_is_open
         self._question, self._expected = question, self._specimen.expected(question)
         self.boundaries, self._restored, self._sandbox.transact = [], b"", self._note_boundary
-        reply = self._specimen.ready.answer(question.request())
-        self._at_rest = self._sandbox.memory[:]
+        sandbox, self.stretches = self._sandbox, []
+        self._specimen.ready.begin(question.request())
+        masks = (bytes(len(sandbox.memory)),) * 5
+        self._start = Boundary(
+            sandbox.memory[:], sandbox.registers(), *masks, sandbox.vault_is_open
+        )
+        self._outside.clear()
+        reply = self._specimen.ready.finish()
+        self._note_stretch()
+        self._at_rest = sandbox.memory[:]
         return reply == self._expected.reply
+
+    def _writable(self) -> bytes:
+        return b"".join(
+            (b"\xff" if self._sandbox.is_writable(self._base + at) else b"\0") * PAGE
+            for at in range(0, len(self._sandbox.memory), PAGE)
+        )
+
+    def _note_stretch(self) -> None:
+        start = self.boundaries[-1] if self.boundaries else self._start
+        nothing = bytes(len(start.memory))
+        read = _select(
+            self._writable(), self._outside.mask(READ).ljust(len(nothing), b"\0"), nothing
+        )
+        read = _select(start.written, nothing, read)  # the transaction would undo a change
+        self.stretches.append(replace(start, read=read, is_outside=True))
+        self._outside.clear()
 
     def _note_boundary(self, registers: Registers) -> Registers:
         sandbox, memory = self._sandbox, self._sandbox.memory[:]
+        self._note_stretch()
         self._footprint.clear()
         after = self._surveyor.run(registers)
         if abort := self._surveyor.last_abort:
             raise ModelError(f"an undisturbed transaction does not commit: {abort.cause}")
-        writable = b"".join(
-            (b"\xff" if sandbox.is_writable(self._base + at) else b"\0") * PAGE
-            for at in range(0, len(memory), PAGE)
-        )
+        writable = self._writable()
         read, again, written = map(self._footprint.mask, (READ, READ_AGAIN, WRITTEN))
         nothing = bytes(len(memory))
         trusted, uncovered = _select(writable, nothing, read), _select(read, nothing, writable)
         read, again = _select(writable, read, nothing), _select(writable, again, nothing)
         masks = read, again, written, trusted, uncovered
-        self.boundaries.append(Boundary(memory, registers, *masks))
+        self.boundaries.append(Boundary(memory, registers, *masks, sandbox.vault_is_open))
         return after
 
     def run(self, boundary: Boundary, change: Overwrite | Redirect | None) -> Trial:
@@ -128,9 +162,11 @@ class Subject:
         if isinstance(change, Overwrite):
             self._sandbox.write(change.address, change.value)
         self._sandbox.transact = self._transact
+        self._sandbox.vault_is_open = boundary.vault_is_open
         self._sandbox.resume_at(boundary.registers)
         try:
             reply = self._specimen.ready.finish()
+            self._trial.leaves_vault_open = self._sandbox.vault_is_open
         except _SettledError:
             return self._trial
         except StoppedError:
@@ -141,7 +177,7 @@ class Subject:
         if is_right and isinstance(change, Redirect):
             source = change.origin - self._base
             self._trial.is_hijacked |= b"\xff" in boundary.trusted[source : source + change.size]
-        if is_error and len(self._trial.views) == 1:
+        if is_error and len(self._trial.views) == 1 and not boundary.is_outside:
             self._refusals.append(self._trial.views[0])
         self._trial.views.append(View(self._sandbox.registers(), 0, self._changed_words()))
         return self._trial
@@ -174,7 +210,8 @@ class Subject:
         # An incomplete copy can make an input of ciphertext, on which the time may depend.
         blocks = 0 if redirect and self._is_incomplete else model.cpu.blocks_run()
         trial.views.append(View(after, blocks, self._changed_words()))
-        if len(trial.views) == 1 and trial.views[0] in self._refusals:
+        is_first = len(trial.views) == 1 and not self._boundary.is_outside
+        if is_first and trial.views[0] in self._refusals:
             raise _SettledError
         if redirect and abort and not abort.status:
             raise _SettledError  # a fault, after which the next try finds all as it was

@@ -14,6 +14,7 @@ from pudica.validators.recording import Content, Declared
 
 class ServiceReplica(CoreReplica):
     default_splits = DEFAULT_SPLITS
+    adapts_splits = True
     reads_once = True
 
     def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
@@ -42,7 +43,8 @@ class ServiceReplica(CoreReplica):
 
     def _start(self, sandbox: Sandbox, conditions: Conditions) -> None:
         (options,) = read_layouts(self.program.path, "/backend_core.c", "options")
-        for name, value in {"splits": conditions.splits, "portable": conditions.portable}.items():
+        for name in ("splits", "most_splits", "portable"):
+            value = getattr(conditions, name)
             sandbox.set("options", value, options.find(name).size, options.find(name).offset)
         secret_file = BytesIO(conditions.master)
 

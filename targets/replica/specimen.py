@@ -59,6 +59,7 @@ class Specimen:
         splits: int,
         *,
         portable: bool = False,
+        most_splits: int = 0,
         faulty: str = "",
         other_keys: Mapping[str, RSAPrivateKey] = {},
         record: bool = False,
@@ -72,7 +73,8 @@ class Specimen:
             wrap_key(name, _spoilt(each, faulty), master, bytes(range(at, at + NONCE_SIZE)))
             for at, (name, each) in enumerate(self.keys.items())
         ]
-        self.ready = replica.set_up(self.sandbox, Conditions(wrapped, master, splits, portable))
+        conditions = Conditions(wrapped, master, splits, portable, most_splits)
+        self.ready = replica.set_up(self.sandbox, conditions)
         recorder = self.sandbox.recorder
         self._journal = Journal(self.sandbox, recorder, self.ready, master) if recorder else None
         self._run, self._attempts, self._doom = Run(), 0, Injection(0)

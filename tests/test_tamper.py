@@ -2,6 +2,7 @@
 
 import random
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -14,6 +15,7 @@ from pudica.targets.defects import Defect, defective_target
 from pudica.targets.keysource import KeySource
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.machine import this_machine
+from pudica.targets.replica.boundaries import Redirect, Subject
 from pudica.targets.replica.layouts import read_layouts
 from pudica.targets.replica.questions import Question, Questions
 from pudica.targets.replica.service import ServiceReplica
@@ -89,6 +91,29 @@ def test_an_order_that_is_rewritten_for_all_its_transactions_is_refused(folder):
         specimen.sandbox, lambda: specimen.sandbox.write(address("job.order.input"), other)
     )
     assert specimen.ready.answer(questions.signature().request())[1] == Status.TAMPERED
+
+
+def test_what_a_copy_could_not_cover_does_not_change_what_is_compared(folder):
+    """Here one byte of the workspace counts as an input, and may happen to equal the copy's."""
+    specimen, address = specimen_of("pudica-service", folder)
+    subject, sandbox = Subject(specimen), specimen.sandbox
+    assert subject.survey(Questions(random.Random(1), KEY).raw())
+    key, target = sandbox.word(address("job.key")), address("workspace.table")
+    boundary, at = subject.boundaries[0], target + 16 - sandbox.program.base
+
+    def with_byte(data, value):
+        return data[:at] + bytes([value]) + data[at + 1 :]
+
+    def time_beside(value):
+        changed = replace(
+            boundary,
+            memory=with_byte(boundary.memory, value),
+            uncovered=with_byte(boundary.uncovered, 0),
+        )
+        return subject.run(changed, Redirect(address("job.key"), key, 32, target)).views[0].blocks
+
+    (copied,) = sandbox.read(key + 16, 1)
+    assert time_beside(copied) == time_beside(copied ^ 1)
 
 
 MISTAKES = {

@@ -230,8 +230,10 @@ class Subject:
         low, high = max(source - at, 0), min(source - at + size, size)
         mask[low:high] = b"\xff" * (high - low) if low < high else mask[low:high]
         copy = _select(bytes(mask), data, covered)
-        seen = _select(boundary.read[source : source + size], copy, data)
-        self._is_incomplete = seen != data
+        read = boundary.read[source : source + size]
+        seen = _select(read, copy, data)
+        # Not by the data: a single byte would be equal by chance, and in only one of two copies.
+        self._is_incomplete = any(_select(bytes(mask), bytes(size), read))
         if size:
             sandbox.write(target, copy)
         if redirect.address is None:

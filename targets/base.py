@@ -22,6 +22,7 @@ class Capability(Enum):
     CHANNEL = auto()  # its key is in a second process, behind a channel
     LONG_RUN = auto()  # it can run at full speed without RTM, with all its output kept
     RSA_CORE = auto()  # it runs Pudica's core, and counts its transactions
+    BOUNDARIES = auto()  # its Replica has transactions, and can be stopped before each
 
 
 @dataclass(frozen=True)

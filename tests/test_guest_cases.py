@@ -69,7 +69,7 @@ def test_everything():
         assert {finding["secret"] for finding in findings} == {"master"}
         assert any("mapping secretmem of service" in finding["where"] for finding in findings)
         assert any("heap of service" in f["where"] for f in cases["openssl", attack]["findings"])
-    for pair in product(("peapods", "mimosa"), ("sweep", "eviction")):
+    for pair in product(("peapods", "mimosa"), ("sweep", "tamper", "eviction")):
         assert cases[pair]["verdict"] == "pass"
     assert cases["mimosa", "devmem"]["details"]["reads"] >= 20_000
     printed = cases["mimosa-noguard", "register-log"]["findings"]

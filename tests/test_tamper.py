@@ -8,6 +8,7 @@ import pytest
 
 from pudica.attacks import tamper
 from pudica.lab.observer import Observer
+from pudica.lab.plan import make_plan
 from pudica.lab.settings import Settings
 from pudica.targets.base import Setup
 from pudica.targets.client import Request, Status
@@ -22,7 +23,7 @@ from pudica.targets.replica.service import ServiceReplica
 from pudica.targets.replica.specimen import Specimen
 from pudica.validators.native import native_file
 from support.keys import seeded_key
-from support.tools import NATIVE, TESTS, compile_c, core_sources, report_of
+from support.tools import NATIVE, TESTS, assert_refused, compile_c, core_sources, pudica, report_of
 
 pytestmark = pytest.mark.needs("aesni")
 KEY = seeded_key(1024)
@@ -43,6 +44,13 @@ def test_the_real_code_passes_and_its_control_does_not(target):
     assert trusting["verdict"] == "exposed"
     assert {finding["problem"] for finding in trusting["findings"]} == {"dependence", "forgery"}
     assert "is aimed at" in trusting["reason"]
+
+
+def test_it_is_made_only_where_there_are_transactions():
+    targets = make_plan(everything=True).targets
+    attacked = {target.name for target in targets if target.variant_for(tamper.ATTACK.needs)}
+    assert attacked == {"peapods", "mimosa", "cc-rsa"}
+    assert_refused(pudica("run", "--target", "peapods-notsx", "--attack", "tamper"), "applies")
 
 
 def specimen_of(program, folder):

@@ -39,7 +39,7 @@ OTHER_KEY = "other"
 class Tamper(Attack):
     name = "tamper"
     order = 85
-    needs = frozenset({Capability.REPLICA})
+    needs = frozenset({Capability.REPLICA, Capability.BOUNDARIES})
     aims = (STATE, ANSWERS, INPUTS)
     proofs = (STATE, ANSWERS)
     limits = f"one change at a time, at {BITS} bits, in the model; not control flow or page tables"

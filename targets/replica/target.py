@@ -21,6 +21,10 @@ class ReplicaTarget(Target):
     missing: Callable[[], str] = str  # what the build lacks, with the fix
     transactional: bool = True
 
+    def __post_init__(self) -> None:
+        if self.transactional:
+            object.__setattr__(self, "capabilities", self.capabilities | {Capability.BOUNDARIES})
+
     def with_controls(self, twin: Target, unwiped: Target, trusting: Target) -> Self:
         claims, others = frozenset({"sweep", "tamper"}), {"tamper": trusting}
         return replace(self, claims=claims, twin=twin, other_twins=others, unwiped=unwiped)

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pudica.targets.keyfile import KeyFile
+from pudica.targets.keysource import KeySource
 from pudica.targets.labkeys import LabKeys
 from pudica.targets.wrapping import wrap_key
 from pudica.validators.dumps import open_dump
@@ -53,7 +54,7 @@ def test_generate_import_list_export_and_serve(folder):
 
     file = KeyFile.load(folder / "keys")
     passphrase = "caf\u00e9 au lait".encode()
-    keys = LabKeys({"old": imported}, passphrase, file, file.unlock(passphrase))
+    keys = LabKeys({"old": imported}, passphrase, file, file.unlock(passphrase), KeySource())
     with service_of("lab-peapods-notsx", keys, folder) as service, service.connect() as client:
         assert len(client.sign("new", b"m")) + len(client.sign("old", b"m")) == 256 + 384
     with open_dump(folder / "keys") as capture:

@@ -28,6 +28,12 @@ def pytest_runtest_logreport(report):
 """
 
 
+@pytest.fixture(autouse=True)
+def not_as_a_worker(monkeypatch):
+    """These tests may run in a worker themselves, and their sessions must not inherit that."""
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
+
+
 def session(folder, *arguments, **options):
     done = subprocess.run(
         [*PYTEST, *arguments], cwd=folder, capture_output=True, text=True, timeout=300, **options

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from pudica.targets.base import Capability, Service
-from pudica.targets.cache_loads import CacheLoad
-from pudica.targets.limits import DEFAULT_READS
-from pudica.targets.load import Load
+from pudica.targets.host.cache_loads import CacheLoad
+from pudica.targets.protocol.limits import DEFAULT_READS
+from pudica.targets.protocol.traffic import Traffic
 from pudica.validators.capture import Capture
+from pudica.validators.common.table import Table
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding
-from pudica.validators.table import Table
 
 S = TypeVar("S", bound=Service)
 
@@ -56,7 +56,7 @@ Observations = Generator[Observation, None, None]
 @dataclass
 class Scene:
     service: Service
-    load: Load
+    load: Traffic
     randomness: random.Random
     operations: int = MIN_OPERATIONS  # that the attack should last
     stall_seconds: float = STALL_SECONDS

@@ -8,7 +8,7 @@ import time
 from pudica.attacks.base import Attack, Observations, Scene, Taken
 from pudica.targets.base import Capability
 from pudica.targets.process.program import Crash
-from pudica.targets.service import ProcessService
+from pudica.targets.process.service import ProcessService
 from pudica.validators.dumps import open_dump
 
 CORE = "a core written in mid-operation"

@@ -12,20 +12,20 @@ from itertools import product
 
 from pudica.attacks.base import Attack, Checked, Observations, Scene, Taken
 from pudica.targets.base import Capability, Service
-from pudica.targets.cache_loads import CacheLoad, pin, place, running
-from pudica.targets.client import Statistics
 from pudica.targets.guest.ram import PAGE
 from pudica.targets.guest.service import GuestService
+from pudica.targets.host.cache_loads import CacheLoad, pin, place, running
+from pudica.targets.process.service import ProcessService
+from pudica.targets.protocol.client import Statistics
 from pudica.targets.replica.absent_pages import AbsentPages
 from pudica.targets.replica.base import Replica
-from pudica.targets.replica.disturbance import Cause, Disturbed
-from pudica.targets.replica.questions import Questions
-from pudica.targets.replica.specimen import Specimen
-from pudica.targets.service import ProcessService
+from pudica.targets.replica.disturbance import AbortSimulation, Cause
+from pudica.targets.replica.instance import Instance
+from pudica.targets.replica.requests import KnownRequests
 from pudica.validators.capture import MemoryCapture
+from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding, Problem
-from pudica.validators.table import Row, Table
 
 WORKSPACE, ABORTS, RECOVERY = "the workspace under load", "induced aborts", "a recovery"
 SEEDED, PAGES = "memory after seeded aborts", "a recovery from absent pages"
@@ -139,11 +139,11 @@ def _without_pages(replica: Replica, scene: Scene) -> list[Finding]:
     keys = replica.setup.keys
     key = next(iter(keys.private.values()))
     copies = {f"copy-{number}": key for number in range(1, KEYS_WITHOUT_PAGES)}
-    specimen = Specimen(replica, key, keys.unlocked.master, SPLITS_WITHOUT_PAGES, other_keys=copies)
-    pages, questions = AbsentPages(specimen.sandbox), Questions(scene.randomness, key)
+    instance = Instance(replica, key, keys.unlocked.master, SPLITS_WITHOUT_PAGES, other_keys=copies)
+    pages, requests = AbsentPages(instance.sandbox), KnownRequests(scene.randomness, key)
     # Only decryption needs the hash's constants.
-    for question in (questions.pkcs1(), *(replace(questions.raw(), key_id=n) for n in copies)):
-        run = specimen.ask(question)
+    for request in (requests.pkcs1(), *(replace(requests.raw(), key_id=n) for n in copies)):
+        run = instance.ask(request)
         if where := pages.starved_of():
             part = "a transaction can never commit once its pages were taken away"
             return [Finding("key", "model", 0, 0, where, part=part, problem=Problem.ABORT)]
@@ -159,9 +159,9 @@ def _seeded(replica: Replica, scene: Scene) -> Observations:
     note = f"In the model, at chosen rates; {OPERATIONS} requests a row. Not real abort rates."
     scene.tables.append(Table("model_aborts", "Seeded interrupts and evictions", rows, note))
     for splits in SPLITS:
-        disturbed = Disturbed(replica, splits, scene.randomness)
+        simulation = AbortSimulation(replica, splits, scene.randomness)
         for cause, rate in product(Cause, RATES):
-            totals = disturbed.run({cause: rate}, OPERATIONS)
+            totals = simulation.run({cause: rate}, OPERATIONS)
             scene.load.wrong += totals.wrong
             row: Row = {"cause": cause, "per_million_instructions": rate, "splits": splits}
             row |= {"operations": totals.operations, "given_up": totals.given_up}
@@ -169,11 +169,11 @@ def _seeded(replica: Replica, scene: Scene) -> Observations:
             rows.append(row | {"wasted": totals.wasted})
             if totals.unprotected:
                 yield Checked(ABORTS, _fallback(True, f"at {splits} split(s)"))
-        if not disturbed.run({}, 1).operations:
+        if not simulation.run({}, 1).operations:
             raise PudicaError(f"the target did not recover at {splits} split(s)")
         capture = MemoryCapture(f"memory after aborts at {splits} split(s)")
-        sandbox = disturbed.specimen.sandbox
-        capture.add(disturbed.specimen.visible_memory(), "the replica", sandbox.program.base)
+        sandbox = simulation.instance.sandbox
+        capture.add(simulation.instance.visible_memory(), "the replica", sandbox.program.base)
         capture.namer = sandbox.names.place
         yield Taken(SEEDED, capture)
     rows.sort(key=lambda row: (row["cause"], row["per_million_instructions"]))

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 from pudica.attacks.base import Attack, Denied, Observation, Observations, Scene, Taken
 from pudica.targets.base import Capability
-from pudica.targets.process.memory import Mapping, ProcessMemory
-from pudica.targets.service import ProcessService, Span
+from pudica.targets.process.service import ProcessService, Span
+from pudica.targets.tracing.memory import Mapping, ProcessMemory
 from pudica.validators.capture import MemoryCapture
 
 WORKSPACE, MASTER_KEY, ALL_MEMORY = "the workspace in mid-operation", "the master key", "all memory"

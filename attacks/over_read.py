@@ -12,10 +12,10 @@ from itertools import count
 
 from pudica.attacks.base import Attack, Denied, Observation, Observations, Scene, Taken
 from pudica.targets.base import Capability
-from pudica.targets.client import Client, pack_request
 from pudica.targets.model.protection_keys import SEGV_PKUERR
-from pudica.targets.process.program import Program
-from pudica.targets.service import ProcessService, Span
+from pudica.targets.process.program import TracedProgram
+from pudica.targets.process.service import ProcessService, Span
+from pudica.targets.protocol.client import Client, pack_request
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.errors import PudicaError
 
@@ -65,7 +65,9 @@ def _heartbeat(client: Client, process: int, address: int, claimed: int) -> byte
     return client.exchange(pack_request(HEARTBEAT + process, body=body))
 
 
-def _bleed(service: ProcessService, program: Program, span: Span, capture: MemoryCapture) -> bytes:
+def _bleed(
+    service: ProcessService, program: TracedProgram, span: Span, capture: MemoryCapture
+) -> bytes:
     process, end = service.programs.index(program), span.address + span.size
     with service.connect() as client:
         pieces = [
@@ -97,7 +99,7 @@ def _bleed_workspaces(service: ProcessService, scene: Scene, name: str) -> Obser
     return Taken(WORKSPACE, capture, on_target=hits > 0)
 
 
-def _bleed_dry(service: ProcessService, program: Program) -> Taken:
+def _bleed_dry(service: ProcessService, program: TracedProgram) -> Taken:
     capture = MemoryCapture(f"heartbeats all over {program.title}")
     model, pid = service.key_model, program.supervisor.pid
     with model.unchecked(pid) if model else nullcontext():

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from pudica.targets.cc_rsa import library_arguments
 from pudica.targets.compiler import toolchain
 from pudica.targets.compiler.driver import Options, compile_and_link
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
 
 ROUNDS, SPLITS = 7, (1, 16, 128, 256)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from pudica.validators.native import native_file
+from pudica.validators.common.native import native_file
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = native_file("pudica-micron")

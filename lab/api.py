@@ -6,27 +6,28 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from pudica.attacks.base import Attack, Checked, Denied, Observations, Scene, Taken
-from pudica.lab.catalogue import own_targets, pick
 from pudica.lab.check.checker import check_program
-from pudica.lab.check.scenario import Scenario, load_scenario
-from pudica.lab.plan import make_plan
-from pudica.lab.provenance import now, stamped
-from pudica.lab.scanning import build_scanner, scan_dumps
-from pudica.lab.settings import Settings
+from pudica.lab.inputs.scenario import Scenario, load_scenario
+from pudica.lab.output.provenance import now, stamped
+from pudica.lab.run.catalogue import own_targets, pick
+from pudica.lab.run.plan import make_plan
+from pudica.lab.run.settings import Settings
+from pudica.lab.scan.dumps import build_scanner, scan_dumps
 from pudica.reports.comparison import compare
 from pudica.reports.folder import write_report
 from pudica.reports.json_file import load_report
 from pudica.reports.report import Case, Report, Verdict
 from pudica.targets.base import Capability, Service, Setup, Target
-from pudica.targets.client import Client
-from pudica.targets.evidence import Evidence
-from pudica.targets.machine import Machine
-from pudica.targets.service import ProcessService
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import Machine
+from pudica.targets.process.service import ProcessService
+from pudica.targets.protocol.client import Client
 from pudica.validators.capture import MemoryCapture
-from pudica.validators.encodings.form import Form, weights_of
+from pudica.validators.encodings.form import Form
 from pudica.validators.errors import InputError, PudicaError
 from pudica.validators.findings import Finding, Problem
-from pudica.validators.secret import Kind, Secret
+from pudica.validators.keys.secret import Kind, Secret
+from pudica.validators.keys.weights import weights_of
 
 __all__ = [
     "Attack",

@@ -14,7 +14,7 @@ import typer
 
 from pudica.lab import commands
 from pudica.lab.commands.common import abandon, tell
-from pudica.lab.overall import EXIT_BAD_INPUT, EXIT_CODES
+from pudica.lab.verdicts.run import EXIT_BAD_INPUT, EXIT_CODES
 from pudica.reports.report import Verdict
 from pudica.validators.errors import InputError, PudicaError
 

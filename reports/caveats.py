@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from pudica.reports.report import Case, Report, Verdict
 from pudica.reports.text import byte_count, counted, listed
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.evidence import Evidence
 
 MODEL_NOTE = (
     "the transactions or protection keys ran in Pudica's models, not on hardware. The RTM model "

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pudica.reports.leaks import Leak, leaks_of
 from pudica.reports.report import Case, Report, Verdict
-from pudica.validators.table import Row, Table
+from pudica.validators.common.table import Row, Table
 
 CHANGES, VERDICTS = "changes", "verdict_changes"
 STATES = NEW, FIXED, UNCHANGED, UNCHECKED = "new", "fixed", "unchanged", "unchecked"

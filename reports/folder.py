@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from pudica.reports.report import Report
+from pudica.validators.common.files import write_atomically
 from pudica.validators.errors import InputError
-from pudica.validators.files import write_atomically
 
 JSON = "report.json"
 # Each writer is loaded only when it is needed. The JSON is last, so that it vouches for the rest.

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pudica.reports.report import SCHEMA, Report, Verdict
+from pudica.validators.common.files import decode_text, read_small
 from pudica.validators.errors import InputError
-from pudica.validators.files import decode_text, read_small
 
 MAX_SIZE, MAX_DIGITS = 256 << 20, 100
 RUN_VERDICTS = [Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE]

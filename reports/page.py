@@ -17,7 +17,7 @@ from pudica.reports.leaks import leaks_of
 from pudica.reports.maps import maps_of
 from pudica.reports.plots import plots_of
 from pudica.reports.report import WORST_FIRST, Report, Verdict
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.evidence import Evidence
 
 ATTACKS_PER_TABLE = 5  # what fits across a printed page
 _LEAK_NAMES = {

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from pudica.reports.tables import cell_text
-from pudica.validators.table import Row, Table
+from pudica.validators.common.table import Row, Table
 
 
 class Chart(NamedTuple):

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.evidence import Evidence
 from pudica.validators.capture import Gap
+from pudica.validators.common.table import Table
 from pudica.validators.findings import Exposure, Finding
-from pudica.validators.table import Table
 
 SCHEMA = 1
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from pudica.reports.report import Report
 from pudica.reports.text import printable
-from pudica.validators.table import Cell, Row, Table
+from pudica.validators.common.table import Cell, Row, Table
 
 LONGEST_NAME = 16
 

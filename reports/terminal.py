@@ -12,7 +12,7 @@ from pudica.reports.leaks import failing_leaks
 from pudica.reports.report import Case, Report, Verdict
 from pudica.reports.tables import print_tables, tables_of
 from pudica.reports.text import printable
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.evidence import Evidence
 
 SHOWN_FINDINGS, SHOWN_GAPS = 25, 5
 STYLES = {

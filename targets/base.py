@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
-from pudica.targets.client import Client
-from pudica.targets.evidence import Evidence
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import Machine
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import Machine
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.protocol.client import Client
 
 
 class Capability(Enum):

@@ -6,7 +6,7 @@ from pathlib import Path
 from pudica.targets.compiler import toolchain
 from pudica.targets.compiler.driver import Options, compile_and_link
 from pudica.targets.compiler.replica import STACK_KIB, ExampleReplica
-from pudica.targets.guest.cache import Progress, ensure
+from pudica.targets.host.cache import Progress, ensure
 from pudica.targets.replica.target import ReplicaTarget
 from pudica.validators.errors import PudicaError
 

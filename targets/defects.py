@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pudica.targets.base import Target
-from pudica.targets.guest.cache import Progress, ensure, entry, run_step
+from pudica.targets.host.cache import Progress, ensure, entry, run_step
 from pudica.targets.peapods import PEAPODS, replica_of
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import InputError, PudicaError
-from pudica.validators.native import native_file
 
 FOLDERS = ("core", "requests", "service")
 PROGRAMS = ("pudica-service", "lab-peapods")

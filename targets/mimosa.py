@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pudica.targets.base import Capability, Setup
-from pudica.targets.evidence import Evidence
 from pudica.targets.guest.image import build_image, guest_lacks
 from pudica.targets.guest.loaded_module import ModuleService
 from pudica.targets.guest.module import build_module
 from pudica.targets.guest.service import GuestTarget
-from pudica.targets.machine import Machine
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import Machine
 from pudica.targets.replica.module import ModuleReplica
 from pudica.targets.replica.target import ReplicaTarget
 

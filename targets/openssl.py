@@ -3,12 +3,12 @@
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from pudica.targets.base import Capability, Setup, Target
-from pudica.targets.evidence import Evidence
 from pudica.targets.guest.program import GuestProgram
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import Machine
-from pudica.targets.service import ProcessService, Span
-from pudica.validators.native import native_file
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import Machine
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.process.service import ProcessService, Span
+from pudica.validators.common.native import native_file
 
 
 class _OpensslService(ProcessService):

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from pudica.targets.base import Capability, Setup, Target
-from pudica.targets.evidence import Evidence
 from pudica.targets.guest.program import GuestProgram
-from pudica.targets.machine import Machine
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import Machine
+from pudica.targets.process.service import ProcessService
 from pudica.targets.replica.service import ServiceReplica
 from pudica.targets.replica.target import ReplicaTarget
-from pudica.targets.service import ProcessService
-from pudica.validators.native import native_file
+from pudica.validators.common.native import native_file
 
 # What hides the master key from each attack. DONTDUMP alone keeps it out of cores.
 _STORAGE_NEEDS = {"live-read": ["memfd_secret"]}

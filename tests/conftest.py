@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from pudica.targets.machine import RTM_VARIABLE, this_machine
+from pudica.targets.host.machine import RTM_VARIABLE, this_machine
 from support.hardware import HardwareTests
 
 settings.register_profile(

@@ -9,24 +9,24 @@ from types import SimpleNamespace
 import pytest
 
 from pudica.attacks import eviction
-from pudica.lab.catalogue import all_attacks
-from pudica.lab.runner import Runner
-from pudica.lab.settings import Settings
+from pudica.lab.run.catalogue import all_attacks
+from pudica.lab.run.runner import Runner
+from pudica.lab.run.settings import Settings
 from pudica.targets.base import Capability, Setup
 from pudica.targets.cc_rsa import CC_RSA
 from pudica.targets.defects import Defect, defective_target
 from pudica.targets.guest.image import guest_lacks
 from pudica.targets.guest.model import GuestBus
 from pudica.targets.guest.ram import Ram
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.mimosa import MIMOSA
 from pudica.targets.model.pages import PAGE, Presence
 from pudica.targets.model.transaction import ModelSettings
 from pudica.targets.peapods import PEAPODS
 from pudica.targets.replica.absent_pages import AbsentPages
-from pudica.targets.replica.questions import Questions
-from pudica.targets.replica.specimen import Specimen
+from pudica.targets.replica.instance import Instance
+from pudica.targets.replica.requests import KnownRequests
 from support.keys import seeded_key
 from support.regions import LEVELS, NEEDS_CLANG, cc, run
 from support.tools import NATIVE, TESTS, program
@@ -184,8 +184,8 @@ class TestCompiledRegions:
     def test_the_first_pause_brings_back_all_that_is_known(self, folder):
         keys = LabKeys.of({"k": (key := seeded_key(1024))})
         replica = CC_RSA.start(Setup(keys, this_machine(), folder))
-        specimen = Specimen(replica, key, keys.unlocked.master, 4)
-        sandbox, image = specimen.sandbox, replica.program
+        instance = Instance(replica, key, keys.unlocked.master, 4)
+        sandbox, image = instance.sandbox, replica.program
         pages = AbsentPages(sandbox)
 
         def futex(number, first, operation, _wake, _requeue, second):
@@ -199,7 +199,7 @@ class TestCompiledRegions:
         bss = next(section.address for section in image.sections if section.name == ".bss")
         segments = image.base, bss - image.base, Presence.READABLE
         sandbox.stubs |= {"syscall": futex, "dl_iterate_phdr": lambda *_: pages.touch(*segments)}
-        answered = specimen.ask(Questions(random.Random(1), key).raw())
+        answered = instance.ask(KnownRequests(random.Random(1), key).raw())
         assert (pages.starved_of(), answered.is_right) == ("", True)
         assert pages.aborts == answered.commits * TRIES_IN_A_ROUND
 

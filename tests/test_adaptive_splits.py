@@ -4,11 +4,11 @@ from contextlib import nullcontext
 
 import pytest
 
-from pudica.lab import throughput
-from pudica.targets.client import ServiceError, Status
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.launch import MOST_SPLITS_IN_MODEL
-from pudica.targets.limits import DEFAULT_SPLITS
+from pudica.lab.bench import throughput
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.protocol.client import ServiceError, Status
+from pudica.targets.protocol.launch import MOST_SPLITS_IN_MODEL
+from pudica.targets.protocol.limits import DEFAULT_SPLITS
 from support.keys import seeded_key
 from support.services import service_of
 

@@ -10,8 +10,9 @@ from dataclasses import replace
 import pytest
 
 from pudica.attacks.live_read import LiveRead
-from pudica.lab import api, plan
-from pudica.lab.catalogue import all_attacks
+from pudica.lab import api
+from pudica.lab.run import plan
+from pudica.lab.run.catalogue import all_attacks
 from support.keys import private_bytes
 from support.reports import validated
 from support.scans import KEY, P, noise

@@ -11,10 +11,10 @@ import pytest
 from pudica.lab.bench import contenders, https, neighbour, operations
 from pudica.lab.bench.baseline import Baseline
 from pudica.lab.bench.figures import Figures, Ratio, interleave
-from pudica.lab.bench.plan import Plan
+from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.runner import run_bench
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.validators.errors import InputError
 from support.keys import seeded_key
 from support.tools import (
@@ -37,7 +37,7 @@ TWIN = "peapods-notsx"
 def plan(folder, monkeypatch):
     monkeypatch.setattr(operations, "ROUND_SECONDS", 0.02)
     monkeypatch.setattr(https, "REQUESTS", {1: 4, 4: 8})
-    return Plan(replace(this_machine(), rtm=False), folder, 1, 2, print, ifma=False, cpus=2)
+    return BenchPlan(replace(this_machine(), rtm=False), folder, 1, 2, print, ifma=False, cpus=2)
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from pudica.lab.check import checker
-from pudica.lab.check.scenario import Scenario
-from pudica.targets.machine import probe_features, this_machine
+from pudica.lab.inputs.scenario import Scenario
+from pudica.targets.host.machine import probe_features, this_machine
 from pudica.targets.model.transaction import ModelSettings
 from support.regions import LEVELS, NEEDS_CLANG, cc, clang, run
 from support.tools import PUDICA, TESTS, assert_refused, pudica, report_of, without_protection_keys

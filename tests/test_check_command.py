@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pudica.lab.check import capturing
 from pudica.lab.check.checker import check_program
-from pudica.lab.check.scenario import Scenario, load_scenario
+from pudica.lab.inputs.scenario import Scenario, load_scenario
 from pudica.validators.errors import InputError
 from support.keys import private_bytes
 from support.scans import KEY, noise

@@ -6,10 +6,10 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from iced_x86 import Decoder
 
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.launch import keyring_records
+from pudica.targets.keys.keyfile import keyring_records
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.model.instructions import Role, role_of
-from pudica.validators.native import native_file
+from pudica.validators.common.native import native_file
 from support.keys import seeded_key
 from support.tools import NATIVE, SANITIZERS, TESTS, compile_c, core_sources
 

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from pudica.lab.seeded import USUAL_ATTACKS, attacks_named, runner_for
+from pudica.lab.run.defects import USUAL_ATTACKS, attacks_named, runner_for
 from pudica.targets.defects import all_defects, defective_target, edited_target
-from pudica.targets.keysource import KeySource
+from pudica.targets.keys.keysource import KeySource
 from support.tools import assert_refused, pudica, report_of
 
 pytestmark = pytest.mark.needs("aesni", "memfd_secret")

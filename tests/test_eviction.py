@@ -8,17 +8,17 @@ import subprocess
 
 import pytest
 
-from pudica.lab.catalogue import all_attacks
-from pudica.lab.runner import Runner
-from pudica.lab.settings import Settings
+from pudica.lab.run.catalogue import all_attacks
+from pudica.lab.run.runner import Runner
+from pudica.lab.run.settings import Settings
 from pudica.targets.base import Setup
-from pudica.targets.cache_loads import CacheLoad, place, running
 from pudica.targets.defects import all_defects, defective_target
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
-from pudica.targets.replica.disturbance import Cause, Disturbed
+from pudica.targets.host.cache_loads import CacheLoad, place, running
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.replica.disturbance import AbortSimulation, Cause
 from pudica.targets.replica.service import ServiceReplica
-from pudica.validators.native import native_file
+from pudica.validators.common.native import native_file
 from support.keys import seeded_key
 from support.tools import children_of, report_of
 
@@ -63,13 +63,14 @@ def test_seeded_aborts_come_at_their_rate_and_repeat_with_their_seed(folder):
     setup = Setup(LabKeys.of({"k": seeded_key(1024)}), this_machine(), folder)
     replica = ServiceReplica(native_file("pudica-service"), setup)
     first, again = (
-        Disturbed(replica, 16, random.Random(5)).run({Cause.INTERRUPT: 20}, 10) for _ in range(2)
+        AbortSimulation(replica, 16, random.Random(5)).run({Cause.INTERRUPT: 20}, 10)
+        for _ in range(2)
     )
     assert first == again
     assert (first.operations, first.commits, first.wrong, first.unprotected) == (10, 160, 0, 0)
     expected = 20 * (first.committed_instructions + first.aborted_instructions) / 1e6
     assert abs(first.aborts.total() - expected) < 4 * math.sqrt(expected)
-    starved = Disturbed(replica, 1, random.Random(5)).run({Cause.EVICTION: 1000}, 2)
+    starved = AbortSimulation(replica, 1, random.Random(5)).run({Cause.EVICTION: 1000}, 2)
     assert (starved.given_up, starved.aborts.total(), starved.wasted) == (2, 400, 1)
 
 

@@ -15,12 +15,13 @@ import pytest
 
 from pudica.attacks import cold_boot, devmem, register_log
 from pudica.attacks.base import Attack
-from pudica.lab.runner import Runner
-from pudica.lab.settings import Settings
+from pudica.lab.run.runner import Runner
+from pudica.lab.run.settings import Settings
 from pudica.reports.report import Verdict
 from pudica.targets.base import Capability
-from pudica.targets.guest import cache, qemu
-from pudica.targets.machine import this_machine
+from pudica.targets.guest import qemu
+from pudica.targets.host import cache
+from pudica.targets.host.machine import this_machine
 from pudica.targets.mimosa import MIMOSA, NOGUARD, NOTSX, NOWIPE, Mimosa
 from support.tools import PUDICA, children_of, is_running, pudica, report_of, wait_until
 
@@ -167,7 +168,7 @@ def test_two_builds_at_once_build_once(folder):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_build_leaves_no_entry(folder, number):
     code = (
-        "import sys, pathlib; from pudica.targets.guest.cache import *; "
+        "import sys, pathlib; from pudica.targets.host.cache import *; "
         "step = ['sh', '-c', 'echo $$ >../pid; touch half; exec sleep 5']; "
         "ensure(pathlib.Path(sys.argv[1]), lambda out: run_step('', step, out, print), print)"
     )

@@ -9,14 +9,14 @@ import pytest
 
 from pudica.attacks import kdump
 from pudica.attacks.guest_memory import freeze_ram
-from pudica.lab.catalogue import all_targets
+from pudica.lab.run.catalogue import all_targets
 from pudica.targets.base import Capability
 from pudica.targets.guest import qemu
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.load import Load
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.protocol.traffic import Traffic
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.errors import PudicaError
-from pudica.validators.scanner import Scanner
+from pudica.validators.search.scanner import Scanner
 from support.guests import guest_of
 from support.keys import seeded_key
 from support.scans import scan_bytes, scan_file
@@ -32,7 +32,7 @@ def guest_named(name, folder):
 
 @contextmanager
 def rare_operations(service):
-    stop, load = threading.Event(), Load(service, KEYS, clients=0)
+    stop, load = threading.Event(), Traffic(service, KEYS, clients=0)
 
     def ask():
         with suppress(OSError), service.connect() as client:

@@ -5,14 +5,14 @@ import os
 
 import pytest
 
-from pudica.lab.catalogue import all_attacks
-from pudica.lab.runner import Runner
-from pudica.lab.settings import Settings
-from pudica.lab.throughput import is_answered, known_answer
+from pudica.lab.bench.throughput import is_answered, known_answer
+from pudica.lab.run.catalogue import all_attacks
+from pudica.lab.run.runner import Runner
+from pudica.lab.run.settings import Settings
 from pudica.targets.defects import all_defects, defective_target
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import RTM_VARIABLE
-from pudica.targets.wrapping import KEY_SIZES
+from pudica.targets.host.machine import RTM_VARIABLE
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.keys.wrapping import KEY_SIZES
 from support.keys import seeded_key
 from support.services import protected_service
 from support.tools import pudica, report_of

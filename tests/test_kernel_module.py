@@ -12,15 +12,15 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
 from pudica.attacks import kdump
-from pudica.targets.client import HASHES, Request, ServiceError, Status, pack_request
-from pudica.targets.evidence import Evidence
 from pudica.targets.guest.module import build_module
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.load import Load
-from pudica.targets.machine import this_machine
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.mimosa import MIMOSA, NOTSX
-from pudica.validators.scanner import Scanner
-from pudica.validators.secret import Kind, Secret
+from pudica.targets.protocol.client import HASHES, Request, ServiceError, Status, pack_request
+from pudica.targets.protocol.traffic import Traffic
+from pudica.validators.keys.secret import Kind, Secret
+from pudica.validators.search.scanner import Scanner
 from support.guests import PYTHON, debug_registers, guest_of, python_with_transports
 from support.keys import seeded_key
 from support.scans import scan_bytes, scan_file
@@ -160,7 +160,7 @@ SUSPEND = "echo 1 >/sys/module/suspend/parameters/pm_test_delay; echo freezer >/
     ids=["hotplug", "suspend"],
 )
 def test_a_lost_key_is_an_error_and_can_be_unlocked_again(service, keys, event):
-    with Load(service, keys) as load:
+    with Traffic(service, keys) as load:
         time.sleep(0.5)
         service.guest.run(event)
         time.sleep(0.5)

@@ -12,13 +12,13 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pudica.targets.keyfile import KeyFile
-from pudica.targets.keysource import KeySource
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.wrapping import wrap_key
+from pudica.targets.keys.keyfile import KeyFile
+from pudica.targets.keys.keysource import KeySource
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.keys.wrapping import wrap_key
 from pudica.validators.dumps import open_dump
 from pudica.validators.errors import InputError
-from pudica.validators.scanner import Scanner
+from pudica.validators.search.scanner import Scanner
 from support.keys import key_from_primes, private_bytes, seeded_key
 from support.services import service_of
 from support.tools import PUDICA, assert_refused, pudica

@@ -9,18 +9,19 @@ from itertools import cycle
 
 import pytest
 
-from pudica.attacks import channel, hostile_system, live_read, over_read
-from pudica.attacks.hostile_system import Forger, Lie, Relay
-from pudica.lab.observer import Observer
-from pudica.lab.settings import Settings
+from pudica.attacks import channel, live_read, over_read
+from pudica.attacks.channel import hostile_system
+from pudica.attacks.channel.hostile_system import Forger, Lie, Relay
+from pudica.lab.run.observer import Observer
+from pudica.lab.run.settings import Settings
 from pudica.targets.base import Capability, Setup
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.load import Load
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.micron import MICRON, Micron
-from pudica.targets.micron.service import FIRST_LANE_FD, Conditions, End, MicronService
+from pudica.targets.micron.service import FIRST_LANE_FD, End, Interference, MicronService
+from pudica.targets.protocol.traffic import Traffic
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import PudicaError
-from pudica.validators.native import native_file
 from support.keys import seeded_key
 from support.tools import NATIVE, core_sources, report_of
 
@@ -159,9 +160,9 @@ def lied_to(lie, folder, machine=None):
     modelled = not this_machine().protection_keys and lie.call != PKEY_ALLOC
     programs = native_file(f"{MICRON.program}-front"), native_file(MICRON.program)
     service = MicronService(*programs, setup, modelled)
-    conditions = Conditions(forgers={End.KEY_PROCESS: Forger(lie)})
+    conditions = Interference(forgers={End.KEY_PROCESS: Forger(lie)})
     with service.intercepted(conditions) as micron, ExitStack() as stack:
-        relay = Relay(micron, KEYS, Load(service, KEYS), stack)
+        relay = Relay(micron, KEYS, Traffic(service, KEYS), stack)
         key_process = micron.programs[End.KEY_PROCESS]
         try:
             relay.start_up()

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from pudica.targets.client import Client, ServiceError, Status
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.launch import WEAK_STORAGE
-from pudica.targets.load import EXERCISES
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.protocol.client import Client, ServiceError, Status
+from pudica.targets.protocol.launch import WEAK_STORAGE
+from pudica.targets.protocol.traffic import EXERCISES
 from support.keys import seeded_key
 from support.tools import (
     PUDICA,

@@ -4,11 +4,11 @@ import subprocess
 
 import pytest
 
-from pudica.targets.labkeys import LabKeys
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.model.hooks import L1_SETS, L1_WAYS, ModelError
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.transaction import ModelSettings
-from pudica.targets.process.supervisor import Command, Supervisor
+from pudica.targets.tracing.supervisor import Command, Supervisor
 from support.keys import seeded_key
 from support.services import service_of
 from support.tools import program

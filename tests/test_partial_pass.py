@@ -8,16 +8,16 @@ from dataclasses import replace
 import pytest
 from lxml import etree
 
-from pudica.lab.catalogue import all_attacks, all_targets
-from pudica.lab.claims import claims_left_out
-from pudica.lab.merging import merge
-from pudica.lab.plan import make_plan
-from pudica.lab.settings import Settings
+from pudica.lab.run.catalogue import all_attacks, all_targets
+from pudica.lab.run.claims import claims_left_out
+from pudica.lab.run.plan import make_plan
+from pudica.lab.run.settings import Settings
+from pudica.lab.verdicts.merging import merge
 from pudica.reports.folder import write_report
 from pudica.reports.json_file import json_data, load_report
 from pudica.reports.report import Case, Claim, Report, Verdict
 from pudica.reports.terminal import report_text
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.evidence import Evidence
 from support.reports import HOSTILE, validated
 from support.tools import pudica
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import pytest
 
-from pudica.lab.merging import merge
-from pudica.lab.settings import Settings
+from pudica.lab.run.settings import Settings
+from pudica.lab.verdicts.merging import merge
 from pudica.reports.report import Case, Report, Verdict
-from pudica.targets.evidence import Evidence
-from pudica.targets.machine import this_machine
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import this_machine
 from support.reports import sarif_results, validated
 from support.tools import TESTS, report_of, wait_until
 

@@ -7,7 +7,7 @@ import pytest
 
 from pudica.lab.profile import events, perf
 from pudica.lab.profile.profiler import Profile, abort_cycle_ratio
-from pudica.targets.client import Statistics
+from pudica.targets.protocol.client import Statistics
 from support.tools import assert_refused, pudica, report_of
 
 pytestmark = pytest.mark.needs("aesni")

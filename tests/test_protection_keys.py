@@ -9,17 +9,17 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from pudica.attacks import live_read, over_read
-from pudica.lab.runner import Runner
-from pudica.lab.settings import Settings
+from pudica.lab.run.runner import Runner
+from pudica.lab.run.settings import Settings
 from pudica.targets.base import Capability, Setup
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.micron import MICRON
 from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.peapods import PEAPODS
-from pudica.targets.process.supervisor import Command, Supervisor
+from pudica.targets.tracing.supervisor import Command, Supervisor
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import PudicaError
-from pudica.validators.native import native_file
 from support.keys import seeded_key
 from support.tools import program, pudica, without_protection_keys
 

@@ -15,9 +15,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
-from pudica.targets.client import REQUEST
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.provider import MODULE_FLAGS, key_reference
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.keys.provider import MODULE_FLAGS, key_reference
+from pudica.targets.protocol.client import REQUEST
 from support.keys import seeded_key
 from support.providers import provider_user, site_of
 from support.services import service_of

@@ -16,9 +16,9 @@ from cryptography.hazmat.primitives.asymmetric import padding
 
 from pudica.lab.bench.web_servers import APACHE, NGINX, PAGE, WORKER_USER
 from pudica.targets.guest.initramfs import with_libraries
-from pudica.targets.labkeys import LabKeys
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.keys.provider import install_provider, key_reference
 from pudica.targets.mimosa import NOTSX
-from pudica.targets.provider import install_provider, key_reference
 from pudica.validators.errors import PudicaError
 from support.guests import guest_of
 from support.keys import seeded_key

@@ -13,13 +13,13 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pudica.targets.process.corefile import write_core
-from pudica.targets.process.supervisor import Command, Supervisor
-from pudica.validators.divisors import DivisorDetector
-from pudica.validators.scanner import Scanner
-from pudica.validators.secret import Kind, Secret, rsa_secrets
-from pudica.validators.unknown_aes import UnknownAesDetector
-from pudica.validators.user_keys import secrets_of
+from pudica.targets.tracing.corefile import write_core
+from pudica.targets.tracing.supervisor import Command, Supervisor
+from pudica.validators.keys.secret import Kind, Secret, rsa_secrets
+from pudica.validators.keys.user_keys import secrets_of
+from pudica.validators.search.divisors import DivisorDetector
+from pudica.validators.search.scanner import Scanner
+from pudica.validators.search.unknown_aes import UnknownAesDetector
 from support.keys import certificate, private_bytes, seeded_key
 from support.scans import KEY, NUMBERS, gcore, noise, scan_file, waiting
 from support.tools import program, wait_until

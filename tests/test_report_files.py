@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from lxml import etree, html
 from markdown_it import MarkdownIt
 
-from pudica.lab.provenance import stamped
+from pudica.lab.output.provenance import stamped
 from pudica.reports.advice import advice_for
 from pudica.reports.comparison import compare
 from pudica.reports.folder import write_report
@@ -24,7 +24,7 @@ from pudica.reports.json_file import from_json, json_schema, load_report, to_jso
 from pudica.reports.report import Case, Report, Verdict
 from pudica.reports.terminal import report_text
 from pudica.reports.text import printable, shell_line
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.evidence import Evidence
 from pudica.validators.errors import InputError
 from pudica.validators.findings import Finding, Problem
 from support.keys import private_bytes

@@ -6,14 +6,14 @@ import sys
 
 import pytest
 
-from pudica.targets.keysource import UNUSUAL, KeySource
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
-from pudica.targets.process.outflow import REPLIES, Outflow
-from pudica.targets.process.supervisor import Command, Supervisor
-from pudica.targets.wrapping import wrap_key
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.keysource import UNUSUAL, KeySource
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.keys.wrapping import wrap_key
+from pudica.targets.tracing.outflow import REPLIES, Outflow
+from pudica.targets.tracing.supervisor import Command, Supervisor
 from pudica.validators.errors import InputError
-from pudica.validators.remainders import Remainders
+from pudica.validators.search.remainders import Remainders
 from support.keys import key_from_primes, private_bytes, seeded_key
 from support.tools import report_of
 

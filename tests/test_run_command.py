@@ -7,16 +7,16 @@ import subprocess
 
 import pytest
 
-from pudica.targets.client import Client
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import probe_features, this_machine
+from pudica.targets.host.machine import probe_features, this_machine
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import ModelSettings
-from pudica.targets.process.corefile import write_core
-from pudica.targets.process.supervisor import Command, Supervisor
+from pudica.targets.protocol.client import Client
+from pudica.targets.tracing.corefile import write_core
+from pudica.targets.tracing.supervisor import Command, Supervisor
 from pudica.validators.dumps import open_dump
-from pudica.validators.scanner import Scanner
+from pudica.validators.search.scanner import Scanner
 from support.keys import seeded_key
 from support.tools import (
     PUDICA,

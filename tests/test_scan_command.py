@@ -7,10 +7,10 @@ import subprocess
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from pudica.lab.outcome import Outcome
-from pudica.validators.crosscheck import CrossCheck
+from pudica.lab.run.outcome import Outcome
 from pudica.validators.encodings.aes import round_keys
-from pudica.validators.secret import rsa_secrets
+from pudica.validators.keys.secret import rsa_secrets
+from pudica.validators.search.crosscheck import CrossCheck
 from support.keys import certificate, private_bytes
 from support.reports import validated
 from support.scans import KEY, NUMBERS, P, elf_core, noise

@@ -10,16 +10,16 @@ from cryptography.hazmat.primitives import serialization
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pudica.validators.blocks import LISTED_PER_SECRET
 from pudica.validators.capture import CHUNK_SIZE
-from pudica.validators.divisors import DivisorDetector
 from pudica.validators.encodings import forms_of
 from pudica.validators.encodings.aes import round_keys
 from pudica.validators.findings import summarise
-from pudica.validators.patterns import FALSE_ALARMS_PER_SCAN, PatternIndex
-from pudica.validators.scanner import Scanner
-from pudica.validators.secret import Kind, Secret, rsa_secrets
-from pudica.validators.unknown_aes import UnknownAesDetector
+from pudica.validators.keys.secret import Kind, Secret, rsa_secrets
+from pudica.validators.search.blocks import LISTED_PER_SECRET
+from pudica.validators.search.divisors import DivisorDetector
+from pudica.validators.search.patterns import FALSE_ALARMS_PER_SCAN, PatternIndex
+from pudica.validators.search.scanner import Scanner
+from pudica.validators.search.unknown_aes import UnknownAesDetector
 from support.keys import certificate, private_bytes, seeded_key
 from support.scans import KEY, NUMBERS, P, Q, noise, scan_bytes, spots
 

@@ -8,10 +8,10 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 
 from pudica.targets.base import Setup
-from pudica.targets.client import HASHES, ServiceError, Status
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.openssl import TARGETS
+from pudica.targets.protocol.client import HASHES, ServiceError, Status
 from support.keys import private_bytes, seeded_key
 from support.services import protected_service, sanitized_service, service_of
 

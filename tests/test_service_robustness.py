@@ -13,12 +13,20 @@ from dataclasses import replace
 
 import pytest
 
-from pudica.targets.client import MAX_BODY, REQUEST, Request, ServiceError, Status, pack_request
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.launch import descriptor_holding, keyring_records, service_argv
-from pudica.targets.machine import probe_features, this_machine
+from pudica.targets.host.machine import probe_features, this_machine
+from pudica.targets.keys.keyfile import keyring_records
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.protocol.client import (
+    MAX_BODY,
+    REQUEST,
+    Request,
+    ServiceError,
+    Status,
+    pack_request,
+)
+from pudica.targets.protocol.launch import descriptor_holding, service_argv
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import PudicaError
-from pudica.validators.native import native_file
 from support.keys import seeded_key
 from support.services import protected_service, sanitized_service, service_of
 from support.tools import program, wait_until

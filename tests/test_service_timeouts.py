@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pytest
 
-from pudica.targets.client import REPLY, Request, pack_request
-from pudica.targets.labkeys import LabKeys
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.protocol.client import REPLY, Request, pack_request
 from support.keys import seeded_key
 from support.services import sanitized_service, service_of
 from support.tools import wait_until

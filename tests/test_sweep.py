@@ -9,19 +9,27 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESOCB3
 
 from pudica.targets.base import Setup
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.transaction import Injection
 from pudica.targets.replica import aborts
-from pudica.targets.replica.questions import Questions
+from pudica.targets.replica.instance import Instance
+from pudica.targets.replica.requests import KnownRequests
 from pudica.targets.replica.service import ServiceReplica
-from pudica.targets.replica.specimen import Specimen
-from pudica.validators.ciphertext import CiphertextAudit
-from pudica.validators.dependence import RSA_KEY, differing_state, repeated_products
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import PudicaError
-from pudica.validators.native import native_file
-from pudica.validators.recording import CHANGE, Commit, Content, Declared, Recording, Seal, Sealing
+from pudica.validators.traces.ciphertext import CiphertextAudit
+from pudica.validators.traces.dependence import RSA_KEY, differing_state, repeated_products
+from pudica.validators.traces.recording import (
+    CHANGE,
+    Commit,
+    Content,
+    Declared,
+    Recording,
+    Seal,
+    Sealing,
+)
 from support.keys import seeded_key
 from support.tools import report_of
 
@@ -35,7 +43,7 @@ def replica_of(folder, kind=ServiceReplica):
 
 
 def question():
-    return Questions(random.Random(1), KEY, OTHER_KEY).raw()
+    return KnownRequests(random.Random(1), KEY, OTHER_KEY).raw()
 
 
 @pytest.mark.parametrize("target", ["peapods", "mimosa"])
@@ -61,43 +69,43 @@ def test_the_real_code_passes_and_its_controls_do_not(target):
 def test_the_recorder_sees_the_writes_that_unicorn_reports(folder):
     written = []
     for way in ({"record": True}, {"track_writes": True}):
-        specimen = Specimen(replica_of(folder), KEY, MASTER, 3, **way)
-        assert specimen.ask(Questions(random.Random(1), KEY).pkcs1()).is_right
-        written.append(specimen.sandbox.model.written.by_set())
+        instance = Instance(replica_of(folder), KEY, MASTER, 3, **way)
+        assert instance.ask(KnownRequests(random.Random(1), KEY).pkcs1()).is_right
+        written.append(instance.sandbox.model.written.by_set())
     assert written[0] == written[1]
     assert len(written[0]) == 64
 
 
 def test_the_count_of_instructions_does_not_depend_on_what_was_translated_before(folder):
-    specimen = Specimen(replica_of(folder), KEY, MASTER, 2, record=True)
-    cold, warm = (specimen.ask(question()) and specimen.take_recording("") for _ in range(2))
+    instance = Instance(replica_of(folder), KEY, MASTER, 2, record=True)
+    cold, warm = (instance.ask(question()) and instance.take_recording("") for _ in range(2))
     assert cold.instructions == warm.instructions
     assert cold.trace == warm.trace
 
 
 def test_aborts_strike_from_the_first_instruction_to_the_last(folder):
-    specimen = Specimen(replica_of(folder), KEY, MASTER, 2, record=True)
-    lengths = specimen.ask(question()).lengths
-    undisturbed = specimen.take_recording("").instructions
+    instance = Instance(replica_of(folder), KEY, MASTER, 2, record=True)
+    lengths = instance.ask(question()).lengths
+    undisturbed = instance.take_recording("").instructions
     plan = aborts.every_cause(lengths, random.Random(1))
     planned = [plan(at, attempt) for at in range(2) for attempt in range(len(aborts.STATUSES))]
     assert {each.status for each in planned[:7]} == set(aborts.STATUSES)
     assert (planned[0].after, planned[6].after) == (0, lengths[0] - 1)
-    run = specimen.ask(question(), plan)
+    run = instance.ask(question(), plan)
     assert (run.is_right, run.injected, run.commits) == (True, len(planned), 2)
     retrying = (
-        specimen.take_recording("").instructions - undisturbed - sum(e.after for e in planned)
+        instance.take_recording("").instructions - undisturbed - sum(e.after for e in planned)
     )
     assert 0 < retrying < 200 * len(planned)
-    assert specimen.statistics().capacity_aborts == 2
-    assert specimen.ask(question(), lambda *_: Injection(0)).gave_up
+    assert instance.statistics().capacity_aborts == 2
+    assert instance.ask(question(), lambda *_: Injection(0)).gave_up
 
 
 def recordings_under_both_keys(replica, replace_result=True):
     shown = question().answer(KEY) if replace_result else None
-    specimens = [Specimen(replica, key, MASTER, 2, record=True) for key in (KEY, OTHER_KEY)]
-    assert all(specimen.ask(question(), shown=shown).is_right for specimen in specimens)
-    return [specimen.take_recording("") for specimen in specimens]
+    instances = [Instance(replica, key, MASTER, 2, record=True) for key in (KEY, OTHER_KEY)]
+    assert all(instance.ask(question(), shown=shown).is_right for instance in instances)
+    return [instance.take_recording("") for instance in instances]
 
 
 def test_only_a_replaced_result_is_exempt(folder):
@@ -118,10 +126,10 @@ def test_what_the_set_up_leaves_undeclared_is_found(folder):
 
 
 def test_an_import_without_a_stub_is_a_model_error(folder):
-    specimen = Specimen(replica_of(folder), KEY, MASTER, 1)
-    del specimen.sandbox.stubs["getrandom"]
+    instance = Instance(replica_of(folder), KEY, MASTER, 1)
+    del instance.sandbox.stubs["getrandom"]
     with pytest.raises(ModelError, match="getrandom"):
-        specimen.ask(question())
+        instance.ask(question())
 
 
 class Numbers:

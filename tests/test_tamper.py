@@ -7,21 +7,21 @@ from dataclasses import replace
 import pytest
 
 from pudica.attacks import tamper
-from pudica.lab.observer import Observer
-from pudica.lab.plan import make_plan
-from pudica.lab.settings import Settings
+from pudica.lab.run.observer import Observer
+from pudica.lab.run.plan import make_plan
+from pudica.lab.run.settings import Settings
 from pudica.targets.base import Setup
-from pudica.targets.client import Request, Status
 from pudica.targets.defects import Defect, defective_target
-from pudica.targets.keysource import KeySource
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
-from pudica.targets.replica.boundaries import Redirect, Subject
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.keysource import KeySource
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.protocol.client import Request, Status
+from pudica.targets.replica.boundaries import Redirect, SteppedInstance
+from pudica.targets.replica.instance import Instance
 from pudica.targets.replica.layouts import read_layouts
-from pudica.targets.replica.questions import Question, Questions
+from pudica.targets.replica.requests import KnownRequest, KnownRequests
 from pudica.targets.replica.service import ServiceReplica
-from pudica.targets.replica.specimen import Specimen
-from pudica.validators.native import native_file
+from pudica.validators.common.native import native_file
 from support.keys import seeded_key
 from support.tools import NATIVE, TESTS, assert_refused, compile_c, core_sources, pudica, report_of
 
@@ -53,11 +53,11 @@ def test_it_is_made_only_where_there_are_transactions():
     assert_refused(pudica("run", "--target", "peapods-notsx", "--attack", "tamper"), "applies")
 
 
-def specimen_of(program, folder):
+def instance_of(program, folder):
     replica = ServiceReplica(native_file(program), Setup(LabKeys.of({}), this_machine(), folder))
-    specimen = Specimen(replica, KEY, bytes(range(16)), 8)
+    instance = Instance(replica, KEY, bytes(range(16)), 8)
     (worker,) = read_layouts(replica.program.path, "/backend_core.c", "pudica_worker")
-    return specimen, lambda path: replica.program.address_of("workers") + worker.find(path).offset
+    return instance, lambda path: replica.program.address_of("workers") + worker.find(path).offset
 
 
 def before_each_transaction(sandbox, write):
@@ -73,8 +73,8 @@ def before_each_transaction(sandbox, write):
 )
 def test_statuses_do_not_spell_out_a_prime(program, is_broken, folder):
     """If the key lies just below the plaintext, the unwrap overwrites its modulus with p and q."""
-    specimen, address = specimen_of(program, folder)
-    sandbox, alias = specimen.sandbox, address("workspace.secret") - 16
+    instance, address = instance_of(program, folder)
+    sandbox, alias = instance.sandbox, address("workspace.secret") - 16
 
     def aim_the_key():
         if (wrapped := sandbox.word(address("job.key"))) != alias:
@@ -84,28 +84,28 @@ def test_statuses_do_not_spell_out_a_prime(program, is_broken, folder):
     before_each_transaction(sandbox, aim_the_key)
     bound, statuses = 0, set()
     for bit in reversed(range(512, 1024)):
-        request = Question("", Request.RAW, (bound | 1 << bit).to_bytes(128)).request()
-        statuses.add(status := specimen.ready.answer(request)[1])
+        request = KnownRequest("", Request.RAW, (bound | 1 << bit).to_bytes(128)).packed()
+        statuses.add(status := instance.ready.answer(request)[1])
         bound |= (status != Status.BAD_INPUT) << bit
     assert (bound >> 512 == KEY.private_numbers().q) == is_broken
     assert (statuses == {Status.TAMPERED}) != is_broken
 
 
 def test_an_order_that_is_rewritten_for_all_its_transactions_is_refused(folder):
-    specimen, address = specimen_of("pudica-service", folder)
-    questions = Questions(random.Random(1), KEY)
+    instance, address = instance_of("pudica-service", folder)
+    questions = KnownRequests(random.Random(1), KEY)
     other = questions.raw().data
     before_each_transaction(
-        specimen.sandbox, lambda: specimen.sandbox.write(address("job.order.input"), other)
+        instance.sandbox, lambda: instance.sandbox.write(address("job.order.input"), other)
     )
-    assert specimen.ready.answer(questions.signature().request())[1] == Status.TAMPERED
+    assert instance.ready.answer(questions.signature().packed())[1] == Status.TAMPERED
 
 
 def test_what_a_copy_could_not_cover_does_not_change_what_is_compared(folder):
     """Here one byte of the workspace counts as an input, and may happen to equal the copy's."""
-    specimen, address = specimen_of("pudica-service", folder)
-    subject, sandbox = Subject(specimen), specimen.sandbox
-    assert subject.survey(Questions(random.Random(1), KEY).raw())
+    instance, address = instance_of("pudica-service", folder)
+    subject, sandbox = SteppedInstance(instance), instance.sandbox
+    assert subject.survey(KnownRequests(random.Random(1), KEY).raw())
     key, target = sandbox.word(address("job.key")), address("workspace.table")
     boundary, at = subject.boundaries[0], target + 16 - sandbox.program.base
 

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pudica.validators.errors import InputError
-from pudica.validators.scanner import Scanner
-from pudica.validators.user_keys import load_moduli, load_user_key, secrets_of
+from pudica.validators.keys.user_keys import load_moduli, load_user_key, secrets_of
+from pudica.validators.search.scanner import Scanner
 from support.keys import certificate, private_bytes, seeded_key
 from support.scans import KEY, NUMBERS, noise, scan_bytes
 

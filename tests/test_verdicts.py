@@ -8,16 +8,16 @@ import pytest
 
 from pudica.attacks import core_dump, live_read, over_read
 from pudica.attacks.base import Attack, Taken
-from pudica.lab.outcome import Outcome
-from pudica.lab.overall import judge_run
-from pudica.lab.runner import Runner
-from pudica.lab.settings import Settings
-from pudica.lab.verdicts import Control, judge
+from pudica.lab.run.outcome import Outcome
+from pudica.lab.run.runner import Runner
+from pudica.lab.run.settings import Settings
+from pudica.lab.verdicts.case import Control, judge
+from pudica.lab.verdicts.run import judge_run
 from pudica.reports.report import Case, Verdict
 from pudica.targets.base import Capability
-from pudica.targets.evidence import Evidence
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.machine import this_machine
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.peapods import NOTSX, NOWIPE, PEAPODS, Peapods
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.findings import Exposure

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pytest
 
 from pudica.attacks import core_dump
-from pudica.lab.catalogue import all_targets
-from pudica.lab.runner import Runner
-from pudica.lab.settings import Settings
-from pudica.targets.machine import this_machine
+from pudica.lab.run.catalogue import all_targets
+from pudica.lab.run.runner import Runner
+from pudica.lab.run.settings import Settings
+from pudica.targets.host.machine import this_machine
 
 
 @pytest.mark.needs("aesni")

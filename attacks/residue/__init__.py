@@ -13,9 +13,9 @@ from pudica.attacks.base import Attack, Checked, Observations, Scene, Taken
 from pudica.attacks.residue import holdings
 from pudica.attacks.residue.requests import Requester
 from pudica.targets.base import Capability
-from pudica.targets.process.outflow import REPLIES, Outflow
 from pudica.targets.process.program import WAIT_SECONDS
-from pudica.targets.service import ProcessService
+from pudica.targets.process.service import ProcessService
+from pudica.targets.tracing.outflow import REPLIES, Outflow
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pudica.targets.process import ptrace
-from pudica.targets.process.memory import ProcessMemory
-from pudica.targets.process.outflow import MAX_KEPT, Outflow
-from pudica.targets.service import ProcessService
+from pudica.targets.process.service import ProcessService
+from pudica.targets.tracing import ptrace
+from pudica.targets.tracing.memory import ProcessMemory
+from pudica.targets.tracing.outflow import MAX_KEPT, Outflow
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.dumps.elf_format import NT_FPREGSET, NT_PRSTATUS, NT_X86_XSTATE
 from pudica.validators.findings import Finding, Problem

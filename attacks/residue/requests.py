@@ -6,12 +6,12 @@ from contextlib import ExitStack
 from itertools import count, islice
 
 from pudica.attacks.base import Scene
-from pudica.targets.client import REPLY, Request, Status
 from pudica.targets.process.program import WAIT_SECONDS
-from pudica.targets.replica.questions import Question, Questions, reply_of
-from pudica.targets.service import ProcessService
+from pudica.targets.process.service import ProcessService
+from pudica.targets.protocol.client import REPLY, Request, Status
+from pudica.targets.replica.requests import KnownRequest, KnownRequests, reply_of
 from pudica.validators.errors import PudicaError
-from pudica.validators.remainders import Remainders
+from pudica.validators.search.remainders import Remainders
 
 CLIENTS, PIPELINED = 3, 40
 ROUNDS_BETWEEN_EXTREMES = 16  # their answers take long to work out
@@ -24,11 +24,11 @@ class Requester:
         self.remainders = {
             name: Remainders(key.private_numbers(), name) for name, key in self._keys.items()
         }
-        self._questions = self._without_end()
+        self._requests = self._without_end()
 
-    def _without_end(self) -> Iterator[Question]:
+    def _without_end(self) -> Iterator[KnownRequest]:
         randomness = self._scene.randomness
-        askers = [Questions(randomness, key, key_id=name) for name, key in self._keys.items()]
+        askers = [KnownRequests(randomness, key, key_id=name) for name, key in self._keys.items()]
         for number in count():
             batch = []
             for ask in askers:
@@ -44,35 +44,35 @@ class Requester:
             before = self.operations
             with ExitStack() as opened:
                 rounds = [self._send(opened) for _ in range(CLIENTS)]
-                for connection, questions in rounds:
+                for connection, requests in rounds:
                     replies = opened.enter_context(connection.makefile("rb"))
-                    for question in questions:
+                    for request in requests:
                         if len(head := replies.read(REPLY.size)) < REPLY.size:
                             raise PudicaError(self._service.problem() or "the service hung up")
-                        self._check(question, head + replies.read(REPLY.unpack(head)[2]))
+                        self._check(request, head + replies.read(REPLY.unpack(head)[2]))
             if self.operations == before and not self._scene.load.wrong:
                 raise PudicaError("the service gave up every operation of a round")
 
-    def _send(self, opened: ExitStack) -> tuple[socket.socket, list[Question]]:
+    def _send(self, opened: ExitStack) -> tuple[socket.socket, list[KnownRequest]]:
         connection = opened.enter_context(socket.socket(socket.AF_UNIX))
         connection.settimeout(WAIT_SECONDS)
         connection.connect(str(self._service.socket))
-        questions = list(islice(self._questions, PIPELINED))
-        connection.sendall(b"".join(question.request() for question in questions))
-        return connection, questions
+        requests = list(islice(self._requests, PIPELINED))
+        connection.sendall(b"".join(request.packed() for request in requests))
+        return connection, requests
 
-    def _check(self, question: Question, reply: bytes) -> None:
+    def _check(self, request: KnownRequest, reply: bytes) -> None:
         self.bytes_received += len(reply)
-        key = self._keys.get(question.key_id) or next(iter(self._keys.values()))
-        if not question.accepts(key, reply):
+        key = self._keys.get(request.key_id) or next(iter(self._keys.values()))
+        if not request.accepts(key, reply):
             self._scene.load.wrong += reply != reply_of(Status.ABORTED)
             return
-        is_signature = question.kind in (Request.SIGN_PKCS1, Request.SIGN_PSS)
-        if result := question.plain or (reply[REPLY.size :] if is_signature else b""):
+        is_signature = request.kind in (Request.SIGN_PKCS1, Request.SIGN_PSS)
+        if result := request.plain or (reply[REPLY.size :] if is_signature else b""):
             public, number = key.public_key().public_numbers(), int.from_bytes(result)
             given = (
-                pow(number, public.e, public.n) if is_signature else int.from_bytes(question.data)
+                pow(number, public.e, public.n) if is_signature else int.from_bytes(request.data)
             )
-            self.remainders[question.key_id].add_operation(given, number)
+            self.remainders[request.key_id].add_operation(given, number)
             self.operations += 1
             self._scene.load.verified += 1

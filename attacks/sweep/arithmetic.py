@@ -5,58 +5,58 @@ from dataclasses import replace
 from itertools import product
 
 from pudica.attacks.base import Checked, Observations
-from pudica.attacks.sweep.trio import Tally, Trio
-from pudica.targets.client import Status
+from pudica.attacks.sweep.differential import Coverage, DifferentialRun
+from pudica.targets.keys.wrapping import KEY_SIZES
+from pudica.targets.protocol.client import Status
 from pudica.targets.replica.base import Replica
+from pudica.targets.replica.instance import Instance
 from pudica.targets.replica.journal import watch_seals
-from pudica.targets.replica.questions import Question, Questions, reply_of
-from pudica.targets.replica.specimen import Specimen
-from pudica.targets.wrapping import KEY_SIZES
-from pudica.validators.dependence import repeated_products
+from pudica.targets.replica.requests import KnownRequest, KnownRequests, reply_of
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding, Problem
-from pudica.validators.recording import Seal
+from pudica.validators.traces.dependence import repeated_products
+from pudica.validators.traces.recording import Seal
 
 BLINDING, RESULT_CHECK = "the blinding", "the check of the result"
 MIN_RANDOM_BYTES = 12  # for each operation
 WORD_BITS = 32
 
 
-def blinding(trio: Trio, replica: Replica) -> Observations:
+def blinding(differential: DifferentialRun, replica: Replica) -> Observations:
     """The same request twice must multiply other numbers; so must another master key."""
-    question, sandbox = trio.questions.raw(), trio.first.sandbox
-    yield from trio.compare(question)
-    earlier, drawn = trio.recording, sandbox.random_bytes_drawn
-    yield from trio.compare(question, " once more")
+    request, sandbox = differential.requests.raw(), differential.first.sandbox
+    yield from differential.compare(request)
+    earlier, drawn = differential.recording, sandbox.random_bytes_drawn
+    yield from differential.compare(request, " once more")
     flaw = "the blinding is not fresh, or does not enter the arithmetic"
-    found = repeated_products(earlier, trio.recording, flaw)
+    found = repeated_products(earlier, differential.recording, flaw)
     if (fresh := sandbox.random_bytes_drawn - drawn) < MIN_RANDOM_BYTES:
         where, part = f"an operation draws {fresh} random byte(s)", "the blinding can be guessed"
         found.append(Finding("key", "counts", 0, 0, where, part=part, problem=Problem.TIMING))
     if replica.runs_whole_core and not found:
         flaw = "the blinding follows from what a reader of memory can see"
-        found = repeated_products(trio.recording, trio.under_other_master, flaw)
+        found = repeated_products(differential.recording, differential.under_other_master, flaw)
     yield Checked(BLINDING, found)
 
 
 class _Swapper:
     """Has an operation go on from the state of another, as a fault between its splits would."""
 
-    def __init__(self, specimen: Specimen) -> None:
-        self._specimen = specimen
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
         self._sealed: list[bytes] = []
         self._replacements: list[bytes] = []
-        watch_seals(specimen.sandbox, self._on_seal)
+        watch_seals(instance.sandbox, self._on_seal)
 
-    def reply_to(self, question: Question, computed_on: Question) -> bytes:
+    def reply_to(self, request: KnownRequest, computed_on: KnownRequest) -> bytes:
         self._sealed, self._replacements = [], []
-        if not self._specimen.ask(computed_on).is_right or not self._sealed:
+        if not self._instance.ask(computed_on).is_right or not self._sealed:
             raise PudicaError("an operation to take a state from gave no result, or sealed nothing")
         self._replacements = self._sealed.copy()
-        return self._specimen.ask(question).reply
+        return self._instance.ask(request).reply
 
     def _on_seal(self, seal: Seal) -> None:
-        cpu = self._specimen.sandbox.model.cpu
+        cpu = self._instance.sandbox.model.cpu
         self._sealed.append(seal.plain)
         if self._replacements:
             cpu.engine.mem_write(cpu["rdx"], self._replacements.pop(0))
@@ -72,7 +72,7 @@ def _near_misses(block: int, p: int, q: int, bits: list[int]) -> Iterator[tuple[
             yield f"bit {bit} modulo {name}{form}", (block + steps * other) % (p * q)
 
 
-def result_check(replica: Replica, tally: Tally, splits: int) -> Observations:
+def result_check(replica: Replica, coverage: Coverage, splits: int) -> Observations:
     """Results whose power misses the input in just one word must all be withheld.
 
     With the smallest key every word is tried, and with the largest the last one.
@@ -83,11 +83,14 @@ def result_check(replica: Replica, tally: Tally, splits: int) -> Observations:
     keys = replica.setup.keys
     for size, every_word in ((KEY_SIZES[0], True), (KEY_SIZES[-1], False)):
         key = keys.source.rsa("lab", size)
-        swapper = _Swapper(Specimen(replica, key, keys.unlocked.master, splits))
-        question, numbers = Questions(tally.scene.randomness, key).raw(), key.private_numbers()
+        swapper = _Swapper(Instance(replica, key, keys.unlocked.master, splits))
+        request, numbers = (
+            KnownRequests(coverage.scene.randomness, key).raw(),
+            key.private_numbers(),
+        )
         bits = list(range(0, size // 2, WORD_BITS))[0 if every_word else -1 :]
-        for where, miss in _near_misses(int.from_bytes(question.data), numbers.p, numbers.q, bits):
-            reply = swapper.reply_to(question, replace(question, data=miss.to_bytes(size // 8)))
+        for where, miss in _near_misses(int.from_bytes(request.data), numbers.p, numbers.q, bits):
+            reply = swapper.reply_to(request, replace(request, data=miss.to_bytes(size // 8)))
             part = "a wrong result passed the check"
             flaw = Finding(
                 "key", "model", 0, 0, f"it is off in {where}", part=part, problem=Problem.FORGERY

@@ -16,16 +16,16 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from pudica.attacks.base import Attack, Checked, Observations, Scene
 from pudica.attacks.tamper.changes import Change, Changes
 from pudica.targets.base import Capability
-from pudica.targets.keysource import Shape
+from pudica.targets.keys.keysource import Shape
+from pudica.targets.keys.wrapping import KEY_SIZES
 from pudica.targets.model.footprint import marked_words
 from pudica.targets.replica.base import Replica
-from pudica.targets.replica.boundaries import Boundary, Subject, Trial
-from pudica.targets.replica.questions import KEY_ID, Question, Questions
-from pudica.targets.replica.specimen import Specimen
-from pudica.targets.wrapping import KEY_SIZES
+from pudica.targets.replica.boundaries import Boundary, SteppedInstance, Trial
+from pudica.targets.replica.instance import Instance
+from pudica.targets.replica.requests import KEY_ID, KnownRequest, KnownRequests
+from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding, Problem
-from pudica.validators.table import Row, Table
 
 STATE, ANSWERS = "the visible state after a change", "the answers after a change"
 INPUTS = "the words that transactions read"
@@ -50,18 +50,20 @@ class Tamper(Attack):
     def run(self, scene: Scene) -> Observations:
         replica = scene.service_as(Replica)  # type: ignore[type-abstract]
         pair = _Pair(replica, scene)
-        questions = Questions(scene.randomness, *pair.keys(KEY_ID))
+        requests = KnownRequests(scene.randomness, *pair.keys(KEY_ID))
         # These leave earlier values behind, such as the pointer to another key.
-        pair.survey(questions.raw())
+        pair.survey(requests.raw())
         if replica.runs_whole_core:
-            pair.survey(Questions(scene.randomness, *pair.keys(OTHER_KEY), key_id=OTHER_KEY).raw())
-            yield from pair.attack(questions.too_large(BETWEEN))
-        yield from pair.attack(questions.raw())
-        yield from pair.attack_outside(questions.raw())
+            pair.survey(
+                KnownRequests(scene.randomness, *pair.keys(OTHER_KEY), key_id=OTHER_KEY).raw()
+            )
+            yield from pair.attack(requests.too_large(BETWEEN))
+        yield from pair.attack(requests.raw())
+        yield from pair.attack_outside(requests.raw())
         if replica.runs_whole_core:
             # These differ from the raw operation only in what the first transaction is given.
-            yield from pair.attack(questions.pkcs1(), briefly=True)
-            yield from pair.attack(questions.signature(), briefly=True)
+            yield from pair.attack(requests.pkcs1(), briefly=True)
+            yield from pair.attack(requests.signature(), briefly=True)
 
 
 class _Pair:
@@ -70,8 +72,8 @@ class _Pair:
     def __init__(self, replica: Replica, scene: Scene) -> None:
         source, master = replica.setup.keys.source, replica.setup.keys.unlocked.master
         masters = master, source.token("other master", len(master))
-        self._specimens = [
-            Specimen(
+        self._instances = [
+            Instance(
                 replica,
                 source.rsa("lab", BITS, shape),
                 its_master,
@@ -80,10 +82,10 @@ class _Pair:
             )
             for shape, its_master in zip((LOW, HIGH), masters, strict=True)
         ]
-        self._subjects = [Subject(specimen) for specimen in self._specimens]
+        self._subjects = [SteppedInstance(instance) for instance in self._instances]
         self._earlier: list[list[Boundary]] = [[], []]
         self._plaintexts: dict[tuple[bytes, bytes], int] = {}  # hashed, by key and nonce
-        self._replica, self._scene, self._names = replica, scene, self._specimens[0].sandbox.names
+        self._replica, self._scene, self._names = replica, scene, self._instances[0].sandbox.names
         self._counts: Counter[str] = Counter()
         self._rows: list[Row] = []
         self._breached: set[str] = set()  # aims
@@ -94,56 +96,54 @@ class _Pair:
         scene.tables.append(Table("tampered", "Words tried", self._rows, note))
 
     def keys(self, key_id: str) -> list[RSAPrivateKey]:
-        return [specimen.keys[key_id] for specimen in self._specimens]
+        return [instance.keys[key_id] for instance in self._instances]
 
-    def survey(self, question: Question) -> None:
+    def survey(self, request: KnownRequest) -> None:
         for subject, earlier in zip(self._subjects, self._earlier, strict=True):
-            if not subject.survey(question):
+            if not subject.survey(request):
                 self._scene.load.wrong += 1
-                raise PudicaError(f"{question.title} was answered wrongly, with nothing changed")
+                raise PudicaError(f"{request.title} was answered wrongly, with nothing changed")
             earlier += subject.boundaries
         if len({len(subject.boundaries) for subject in self._subjects} - {0}) != 1:
-            raise PudicaError(
-                f"{question.title} took no transaction, or not as many in both copies"
-            )
+            raise PudicaError(f"{request.title} took no transaction, or not as many in both copies")
 
-    def attack(self, question: Question, briefly: bool = False) -> Observations:
+    def attack(self, request: KnownRequest, briefly: bool = False) -> Observations:
         """`briefly` changes only values, and only before the first transaction."""
-        self.survey(question)
+        self.survey(request)
         count = len(self._subjects[0].boundaries)
         for number in range(1 if briefly else count):
             if self._breached:
                 return
             earlier = [each[: len(each) - count + number + 1] for each in self._earlier]
-            changes, boundaries = Changes(self._specimens[0], earlier), [e[-1] for e in earlier]
-            when = f"before transaction {number + 1} of {question.title}"
+            changes, boundaries = Changes(self._instances[0], earlier), [e[-1] for e in earlier]
+            when = f"before transaction {number + 1} of {request.title}"
             if not changes.words:
                 raise PudicaError(f"no read of writable memory was seen {when}")
-            row = self._new_row(question, number + 1, "inside", changes)
+            row = self._new_row(request, number + 1, "inside", changes)
             yield from self._try(changes.of_values() if briefly else changes, boundaries, row, when)
             if not self._is_settled():
                 yield self._checked(INPUTS, list(self._double_reads(boundaries[0], when)))
 
-    def attack_outside(self, question: Question) -> Observations:
+    def attack_outside(self, request: KnownRequest) -> Observations:
         """Change the words that decide whether a transaction begins, and what follows it."""
         if self._breached:
             return
-        self.survey(question)
+        self.survey(request)
         for number, stretches in enumerate(
             zip(*(s.stretches for s in self._subjects), strict=True)
         ):
             when = f"before transaction {number} of" if number else "at the start of"
             histories = [[*each, now] for each, now in zip(self._earlier, stretches, strict=True)]
-            changes = Changes(self._specimens[0], histories)
-            row = self._new_row(question, number, "outside", changes)
-            yield from self._try(changes.of_values(), stretches, row, f"{when} {question.title}")
+            changes = Changes(self._instances[0], histories)
+            row = self._new_row(request, number, "outside", changes)
+            yield from self._try(changes.of_values(), stretches, row, f"{when} {request.title}")
             if self._breached:
                 return
         if not any(row["words"] for row in self._rows if row["read"] == "outside"):
             raise PudicaError("no read of static data was seen outside the transactions")
 
-    def _new_row(self, question: Question, number: int, read: str, changes: Changes) -> Row:
-        row: Row = {"request": question.title, "transaction": number, "read": read}
+    def _new_row(self, request: KnownRequest, number: int, read: str, changes: Changes) -> Row:
+        row: Row = {"request": request.title, "transaction": number, "read": read}
         self._rows.append(row := row | {"words": len(changes.words), "changes": 0})
         self._counts["words"] += len(changes.words)
         return row

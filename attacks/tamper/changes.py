@@ -6,8 +6,8 @@ from functools import partial
 
 from pudica.targets.model.footprint import marked_words
 from pudica.targets.replica.boundaries import WORD, Boundary, Overwrite, Redirect
-from pudica.targets.replica.specimen import Specimen
-from pudica.validators.recording import Content
+from pudica.targets.replica.instance import Instance
+from pudica.validators.traces.recording import Content
 
 BLOCK, NEAR, STRIDE = 16, 48, 256
 ALL_ONES = (1 << 64) - 1
@@ -44,9 +44,9 @@ def _plausible_others(number: int) -> list[int]:
 class Changes:
     """`earlier` has each subject's boundaries so far, of earlier requests too, ending with this."""
 
-    def __init__(self, specimen: Specimen, earlier: Sequence[Sequence[Boundary]]) -> None:
-        self._specimen, self._earlier = specimen, earlier
-        self._base, self._names = specimen.sandbox.program.base, specimen.sandbox.names
+    def __init__(self, instance: Instance, earlier: Sequence[Sequence[Boundary]]) -> None:
+        self._instance, self._earlier = instance, earlier
+        self._base, self._names = instance.sandbox.program.base, instance.sandbox.names
         self._now = [boundaries[-1] for boundaries in earlier]
         self.words = marked_words(self._now[0].read)
         self.pointers = [at for at in self.words if self._is_pointer(at)]
@@ -67,7 +67,7 @@ class Changes:
     def of_pointers(self) -> Iterator[Change]:
         for offset in self.pointers:
             yield from self._redirects(self._base + offset, _word(self._now[0].memory, offset))
-        for name, origin in self._specimen.ready.passed_pointers.items():
+        for name, origin in self._instance.ready.passed_pointers.items():
             yield from self._redirects(f"the pointer to {name}", origin)
 
     def of_values(self) -> Iterator[Change]:
@@ -124,7 +124,7 @@ class Changes:
 
     def _targets(self, size: int) -> set[int]:
         """Where the data starts or ends near an edge of a secret; and between those, in strides."""
-        ready = self._specimen.ready
+        ready = self._instance.ready
         areas = {at: sorted(layout.edges()) for at, layout in ready.workspaces.items()}
         areas |= {at: [0, key.size] for key, at in ready.places(Content.MASTER_KEY).items()}
         found: set[int] = set()

@@ -13,16 +13,16 @@ from pathlib import Path
 
 from pudica.attacks.guest_memory import freeze_ram
 from pudica.attacks.over_read import HEARTBEAT
-from pudica.lab.catalogue import all_targets, pick
+from pudica.lab.run.catalogue import all_targets, pick
 from pudica.targets.base import Capability, Service, Setup
-from pudica.targets.client import pack_request
 from pudica.targets.guest.service import GuestService
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.load import Load
-from pudica.targets.machine import this_machine
-from pudica.targets.service import ProcessService
+from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.process.service import ProcessService
+from pudica.targets.protocol.client import pack_request
+from pudica.targets.protocol.traffic import Traffic
+from pudica.validators.common.files import write_atomically
 from pudica.validators.errors import InputError, PudicaError
-from pudica.validators.files import write_atomically
 
 NEEDS = {"heartbeat": Capability.HEARTBEAT, "core": Capability.PROCESS, "ram": Capability.GUEST}
 MAX_CLAIM, WARM_UP_SECONDS = 1 << 20, 60
@@ -60,7 +60,7 @@ def capture(options: argparse.Namespace) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="pudica-") as folder,
         target.start(Setup(keys, machine, Path(folder), needs)) as service,
-        Load(service, keys) as load,
+        Traffic(service, keys) as load,
     ):
         deadline = time.monotonic() + WARM_UP_SECONDS
         while load.verified < 5 and time.monotonic() < deadline:

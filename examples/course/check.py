@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESOCB3
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from pudica.lab import api
-from pudica.targets.keyfile import KeyFile
-from pudica.targets.wrapping import public_part
+from pudica.targets.keys.keyfile import KeyFile
+from pudica.targets.keys.wrapping import public_part
 
 
 class NotYetError(Exception):

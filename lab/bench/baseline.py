@@ -9,8 +9,8 @@ from pudica.lab.bench.figures import Ratio
 from pudica.reports.json_file import load_report
 from pudica.reports.report import Verdict
 from pudica.reports.text import listed
+from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import InputError
-from pudica.validators.table import Row, Table
 
 RATIOS = "ratios"  # the table's name
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Self
 
 from pudica.lab.bench.programs import WAIT_SECONDS
-from pudica.lab.throughput import WrongResultError
-from pudica.targets.client import REPLY, ServiceError, Status
+from pudica.lab.bench.throughput import WrongResultError
+from pudica.targets.protocol.client import REPLY, ServiceError, Status
 from pudica.validators.errors import PudicaError
 
 
@@ -26,12 +26,12 @@ class _Connection:
 
 
 class Clients:
-    """`questions` are requests with their answers. Each client keeps `depth` of them in flight."""
+    """`count` connections, each with `depth` requests in flight whose answers are known."""
 
     def __init__(
-        self, path: Path, questions: Sequence[tuple[bytes, bytes]], count: int, depth: int
+        self, path: Path, known_answers: Sequence[tuple[bytes, bytes]], count: int, depth: int
     ) -> None:
-        self._path, self._questions = path, cycle(questions)
+        self._path, self._known_answers = path, cycle(known_answers)
         self._count, self.depth = count, depth
         self._connections: list[_Connection] = []
         self._selector = selectors.DefaultSelector()
@@ -91,9 +91,9 @@ class Clients:
         return sum(connection.answers for connection in self._connections)
 
     def _ask(self, connection: _Connection, count: int) -> None:
-        questions = [next(self._questions) for _ in range(count)]
-        connection.expected.extend(answer for _, answer in questions)
-        connection.socket.sendall(b"".join(request for request, _ in questions))
+        known_answers = [next(self._known_answers) for _ in range(count)]
+        connection.expected.extend(answer for _, answer in known_answers)
+        connection.socket.sendall(b"".join(request for request, _ in known_answers))
 
     def _receive(self, connection: _Connection) -> int:
         if not (more := connection.socket.recv(1 << 16)):

@@ -9,16 +9,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pudica.lab.bench.programs import running
-from pudica.targets.client import Client
-from pudica.targets.compiling import MissingPackageError, compile_cached
-from pudica.targets.guest.cache import Progress
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.launch import WEAK_STORAGE, descriptor_holding, keyring_records, service_argv
-from pudica.targets.machine import Machine
+from pudica.targets.host.cache import Progress
+from pudica.targets.host.compiling import MissingPackageError, compile_cached
+from pudica.targets.host.machine import Machine
+from pudica.targets.keys.keyfile import keyring_records
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.micron import MICRON
 from pudica.targets.openssl import keys_as_der
 from pudica.targets.peapods import NOTSX, PEAPODS
-from pudica.validators.native import native_file
+from pudica.targets.protocol.client import Client
+from pudica.targets.protocol.launch import WEAK_STORAGE, descriptor_holding, service_argv
+from pudica.validators.common.native import native_file
 
 OPENSSL, OPENSSL_WITHOUT_IFMA, MBEDTLS = "openssl", "openssl-noifma", "mbedtls"
 MASK_IFMA = {"OPENSSL_ia32cap": ":~0x200000"}  # CPUID.7.0 EBX[21]
@@ -65,7 +66,7 @@ class Contender:
         return service_argv(self.program, socket, fds[0], fds[1], threads, splits, flags), fds
 
 
-class _Micron(Contender):
+class _MicronContender(Contender):
     """Started as a user starts it. It has no transactions, and so no splits."""
 
     def _command(
@@ -81,7 +82,7 @@ class _Micron(Contender):
 def micron(machine: Machine) -> Contender:
     python = Path(sys.executable)
     paths = {name: os.environ[name] for name in ("HOME", "PYTHONPATH") if name in os.environ}
-    return _Micron(MICRON.name, python, environment=paths, lacks=machine.lacks("aesni"))
+    return _MicronContender(MICRON.name, python, environment=paths, lacks=machine.lacks("aesni"))
 
 
 def has_ifma() -> bool:

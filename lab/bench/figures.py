@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from pudica.validators.table import Row, Table
+from pudica.validators.common.table import Row, Table
 
 Key = TypeVar("Key")
 Sample = TypeVar("Sample")

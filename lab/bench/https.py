@@ -13,17 +13,17 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from pudica.lab.bench.contenders import MASK_IFMA, Started
 from pudica.lab.bench.figures import Figures, interleave, median, spread
-from pudica.lab.bench.plan import Plan
-from pudica.lab.bench.programs import Program, cpu_seconds, find_program, running
+from pudica.lab.bench.plan import BenchPlan
+from pudica.lab.bench.programs import BackgroundProgram, cpu_seconds, find_program, running
+from pudica.lab.bench.throughput import WrongResultError
 from pudica.lab.bench.web_servers import APACHE, NGINX, PAGE, WORKER_USER, WebServer
 from pudica.lab.check.canaries import Placeholders
-from pudica.lab.throughput import WrongResultError
-from pudica.targets.client import Client
-from pudica.targets.compiling import MissingPackageError
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.provider import install_provider, key_reference
+from pudica.targets.host.compiling import MissingPackageError
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.keys.provider import install_provider, key_reference
+from pudica.targets.protocol.client import Client
+from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import PudicaError
-from pudica.validators.table import Row, Table
 
 PLAIN, PLAIN_WITHOUT_IFMA = "plain", "plain-noifma"
 VERSIONS = ("TLS1.2", "TLS1.3")
@@ -42,7 +42,7 @@ class _Key:
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _HttpsTurn:
     rate: float
     slow_ms: float  # the 95th percentile
     cpu_us: float  # of server and service, for each request
@@ -55,7 +55,9 @@ def _operations(service: Started | None) -> int:
         return client.statistics().operations
 
 
-def _take_turn(server: Program, port: int, key: _Key, version: str, clients: int) -> _Turn:
+def _take_turn(
+    server: BackgroundProgram, port: int, key: _Key, version: str, clients: int
+) -> _HttpsTurn:
     count, percentiles = REQUESTS[clients], server.log.with_name("percentiles")
     argv = [find_program("ab", "apache2-utils"), "-q", f"-n{count}", f"-c{clients}", f"-f{version}"]
     argv += ["-e", str(percentiles), f"https://127.0.0.1:{port}/page"]
@@ -74,10 +76,10 @@ def _take_turn(server: Program, port: int, key: _Key, version: str, clients: int
     if key.service and _operations(key.service) - operations < count:
         raise PudicaError("some handshakes did not reach the service")
     slow = dict(line.split(",") for line in percentiles.read_text().splitlines())["95"]
-    return _Turn(float(said["Requests per second"]), float(slow), 1e6 * cpu / count)
+    return _HttpsTurn(float(said["Requests per second"]), float(slow), 1e6 * cpu / count)
 
 
-def _cells(turns: list[_Turn]) -> Row:
+def _cells(turns: list[_HttpsTurn]) -> Row:
     if not (rates := [turn.rate for turn in turns]):
         return {"per_second": None}
     return {
@@ -89,10 +91,14 @@ def _cells(turns: list[_Turn]) -> Row:
 
 
 def _race(
-    plan: Plan, server: WebServer, certificate: Path, keys: Mapping[str, _Key], figures: Figures
+    plan: BenchPlan,
+    server: WebServer,
+    certificate: Path,
+    keys: Mapping[str, _Key],
+    figures: Figures,
 ) -> list[Row]:
     loads = list(product(VERSIONS, REQUESTS))
-    turns: dict[tuple[str, int, str], Callable[[], _Turn]] = {}
+    turns: dict[tuple[str, int, str], Callable[[], _HttpsTurn]] = {}
     with ExitStack() as stack:
         started = {
             name: stack.enter_context(server.start(certificate, k.file, k.environment, plan.cpus))
@@ -129,7 +135,7 @@ def _race(
     return rows
 
 
-def over_https(plan: Plan) -> Figures:
+def over_https(plan: BenchPlan) -> Figures:
     find_program("ab", "apache2-utils")
     provider = {"OPENSSL_CONF": str(install_provider(plan.folder, plan.progress))}
     files = Placeholders(plan.folder, ["{rsa}", "{cert}"])

@@ -9,11 +9,11 @@ from functools import partial
 from pudica.lab.bench.clients import Clients
 from pudica.lab.bench.contenders import OPENSSL
 from pudica.lab.bench.figures import Figures, interleave, median, spread
-from pudica.lab.bench.plan import Plan
+from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.programs import WAIT_SECONDS, find_program, running
-from pudica.lab.throughput import known_answer
+from pudica.lab.bench.throughput import known_answer
+from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import PudicaError
-from pudica.validators.table import Row, Table
 
 ALONE = "nothing"
 RATE = 200  # operations a second: as in the paper, a rate that every service keeps up with
@@ -25,7 +25,7 @@ WORKLOADS = {
 }
 
 
-def _score(plan: Plan, workload: str, clients: Clients | None, figures: Figures) -> float:
+def _score(plan: BenchPlan, workload: str, clients: Clients | None, figures: Figures) -> float:
     results = plan.folder / "stress.yaml"
     argv = [find_program("stress-ng", "stress-ng"), "--timeout=1", "--metrics", f"--yaml={results}"]
     argv += WORKLOADS[workload].format(cpus=plan.cpus).split()
@@ -47,7 +47,7 @@ def _score(plan: Plan, workload: str, clients: Clients | None, figures: Figures)
     return float(found[1])
 
 
-def beside_other_work(plan: Plan) -> Figures:
+def beside_other_work(plan: BenchPlan) -> Figures:
     find_program("stress-ng", "stress-ng")
     figures, contenders = Figures(), [*plan.ours, plan.openssl[0]]
     with ExitStack() as stack:

@@ -10,16 +10,16 @@ from itertools import product
 from pudica.lab.bench.clients import Clients
 from pudica.lab.bench.contenders import MBEDTLS, Contender, Started
 from pudica.lab.bench.figures import Figures, interleave, median, spread
-from pudica.lab.bench.plan import Plan
+from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.programs import cpu_seconds
-from pudica.lab.throughput import known_answer
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.limits import DEFAULT_SPLITS
+from pudica.lab.bench.throughput import known_answer
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.keys.wrapping import KEY_SIZES
 from pudica.targets.peapods import NOTSX, PEAPODS
-from pudica.targets.wrapping import KEY_SIZES
-from pudica.validators.table import Row, Table
+from pudica.targets.protocol.limits import DEFAULT_SPLITS
+from pudica.validators.common.table import Row, Table
 
-ROUND_SECONDS, QUESTIONS = 0.15, 16
+ROUND_SECONDS, KNOWN_ANSWERS = 0.15, 16
 
 OPENSSL_GOALS = {2048: 0.9, 3072: 0.85, 4096: 0.85}
 MBEDTLS_GOALS = {2048: 3.0}
@@ -66,17 +66,17 @@ class _Race:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: BenchPlan,
         keys: LabKeys,
         services: Mapping[Entry, tuple[AbstractContextManager[Started], int]],
         pace: _Pace = PROMPT,
     ) -> None:
-        questions = [known_answer(keys) for _ in range(QUESTIONS)]
+        known_answers = [known_answer(keys) for _ in range(KNOWN_ANSWERS)]
         turns: dict[Entry, Callable[[], _Turn]] = {}
         with ExitStack() as stack:
             for entry, (service, threads) in services.items():
                 started = stack.enter_context(service)
-                clients = Clients(started.socket, questions, 2 * threads, pace.in_flight)
+                clients = Clients(started.socket, known_answers, 2 * threads, pace.in_flight)
                 stack.enter_context(clients).drive(0)  # libraries set a key up at its first use
                 turns[entry] = partial(_take_turn, clients, started.pid, pace.nap)
             self._turns = interleave(turns, plan.rounds)
@@ -98,7 +98,7 @@ def _measurable(contenders: list[Contender]) -> list[Contender]:
     return [each for each in contenders if not each.lacks]
 
 
-def by_key_size(plan: Plan) -> Figures:
+def by_key_size(plan: BenchPlan) -> Figures:
     figures, rows = Figures(), []
     for bits in KEY_SIZES:
         keys = LabKeys.generate(bits)
@@ -132,7 +132,7 @@ def by_key_size(plan: Plan) -> Figures:
     return figures
 
 
-def by_threads(plan: Plan) -> Figures:
+def by_threads(plan: BenchPlan) -> Figures:
     counts = sorted({1 << power for power in range(plan.cpus.bit_length())} | {plan.cpus})
     services = {
         (each.name, count): (each.start(plan.keys, count), count)
@@ -160,7 +160,7 @@ def by_threads(plan: Plan) -> Figures:
     return figures
 
 
-def by_splits(plan: Plan) -> Figures:
+def by_splits(plan: BenchPlan) -> Figures:
     counts = (1, DEFAULT_SPLITS, 128, 256)
     services = {
         (our.name, count): (our.start(plan.keys, splits=count or None), 1)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pudica.lab.bench import contenders
 from pudica.lab.bench.contenders import Contender
-from pudica.targets.guest.cache import Progress
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.limits import MAX_THREADS
-from pudica.targets.machine import Machine
+from pudica.targets.host.cache import Progress
+from pudica.targets.host.machine import Machine
+from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.protocol.limits import MAX_THREADS
 
 
 @dataclass(frozen=True)
-class Plan:
+class BenchPlan:
     machine: Machine
     folder: Path
     rounds: int

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pudica.targets.compiling import MissingPackageError
+from pudica.targets.host.compiling import MissingPackageError
 from pudica.validators.errors import PudicaError
 
 WAIT_SECONDS = 30
@@ -34,7 +34,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 @dataclass(frozen=True)
-class Program:
+class BackgroundProgram:
     name: str
     process: subprocess.Popen[bytes]
     log: Path
@@ -67,7 +67,7 @@ def running(
     log: Path,
     environment: Mapping[str, str] | None = None,
     descriptors: Sequence[int] = (),
-) -> Iterator[Program]:
+) -> Iterator[BackgroundProgram]:
     """No process of it outlives the block, or us."""
     with (
         log.open("wb") as sink,
@@ -83,7 +83,7 @@ def running(
         ) as process,
     ):
         try:
-            yield Program(Path(argv[0]).name, process, log)
+            yield BackgroundProgram(Path(argv[0]).name, process, log)
         finally:
             # Asked first, a server reaps its workers and gives back its semaphores.
             for number in (signal.SIGTERM, signal.SIGKILL):

@@ -7,16 +7,16 @@ from dataclasses import asdict
 from pudica.lab.bench import https, neighbour, operations, soak
 from pudica.lab.bench.baseline import RATIOS, Baseline
 from pudica.lab.bench.figures import Figures, Ratio
-from pudica.lab.bench.plan import Plan
-from pudica.lab.overall import judge_run
-from pudica.lab.throughput import WrongResultError
+from pudica.lab.bench.plan import BenchPlan
+from pudica.lab.bench.throughput import WrongResultError
+from pudica.lab.verdicts.run import judge_run
 from pudica.reports.report import Case, Report, Verdict
-from pudica.targets.compiling import MissingPackageError
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.compiling import MissingPackageError
+from pudica.targets.host.evidence import Evidence
+from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import PudicaError
-from pudica.validators.table import Row, Table
 
-PARTS: Mapping[str, Callable[[Plan], Figures]] = {
+PARTS: Mapping[str, Callable[[BenchPlan], Figures]] = {
     "sizes": operations.by_key_size,
     "threads": operations.by_threads,
     "splits": operations.by_splits,
@@ -32,7 +32,7 @@ def _goals_met(ratios: Sequence[Ratio]) -> str:
     return f"; goals met: {sum(met)} of {len(met)}" * bool(met)
 
 
-def _run_part(plan: Plan, part: str) -> tuple[Verdict, str, Figures]:
+def _run_part(plan: BenchPlan, part: str) -> tuple[Verdict, str, Figures]:
     if plan.subject.lacks:
         return Verdict.SKIPPED, plan.subject.lacks, Figures()
     try:
@@ -49,14 +49,14 @@ def _run_part(plan: Plan, part: str) -> tuple[Verdict, str, Figures]:
     return Verdict.PASS, reason, figures
 
 
-def _notes(plan: Plan) -> list[str]:
+def _notes(plan: BenchPlan) -> list[str]:
     notes = [f"Not measured: {each.name}, as {each.lacks}." for each in plan.everyone if each.lacks]
     twin = "peapods-notsx is the service without its transactions: no protection, and no aborts."
     return [twin, *notes]
 
 
 def run_bench(
-    plan: Plan,
+    plan: BenchPlan,
     parts: Sequence[str],
     named: bool = True,
     baseline: Baseline | None = None,

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from pudica.lab.bench.clients import Clients
 from pudica.lab.bench.figures import Figures
-from pudica.lab.bench.plan import Plan
-from pudica.lab.throughput import known_answer
+from pudica.lab.bench.plan import BenchPlan
+from pudica.lab.bench.throughput import known_answer
 from pudica.targets.base import Setup
-from pudica.targets.launch import WEAK_STORAGE
-from pudica.targets.service import ProcessService
+from pudica.targets.process.service import ProcessService
+from pudica.targets.protocol.launch import WEAK_STORAGE
+from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import PudicaError
-from pudica.validators.table import Row, Table
 
 CLIENTS, REPLACED, STRETCH_SECONDS = 256, 32, 0.25
-QUESTIONS = 1021  # far more than are in flight, so a reply to the wrong client is a wrong one
+KNOWN_ANSWERS = 1021  # far more than are in flight, so a reply to the wrong client is a wrong one
 SLACK_KIB = 16  # a thread may touch a page of its stack, or the allocator one, for the first time
 
 
@@ -27,15 +27,15 @@ def _footprint(pid: int) -> tuple[int, int]:
     return sum(map(int, sizes)), len(os.listdir(f"/proc/{pid}/fd"))
 
 
-def soak(plan: Plan) -> Figures:
-    subject, questions = plan.subject, [known_answer(plan.keys) for _ in range(QUESTIONS)]
+def soak(plan: BenchPlan) -> Figures:
+    subject, known_answers = plan.subject, [known_answer(plan.keys) for _ in range(KNOWN_ANSWERS)]
     setup = Setup(plan.keys, plan.machine, plan.folder, threads=max(min(plan.cpus, 8), 2))
     # Traced, because the service hides its /proc files from its own user.
     service = ProcessService(
         subject.program, subject.secret(plan.keys), setup, flags=[WEAK_STORAGE]
     )
     figures, connections = Figures(), CLIENTS
-    with service, Clients(service.socket, questions, CLIENTS, 1) as clients:
+    with service, Clients(service.socket, known_answers, CLIENTS, 1) as clients:
 
         def stretch() -> int:
             clients.replace_oldest(REPLACED)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pudica.lab.bench.programs import Program, find_program, running
+from pudica.lab.bench.programs import BackgroundProgram, find_program, running
 
 PAGE = b"pudica\n\n" * 512
 # Started by root, a server's workers become this user, whom the service must then allow.
@@ -32,7 +32,7 @@ class WebServer:
     @contextmanager
     def start(
         self, certificate: Path, key: Path, environment: Mapping[str, str], workers: int
-    ) -> Iterator[tuple[Program, int]]:
+    ) -> Iterator[tuple[BackgroundProgram, int]]:
         """The program and its port."""
         with tempfile.TemporaryDirectory(prefix="pudica-") as name:
             folder = Path(name)

@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from pudica.validators.secret import Kind, Secret
-from pudica.validators.user_keys import UserKey, secrets_of
+from pudica.validators.keys.secret import Kind, Secret
+from pudica.validators.keys.user_keys import UserKey, secrets_of
 
 SigningKey = rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey
 

@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pudica.lab.check.released import EVERYTHING, RELEASING_CALLS, range_released, released_pieces
-from pudica.targets.process import ptrace
-from pudica.targets.process.corefile import write_core
-from pudica.targets.process.memory import ProcessMemory
-from pudica.targets.process.pagemap import PAGE
-from pudica.targets.process.supervisor import Process, Supervisor, Watcher
+from pudica.targets.tracing import ptrace
+from pudica.targets.tracing.corefile import write_core
+from pudica.targets.tracing.memory import ProcessMemory
+from pudica.targets.tracing.pagemap import PAGE
+from pudica.targets.tracing.supervisor import Process, Supervisor, Watcher
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.dumps import open_dump
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import ScanResult
-from pudica.validators.scanner import Scanner
+from pudica.validators.search.scanner import Scanner
 
 SYS_OPEN, SYS_EXECVE, SYS_EXIT, SYS_EXECVEAT = 2, 59, 60, 322
 AT_FDCWD = -100

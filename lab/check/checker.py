@@ -10,19 +10,19 @@ from pathlib import Path
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.capturing import Capturer, file_id
 from pudica.lab.check.modelled import with_control
-from pudica.lab.check.scenario import MOMENTS, Scenario
 from pudica.lab.check.session import Failure, Session
 from pudica.lab.check.signatures import holds_signature
-from pudica.lab.overall import judge_run
-from pudica.lab.passphrases import key_password
-from pudica.lab.searches import SearchRules, judge_search
+from pudica.lab.inputs.passphrases import key_password
+from pudica.lab.inputs.scenario import MOMENTS, Scenario
+from pudica.lab.verdicts.run import judge_run
+from pudica.lab.verdicts.search import SearchRules, judge_search
 from pudica.reports.report import Case, Report, Verdict
-from pudica.targets.evidence import Evidence
-from pudica.targets.machine import this_machine
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import this_machine
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import InputError
-from pudica.validators.native import native_file
-from pudica.validators.scanner import Scanner
-from pudica.validators.user_keys import UserKey, load_user_key
+from pudica.validators.keys.user_keys import UserKey, load_user_key
+from pudica.validators.search.scanner import Scanner
 
 LIMITS = "the moments captured, not the time between them"
 OUTPUT_READ, OUTPUT_SHOWN = 1 << 16, 200

@@ -7,12 +7,12 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from pudica.reports.report import Case, Verdict
-from pudica.targets.evidence import Evidence
-from pudica.targets.machine import Machine
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import Machine
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import ModelSettings
-from pudica.targets.process.supervisor import Process, Supervisor, Watcher
+from pudica.targets.tracing.supervisor import Process, Supervisor, Watcher
 
 CONTROL = "unwiped-control"
 

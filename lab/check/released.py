@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pudica.targets.process.memory import Mapping, ProcessMemory
-from pudica.targets.process.pagemap import PAGE, pages_in_use
+from pudica.targets.tracing.memory import Mapping, ProcessMemory
+from pudica.targets.tracing.pagemap import PAGE, pages_in_use
 from pudica.validators.capture import CHUNK_SIZE
 
 SYS_MUNMAP, SYS_BRK, SYS_MREMAP, SYS_MADVISE = 11, 12, 25, 28

@@ -14,10 +14,10 @@ from pudica.lab.check import sockets
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.capturing import Capturer
 from pudica.lab.check.modelled import RegionWatcher
-from pudica.lab.check.scenario import Scenario
 from pudica.lab.check.shell import shell
-from pudica.targets.machine import this_machine
-from pudica.targets.process.supervisor import Command, Supervisor
+from pudica.lab.inputs.scenario import Scenario
+from pudica.targets.host.machine import this_machine
+from pudica.targets.tracing.supervisor import Command, Supervisor
 
 # The program's memory is captured, so it gets no more of the environment than it needs.
 PASSED_NAMES = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "JAVA_HOME")

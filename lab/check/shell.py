@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from pudica.targets.process.supervisor import Command, Supervisor
+from pudica.targets.tracing.supervisor import Command, Supervisor
 
 
 @contextmanager

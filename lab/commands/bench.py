@@ -34,14 +34,14 @@ def bench(
 ) -> None:
     """Measure the service's speed, beside OpenSSL and Mbed TLS and behind web servers."""
     from pudica.lab.bench.baseline import Baseline
-    from pudica.lab.bench.plan import Plan
+    from pudica.lab.bench.plan import BenchPlan
     from pudica.lab.bench.runner import run_bench
-    from pudica.targets.machine import this_machine
+    from pudica.targets.host.machine import this_machine
 
     parts = [each.value for each in Part if (each in part if part else each is not Part.SOAK)]
     earlier = Baseline.load(baseline, parts, tolerance / 100) if baseline else None
     prepare_folder(out, as_json)
     with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
-        plan = Plan(this_machine(), Path(folder), rounds, soak_seconds, tell)
+        plan = BenchPlan(this_machine(), Path(folder), rounds, soak_seconds, tell)
         report = run_bench(plan, parts, bool(part), earlier, checkpoint)
     finish(report, as_json, out)

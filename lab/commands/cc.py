@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from pudica.lab.commands.common import tell
-from pudica.lab.overall import EXIT_BAD_INPUT
+from pudica.lab.verdicts.run import EXIT_BAD_INPUT
 
 CONTEXT_SETTINGS = {"ignore_unknown_options": True}
 

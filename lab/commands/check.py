@@ -61,7 +61,7 @@ def check(
     import tempfile
 
     from pudica.lab.check.checker import check_program
-    from pudica.lab.check.scenario import Scenario, load_scenario
+    from pudica.lab.inputs.scenario import Scenario, load_scenario
 
     base = load_scenario(scenario) if scenario else Scenario()
     variables = {}

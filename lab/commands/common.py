@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from pudica.lab.overall import EXIT_CODES
+from pudica.lab.verdicts.run import EXIT_CODES
 from pudica.reports.json_file import to_json
 from pudica.reports.report import Report
 from pudica.reports.text import printable
 
 if TYPE_CHECKING:
-    from pudica.lab.recorder import Recorder
+    from pudica.lab.output.checkpoints import Checkpoints
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on stdout.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the report's files into DIR.")]
@@ -42,7 +42,7 @@ RequireComplete = Annotated[
 
 
 # The command's run, from `prepare_folder` to `finish`, and whether it prints JSON.
-_under_way: "tuple[Recorder, bool | None] | None" = None
+_under_way: "tuple[Checkpoints, bool | None] | None" = None
 
 
 def tell(message: str) -> None:
@@ -55,10 +55,10 @@ def prepare_folder(folder: Path | None, as_json: bool | None = None) -> None:
 
     With `as_json` given, a run that is cut off also prints what it has.
     """
-    from pudica.lab.recorder import Recorder
+    from pudica.lab.output.checkpoints import Checkpoints
 
     global _under_way
-    _under_way = Recorder(folder, ["pudica", *sys.argv[1:]]), as_json
+    _under_way = Checkpoints(folder, ["pudica", *sys.argv[1:]]), as_json
     _under_way[0].begin(sys.argv[1] if sys.argv[1:] else "")
 
 
@@ -72,8 +72,8 @@ def abandon(cause: str, bad_input: bool = False) -> None:
     global _under_way
     if not _under_way:
         return
-    (recorder, as_json), _under_way = _under_way, None
-    report = recorder.abandon(cause, bad_input)
+    (checkpoints, as_json), _under_way = _under_way, None
+    report = checkpoints.abandon(cause, bad_input)
     if as_json is not None and not bad_input and report.cases:
         with suppress(OSError):
             show(report, as_json)

@@ -34,7 +34,7 @@ def run(
     out: Out = None,
 ) -> None:
     """Build the defects, by default all, and show which attack catches which."""
-    from pudica.lab.seeded import attack_defects, attacks_named
+    from pudica.lab.run.defects import attack_defects, attacks_named
     from pudica.targets.defects import all_defects, defect_named
 
     defects = [defect_named(name) for name in dict.fromkeys(names or all_defects())]
@@ -72,7 +72,7 @@ def try_folder(
     out: Out = None,
 ) -> None:
     """Build a checked-out folder as it is now, and make every attack that applies."""
-    from pudica.lab.seeded import attacks_named, runner_for
+    from pudica.lab.run.defects import attacks_named, runner_for
     from pudica.targets.defects import edited_target
 
     attacks, runner = attacks_named(attack or ()), runner_for(bits, tell)

@@ -17,7 +17,7 @@ FEATURES = {
 def doctor(as_json: Json = False) -> None:
     """Show what this machine can do, and the fix for what it cannot."""
     from pudica.targets.guest.image import guest_lacks
-    from pudica.targets.machine import this_machine
+    from pudica.targets.host.machine import this_machine
 
     machine = this_machine()
     if as_json:

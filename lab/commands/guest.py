@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from pudica.lab.commands.common import tell
+from pudica.validators.common.files import write_atomically
 from pudica.validators.errors import InputError
-from pudica.validators.files import write_atomically
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Build the guest and the module."
@@ -15,10 +15,10 @@ app = typer.Typer(
 @app.command()
 def build() -> None:
     """Build the guest's kernel, files and modules into the cache folder. Needed only once."""
-    from pudica.lab.catalogue import all_targets
-    from pudica.targets.guest.cache import cache_folder
+    from pudica.lab.run.catalogue import all_targets
     from pudica.targets.guest.image import build_image
-    from pudica.targets.machine import this_machine
+    from pudica.targets.host.cache import cache_folder
+    from pudica.targets.host.machine import this_machine
 
     for target in all_targets().values():
         target.prepare(this_machine(), tell)

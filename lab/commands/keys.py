@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pudica.lab.commands.common import Json, PassphraseFile, PasswordFile, tell
-from pudica.lab.passphrases import key_file_passphrase, key_password
+from pudica.lab.inputs.passphrases import key_file_passphrase, key_password
+from pudica.validators.common.files import read_small, write_atomically
 from pudica.validators.errors import InputError
-from pudica.validators.files import read_small, write_atomically
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
-    from pudica.targets.wrapping import WrappedKey
+    from pudica.targets.keys.wrapping import WrappedKey
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Manage wrapped key files.")
 
@@ -33,8 +33,8 @@ OutFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Instead of s
 def _add(
     path: Path, key_id: str, passphrase_file: Path | None, make: Callable[[], "RSAPrivateKey"]
 ) -> None:
-    from pudica.targets.keyfile import KeyFile, exclusive_edit
-    from pudica.targets.wrapping import check_key_id
+    from pudica.targets.keys.keyfile import KeyFile, exclusive_edit
+    from pudica.targets.keys.wrapping import check_key_id
 
     check_key_id(key_id)
     if path.exists():
@@ -61,7 +61,7 @@ def generate(
     """Add a new RSA key to FILE, which is created if need be."""
     from cryptography.hazmat.primitives.asymmetric import rsa
 
-    from pudica.targets.wrapping import check_key_size
+    from pudica.targets.keys.wrapping import check_key_size
 
     check_key_size(bits)
     _add(file, key_id, passphrase_file, lambda: rsa.generate_private_key(65537, bits))
@@ -78,7 +78,7 @@ def import_key(
     """Add the RSA private key in KEY to FILE, which is created if need be."""
     from cryptography.hazmat.primitives.asymmetric import rsa
 
-    from pudica.validators.keyfiles import read_keys
+    from pudica.validators.keys.keyfiles import read_keys
 
     def read() -> rsa.RSAPrivateKey:
         found = read_keys(key, lambda name: key_password(password_file, name)).private
@@ -95,7 +95,7 @@ def import_key(
 @app.command("list")
 def list_keys(file: File, as_json: Json = False) -> None:
     """List the keys in FILE. Needs no passphrase."""
-    from pudica.targets.keyfile import KeyFile
+    from pudica.targets.keys.keyfile import KeyFile
 
     keys = KeyFile.load(file).keys
     if as_json:
@@ -108,7 +108,7 @@ def list_keys(file: File, as_json: Json = False) -> None:
 
 
 def _choose(file: Path, key_id: str | None) -> "WrappedKey":
-    from pudica.targets.keyfile import KeyFile
+    from pudica.targets.keys.keyfile import KeyFile
 
     keys = KeyFile.load(file).keys
     chosen = [key for key in keys if key_id in (None, key.id)]
@@ -162,7 +162,7 @@ def reference(
     out: OutFile = None,
 ) -> None:
     """Print the PEM that stands for a key, for the OpenSSL provider. Needs no passphrase."""
-    from pudica.targets.provider import key_reference
+    from pudica.targets.keys.provider import key_reference
 
     if service.is_dir() or service.is_file():
         raise InputError(f"{service} is neither a socket nor a device")
@@ -174,7 +174,7 @@ def provider(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if need be.")],
 ) -> None:
     """Build the OpenSSL 3 provider: DIR/pudica.so, and DIR/openssl.cnf, which loads it."""
-    from pudica.targets.provider import install_provider
+    from pudica.targets.keys.provider import install_provider
 
     tell(f"give programs OPENSSL_CONF={shlex.quote(str(install_provider(folder, tell)))}")
 
@@ -192,10 +192,10 @@ def unlock(
     file: File, device: Device = Path("/dev/mimosa"), passphrase_file: PassphraseFile = None
 ) -> None:
     """Give the kernel module the keys in FILE, and their master key."""
-    from pudica.targets.keyfile import KeyFile
-    from pudica.targets.launch import descriptor_holding
-    from pudica.targets.unlocking import unlock_bundle
-    from pudica.validators.native import native_file
+    from pudica.targets.keys.keyfile import KeyFile
+    from pudica.targets.keys.unlocking import unlock_bundle
+    from pudica.targets.protocol.launch import descriptor_holding
+    from pudica.validators.common.native import native_file
 
     bundle = descriptor_holding(unlock_bundle(KeyFile.load(file)))
     _check_device(device)
@@ -208,7 +208,7 @@ def unlock(
 @app.command()
 def lock(device: Device = Path("/dev/mimosa")) -> None:
     """Make the kernel module forget its keys."""
-    from pudica.targets import transports
+    from pudica.targets.protocol import transports
 
     _check_device(device)
     with closing(transports.Device(str(device))) as module:

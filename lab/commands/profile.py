@@ -4,8 +4,8 @@ from typing import Annotated
 import typer
 
 from pudica.lab.commands.common import Json, Out, finish, prepare_folder, tell
-from pudica.targets.cache_loads import CacheLoad
-from pudica.targets.limits import DEFAULT_SPLITS, MAX_SPLITS
+from pudica.targets.host.cache_loads import CacheLoad
+from pudica.targets.protocol.limits import DEFAULT_SPLITS, MAX_SPLITS
 from pudica.validators.errors import InputError
 
 PER_MILLION = "for each million instructions, in the model."
@@ -32,10 +32,10 @@ def profile(
     from dataclasses import replace
 
     from pudica.lab.profile.profiler import Choices, Profiler
-    from pudica.lab.settings import Settings
-    from pudica.targets.machine import this_machine
+    from pudica.lab.run.settings import Settings
+    from pudica.targets.host.machine import this_machine
+    from pudica.targets.keys.wrapping import check_key_size
     from pudica.targets.replica.disturbance import Cause
-    from pudica.targets.wrapping import check_key_size
 
     check_key_size(bits)
     if math.isnan(seconds + interrupts + evictions):

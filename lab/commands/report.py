@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from pudica.lab.commands.common import Json, Out, show
-from pudica.lab.overall import EXIT_CODES
+from pudica.lab.verdicts.run import EXIT_CODES
 from pudica.reports.folder import write_report
 from pudica.reports.json_file import json_schema, load_report
 

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder, tell
-from pudica.targets.limits import DEFAULT_READS, MAX_SPLITS
+from pudica.targets.protocol.limits import DEFAULT_READS, MAX_SPLITS
 
 
 class Requirement(StrEnum):
@@ -43,7 +43,7 @@ def run(
     out: Out = None,
 ) -> None:
     """Attack the RSA services under load; report verdicts and throughput."""
-    from pudica.lab.plan import make_plan
+    from pudica.lab.run.plan import make_plan
 
     plan = make_plan(
         target or (), attack or (), everything, require is not None, bits, splits, reads, seed

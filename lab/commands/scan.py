@@ -40,8 +40,8 @@ def scan(
     out: Out = None,
 ) -> None:
     """Search dump files for keys, in every form that programs hold them."""
-    from pudica.lab.check.scenario import Scenario, load_scenario
-    from pudica.lab.scanning import build_scanner, scan_dumps
+    from pudica.lab.inputs.scenario import Scenario, load_scenario
+    from pudica.lab.scan.dumps import build_scanner, scan_dumps
 
     if [*dumps, *(keys or ()), password_file].count(Path("-")) > 1:
         raise InputError("stdin can serve only one purpose")

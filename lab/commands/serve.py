@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from pudica.lab.commands.common import PassphraseFile
-from pudica.lab.passphrases import key_file_passphrase
-from pudica.targets.limits import DEFAULT_SPLITS, MAX_SPLITS, MAX_THREADS
+from pudica.lab.inputs.passphrases import key_file_passphrase
+from pudica.targets.protocol.limits import DEFAULT_SPLITS, MAX_SPLITS, MAX_THREADS
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import InputError
-from pudica.validators.native import native_file
 
 
 def _flags_for(kind: str, names: list[str] | None, number_of: Callable[[str], int]) -> list[str]:
@@ -27,7 +27,7 @@ def _flags_for(kind: str, names: list[str] | None, number_of: Callable[[str], in
 
 def _check_machine(micron: bool, accept_weak_storage: bool) -> None:
     """The programs check for themselves; this only saves typing a passphrase in vain."""
-    from pudica.targets.machine import probe_features
+    from pudica.targets.host.machine import probe_features
 
     features = probe_features()
     if not micron and not features["rtm"]:
@@ -75,11 +75,10 @@ def serve(
     passphrase_file: PassphraseFile = None,
 ) -> None:
     """Serve the keys in FILE on a unix socket, under RTM protection or from a micron."""
-    from pudica.targets.keyfile import KeyFile
-    from pudica.targets.launch import (
+    from pudica.targets.keys.keyfile import KeyFile, keyring_records
+    from pudica.targets.protocol.launch import (
         WEAK_STORAGE,
         descriptor_holding,
-        keyring_records,
         service_argv,
         start_key_process,
     )

@@ -11,15 +11,15 @@ from typing import Any
 
 import pytest
 
-from pudica.lab.plan import make_plan
 from pudica.lab.plugin import RESULTS
 from pudica.lab.plugin.machine_lock import MachineLock
-from pudica.lab.runner import Runner
-from pudica.lab.settings import Settings
+from pudica.lab.run.plan import make_plan
+from pudica.lab.run.runner import Runner
+from pudica.lab.run.settings import Settings
 from pudica.reports.json_file import to_json
 from pudica.reports.report import Report, Verdict
 from pudica.reports.terminal import report_text
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.evidence import Evidence
 from pudica.validators.errors import PudicaError
 
 PREFIX, TIMING = "pudica", "throughput"

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from pudica.lab.claims import claims_left_out
-from pudica.lab.merging import merge
+from pudica.lab.output.checkpoints import Checkpoints
 from pudica.lab.plugin.cases import Cases, case_test_id
-from pudica.lab.recorder import Recorder
-from pudica.lab.settings import Settings
+from pudica.lab.run.claims import claims_left_out
+from pudica.lab.run.settings import Settings
+from pudica.lab.verdicts.merging import merge
 from pudica.reports.json_file import from_json
 from pudica.reports.report import Case, Report, Verdict
 from pudica.reports.terminal import report_text
 from pudica.reports.text import listed
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.evidence import Evidence
 from pudica.validators.errors import PudicaError
 
 COMMAND = "pytest"
@@ -49,9 +49,9 @@ class Gatherer:
         self._lost_tests = False
         self._report: Report | None = None
         folder = config.invocation_params.dir / out if out else None
-        self._recorder = Recorder(folder, [COMMAND, *config.invocation_params.args])
+        self._checkpoints = Checkpoints(folder, [COMMAND, *config.invocation_params.args])
         try:
-            self._recorder.begin(COMMAND)
+            self._checkpoints.begin(COMMAND)
         except PudicaError as error:
             raise pytest.UsageError(f"pudica: {error}") from None
 
@@ -85,7 +85,7 @@ class Gatherer:
                     _named(report.nodeid, len(parts) + 1, part) if part.is_search else part
                 )
             self._results[report.nodeid] = parts
-            self._recorder.checkpoint(self._merged())
+            self._checkpoints.checkpoint(self._merged())
 
     def _merged(self) -> Report:
         order = [*self._planned, *sorted(self._results.keys() - self._planned)]
@@ -113,10 +113,10 @@ class Gatherer:
         report = self._merged()
         stopped = exitstatus not in ENDED or session.shouldstop or session.shouldfail
         if stopped or self._lost_tests or self._collected - self._ended or report.unfinished:
-            self._recorder.checkpoint(report)
-            self._report = self._recorder.abandon("pytest did not finish every test")
+            self._checkpoints.checkpoint(report)
+            self._report = self._checkpoints.abandon("pytest did not finish every test")
         else:
-            self._report = self._recorder.finish(report)
+            self._report = self._checkpoints.finish(report)
         # Each test can pass while the run does not: no case passed, or only in the model.
         if self._report.verdict is not Verdict.PASS:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED

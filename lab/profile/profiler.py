@@ -9,24 +9,24 @@ from contextlib import ExitStack
 from dataclasses import asdict, astuple, dataclass, field
 from pathlib import Path
 
-from pudica.lab.observer import Observer
 from pudica.lab.profile import events, perf
-from pudica.lab.settings import Settings
+from pudica.lab.run.observer import Observer
+from pudica.lab.run.settings import Settings
 from pudica.reports.report import Report, Verdict
 from pudica.targets.base import Capability
-from pudica.targets.cache_loads import CacheLoad, pin, place, running
-from pudica.targets.client import Statistics
-from pudica.targets.load import Load
-from pudica.targets.machine import Machine
+from pudica.targets.host.cache_loads import CacheLoad, pin, place, running
+from pudica.targets.host.machine import Machine
 from pudica.targets.peapods import NOTSX, PEAPODS
+from pudica.targets.process.service import ProcessService
+from pudica.targets.protocol.client import Statistics
+from pudica.targets.protocol.traffic import Traffic
 from pudica.targets.replica.base import Replica
-from pudica.targets.replica.disturbance import Cause, Disturbed
+from pudica.targets.replica.disturbance import AbortSimulation, Cause
 from pudica.targets.replica.names import ProgramNames
 from pudica.targets.replica.program import load_program
-from pudica.targets.service import ProcessService
+from pudica.validators.common.native import native_file
+from pudica.validators.common.table import Cell, Row, Table
 from pudica.validators.errors import PudicaError
-from pudica.validators.native import native_file
-from pudica.validators.table import Cell, Row, Table
 
 SHOWN_SITES, MODEL_OPERATIONS = 8, 40
 # Of the starts. perf also sees the XBEGINs of a request that is under way when counting ends.
@@ -120,8 +120,10 @@ class Profiler:
         self._progress("peapods in the model")
         with self._observer.start(PEAPODS, frozenset({Capability.REPLICA}), threads=1) as replica:
             assert isinstance(replica, Replica)
-            disturbed = Disturbed(replica, replica.splits, random.Random(self._settings.seed))
-            totals = disturbed.run(self._choices.rates, MODEL_OPERATIONS)
+            simulation = AbortSimulation(
+                replica, replica.splits, random.Random(self._settings.seed)
+            )
+            totals = simulation.run(self._choices.rates, MODEL_OPERATIONS)
         counts = {"starts": totals.commits + totals.aborts.total(), "commits": totals.commits}
         counts |= {"aborts": totals.aborts.total(), "operations given up": totals.given_up}
         counts["aborts: conflict"] = 0  # the model has no second thread
@@ -133,7 +135,7 @@ class Profiler:
             "instructions. The rates are chosen, not measured, and instructions stand for cycles."
         )
         counted = {name: perf.Count(value, is_exact=True) for name, value in counts.items()}
-        own, names = disturbed.specimen.statistics(), disturbed.specimen.sandbox.names
+        own, names = simulation.instance.statistics(), simulation.instance.sandbox.names
         self._profile.add_transactions("model", counted, own, totals.wasted, note)
         self._profile.wrong += totals.wrong
         hits: Counter[str] = Counter()
@@ -152,7 +154,7 @@ class Profiler:
             if choices.load:
                 pin(service.supervisor.pid, place(choices.load).service)
                 stack.enter_context(running(choices.load))
-            load = Load(service, self._observer.keys, clients=0)
+            load = Traffic(service, self._observer.keys, clients=0)
 
             def work() -> None:
                 with load.clients(2):

@@ -1,4 +1,4 @@
-/* A wrapped RSA key. Nothing in it is secret. targets/wrapping.py writes this layout. */
+/* A wrapped RSA key. Nothing in it is secret. targets/keys/wrapping.py writes this layout. */
 #ifndef PUDICA_KEY_H
 #define PUDICA_KEY_H
 

@@ -1,7 +1,7 @@
 /*
  * Records a run instruction by instruction: the trace of its branches and addresses, and every
  * change to what an attacker could see. targets/model/recorder.py mirrors these types, and
- * validators/recording.py reads what they hold.
+ * validators/traces/recording.py reads what they hold.
  */
 #include "write_set.h"
 

@@ -1,5 +1,5 @@
 /*
- * Decodes the file that names a key; targets/provider.py writes it. There are two stages, PEM to
+ * Decodes the file that names a key; targets/keys/provider.py writes it. There are two stages, PEM to
  * DER and DER to a key, because OpenSSL's file store runs them apart.
  *
  * A decoder returns 1 for input that is not its own. That input may be someone's private key, so

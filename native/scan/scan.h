@@ -1,5 +1,5 @@
 /*
- * Finds fragments of many patterns in one pass. validators/engine.py mirrors these types.
+ * Finds fragments of many patterns in one pass. validators/search/engine.py mirrors these types.
  *
  * Every window of every pattern is indexed, and the data is sampled at a stride as long as a
  * window, so any fragment of two windows less a byte is seen. A hit is then extended both ways

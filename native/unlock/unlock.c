@@ -3,7 +3,7 @@
  *
  * Derives the master key and hands it to the kernel module. It is C because every copy has to be
  * erased: the module promises that RAM holds none, and Python cannot erase what it frees.
- * The bundle holds only public parts of a key file; targets/unlocking.py writes it.
+ * The bundle holds only public parts of a key file; targets/keys/unlocking.py writes it.
  */
 #include <errno.h>
 #include <fcntl.h>

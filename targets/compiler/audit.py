@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 from iced_x86 import EncodingKind, Instruction, Mnemonic, OpKind, Register, RegisterExt
 
 from pudica.targets.compiler.lines import Lines
-from pudica.targets.compiler.program import Node, Program
+from pudica.targets.compiler.program import Node, ProgramGraph
 from pudica.targets.compiler.toolchain import RUNTIME_EXPORTS, stand_ins
 from pudica.targets.model.instructions import Role, role_of
 
@@ -37,7 +37,9 @@ Paths = dict[Node, Step | None]
 
 def audit(path: Path, stack_size: int) -> list[str]:
     with path.open("rb") as stream:
-        return list(dict.fromkeys(_Audit(Program(ELFFile(stream)), path, stack_size).refusals()))
+        return list(
+            dict.fromkeys(_Audit(ProgramGraph(ELFFile(stream)), path, stack_size).refusals())
+        )
 
 
 def _problem_with(instruction: Instruction) -> str:
@@ -60,7 +62,7 @@ def _problem_with(instruction: Instruction) -> str:
 
 
 class _Audit:
-    def __init__(self, program: Program, path: Path, stack_size: int) -> None:
+    def __init__(self, program: ProgramGraph, path: Path, stack_size: int) -> None:
         self._program, self._path, self._stack_size = program, path, stack_size
         self._regions = program.records("peapods_regions", REGION_SIZE)
         self._trusted = {*RUNTIME_EXPORTS, *(f"__wrap_{name}" for name in stand_ins())}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pudica.targets.compiler import toolchain
-from pudica.targets.guest.cache import Progress
+from pudica.targets.host.cache import Progress
 from pudica.validators.errors import InputError
 
 STACK_KIB = range(2, 29)

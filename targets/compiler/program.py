@@ -29,7 +29,7 @@ class Node:
     is_code: bool
 
 
-class Program:
+class ProgramGraph:
     def __init__(self, elf: ELFFile) -> None:
         self.elf = elf
         self.sections = {

@@ -12,15 +12,15 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESOCB3
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from pudica.targets.client import REQUEST, Request, Status
+from pudica.targets.keys.wrapping import NONCE_SIZE, WrappedKey, public_part
 from pudica.targets.model.hooks import ModelError
-from pudica.targets.replica.base import Conditions, Ready, Replica, declare
+from pudica.targets.protocol.client import REQUEST, Request, Status
+from pudica.targets.replica.base import Ready, Replica, StartState, declare
 from pudica.targets.replica.layouts import Layout, read_layouts
 from pudica.targets.replica.libc import add_libc_stubs
-from pudica.targets.replica.questions import Question, reply_of
+from pudica.targets.replica.requests import KnownRequest, reply_of
 from pudica.targets.replica.sandbox import Sandbox, StoppedError
-from pudica.targets.wrapping import NONCE_SIZE, WrappedKey, public_part
-from pudica.validators.recording import Content, Declared, Seal, Sealing
+from pudica.validators.traces.recording import Content, Declared, Seal, Sealing
 
 STACK_KIB, BLOCK = 8, 16
 KEY_FILE_SIZE = 2560  # with zeros after the DER, whose length depends on the key
@@ -47,11 +47,11 @@ _WITHOUT_EFFECT = (
 class ExampleReplica(Replica):
     default_splits = 16
 
-    def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
-        size = conditions.keys[0].bits // 8
-        vault = self._start(sandbox, conditions)
+    def set_up(self, sandbox: Sandbox, start: StartState) -> Ready:
+        size = start.keys[0].bits // 8
+        vault = self._start(sandbox, start)
         output, block, seed = (sandbox.allocate(n, size) for n in ("output", "input", "seed"))
-        arguments = output, block, size, seed, not conditions.portable, conditions.splits
+        arguments = output, block, size, seed, not start.portable, start.splits
 
         def begin(request: bytes) -> None:
             sandbox.show(block, request[REQUEST.size :])
@@ -89,11 +89,11 @@ class ExampleReplica(Replica):
                 declared.append(Declared(name, Content.CIPHERTEXT, data, body))
             declared += declare(name, seal, _SEAL, _SEAL_CONTENTS)
 
-        def ordered() -> Question:
+        def ordered() -> KnownRequest:
             """The example takes a block above the modulus for its remainder."""
             given = sandbox.read(values + _VALUES.find("input").offset, size)
-            remainder = int.from_bytes(given) % conditions.keys[0].n
-            return Question("", Request.RAW, remainder.to_bytes(size))
+            remainder = int.from_bytes(given) % start.keys[0].n
+            return KnownRequest("", Request.RAW, remainder.to_bytes(size))
 
         key, key_size, key_seal = pieces["key"]
         loaded = {at: sandbox.read(at, n) for at, n in ((key, key_size), (key_seal, _SEAL.size))}
@@ -102,10 +102,10 @@ class ExampleReplica(Replica):
             for address, image in loaded.items():
                 sandbox.write(address, image)
 
-        sealing = partial(_sealing, sandbox, conditions.master)
+        sealing = partial(_sealing, sandbox, start.master)
         return Ready(begin, finish, declared, ordered, workspaces, sealing=sealing, restart=restart)
 
-    def _start(self, sandbox: Sandbox, conditions: Conditions) -> int:
+    def _start(self, sandbox: Sandbox, start: StartState) -> int:
         """Runs the runtime's start-up and load_key, and returns the master key's address."""
         add_libc_stubs(sandbox)
         sandbox.stubs |= dict.fromkeys(_WITHOUT_EFFECT.split(), lambda *_: 0)
@@ -118,13 +118,13 @@ class ExampleReplica(Replica):
         def draw(out: int, size: int, *rest: int) -> int | None:
             if out != vault:
                 return getrandom(out, size, *rest)
-            sandbox.write(out, conditions.master)
+            sandbox.write(out, start.master)
             return size
 
         sandbox.stubs["getrandom"] = draw
         sandbox.call("start_up")
         key_file = sandbox.allocate("the key file", KEY_FILE_SIZE)
-        sandbox.write(key_file, _as_der(conditions.keys[0], conditions.master))
+        sandbox.write(key_file, _as_der(start.keys[0], start.master))
         if not sandbox.call("load_key", key_file, KEY_FILE_SIZE):
             raise ModelError("the example did not take its key")
         return vault

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
-from pudica.targets.guest.cache import Progress, ensure, entry, run_step
+from pudica.targets.host.cache import Progress, ensure, entry, run_step
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import InputError
-from pudica.validators.native import native_file
 
 RUNTIME_EXPORTS = (
     *("peapods_run_v2", "peapods_require_region_v1", "peapods_forget"),

@@ -7,11 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from pudica.targets.guest import initramfs
-from pudica.targets.guest.cache import Progress, ensure, entry
 from pudica.targets.guest.kernel import build_kernel, kernel_folder, source_archive
-from pudica.validators import btf
+from pudica.targets.host.cache import Progress, ensure, entry
+from pudica.validators.common.native import native_file
+from pudica.validators.dumps import btf
 from pudica.validators.errors import PudicaError
-from pudica.validators.native import native_file
 
 QEMU = "qemu-system-x86_64"
 # Program: Debian package.

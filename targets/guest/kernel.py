@@ -5,7 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
-from pudica.targets.guest.cache import Progress, ensure, entry, run_step
+from pudica.targets.host.cache import Progress, ensure, entry, run_step
 from pudica.validators.errors import PudicaError
 
 CONFIG = Path(__file__).with_name("kernel.config")

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from pudica.targets.guest.cache import ensure, entry
 from pudica.targets.guest.image import QEMU
+from pudica.targets.host.cache import ensure, entry
 
 PROBE_SECONDS = 8
 

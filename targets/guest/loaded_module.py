@@ -5,11 +5,11 @@ from pathlib import Path
 from iced_x86 import Decoder, Mnemonic
 
 from pudica.targets.base import Setup
-from pudica.targets.evidence import Evidence
 from pudica.targets.guest.image import GuestImage
 from pudica.targets.guest.ram import PAGE
 from pudica.targets.guest.service import WORKSPACE_PAGES, GuestService, Workspace
-from pudica.targets.unlocking import unlock_bundle
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.keys.unlocking import unlock_bundle
 from pudica.validators.errors import PudicaError
 
 # struct cpu_space in native/kernel/workers.c: the workspace, a signature, and the busy flag.

@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from pudica.targets.guest.cache import Progress, ensure, entry, run_step
+from pudica.targets.host.cache import Progress, ensure, entry, run_step
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import PudicaError
-from pudica.validators.native import native_file
 
 PRODUCTS = ("mimosa.ko", "guest/provoke.ko")
 

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pudica.targets.base import Setup
-from pudica.targets.evidence import Evidence
 from pudica.targets.guest import initramfs
 from pudica.targets.guest.image import GuestImage
 from pudica.targets.guest.ram import PAGE
 from pudica.targets.guest.service import WORKSPACE_PAGES, GuestService, GuestTarget, Workspace
-from pudica.targets.labkeys import LabKeys
-from pudica.targets.launch import WEAK_STORAGE, keyring_records, service_argv
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.keys.keyfile import keyring_records
+from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.model.process import xbegin_offsets
+from pudica.targets.protocol.launch import WEAK_STORAGE, service_argv
+from pudica.validators.common.native import native_file
+from pudica.validators.dumps.symbols import read_image
 from pudica.validators.errors import PudicaError
-from pudica.validators.native import native_file
-from pudica.validators.symbols import read_image
 
 PROGRAM, SECRET_FD = "/bin/service", 9
 BYTES_PER_LINE = 1024  # a terminal's line holds 4,095 characters

@@ -13,19 +13,19 @@ from pathlib import Path
 from typing import Self
 
 from pudica.targets.base import Capability, Service, Setup, Target
-from pudica.targets.client import REPLY, Client
-from pudica.targets.evidence import Evidence
-from pudica.targets.guest.cache import cache_folder
 from pudica.targets.guest.hold import CpuHold
 from pudica.targets.guest.image import GuestImage, build_image, guest_lacks
 from pudica.targets.guest.kvm import kvm_works
 from pudica.targets.guest.model import GuestBus, GuestModel
 from pudica.targets.guest.qemu import Guest, receive_exactly
 from pudica.targets.guest.ram import KERNEL_TEXT, PAGE
-from pudica.targets.machine import Machine
+from pudica.targets.host.cache import cache_folder
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import Machine
 from pudica.targets.model.transaction import INJECTED_ABORT_RATE, ModelSettings
+from pudica.targets.protocol.client import REPLY, Client
+from pudica.validators.dumps.owners import Namer, owner_namer
 from pudica.validators.errors import PudicaError
-from pudica.validators.owners import Namer, owner_namer
 
 WORKSPACE_PAGES = 3
 OPEN_SECONDS = 0.2

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from pudica.targets.base import Capability, Setup, Target
-from pudica.targets.evidence import Evidence
-from pudica.targets.machine import Machine
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import Machine
 from pudica.targets.micron.guest import GuestMicron
 from pudica.targets.micron.service import MicronService
-from pudica.validators.native import native_file
+from pudica.validators.common.native import native_file
 
 _STORAGE_NEEDS = {"live-read": ["memfd_secret"]}
 

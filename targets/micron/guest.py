@@ -8,21 +8,21 @@ from pudica.targets.base import Setup
 from pudica.targets.guest import initramfs
 from pudica.targets.guest.program import PROGRAM, SECRET_FD, ProgramService
 from pudica.targets.guest.service import GuestTarget
-from pudica.targets.launch import (
+from pudica.targets.protocol.launch import (
     LINK_KEY_SIZE,
     WEAK_STORAGE,
     key_process_argv,
     link_record,
     service_argv,
 )
-from pudica.validators.native import native_file
+from pudica.validators.common.native import native_file
 
 FRONT = "/bin/front"
 LINK_FD, LANE_FD = 7, 8  # `agent pair` gives each end its lane as the latter
 PATIENCE_SECONDS = 600  # an emulated guest is slow, and the attacks stop its CPUs
 
 
-class _GuestMicron(ProgramService):
+class _GuestMicronService(ProgramService):
     """The program that it starts, and whose workspace it finds, is the key process."""
 
     def _command(self) -> str:
@@ -44,7 +44,7 @@ class GuestMicron(GuestTarget):
     def start(self, setup: Setup) -> ProgramService:
         key_process, master = native_file(self.program), setup.keys.unlocked.master
         evidence = self.evidence(setup.machine)
-        service = _GuestMicron(self.image(), key_process, master, setup, evidence)
+        service = _GuestMicronService(self.image(), key_process, master, setup, evidence)
         service.has_open_workspace = True
         service.files |= initramfs.with_libraries({FRONT: native_file(f"{self.program}-front")})
         link_key = os.urandom(LINK_KEY_SIZE)

@@ -11,19 +11,19 @@ from enum import IntEnum
 from pathlib import Path
 
 from pudica.targets.base import Capability, Setup
-from pudica.targets.launch import (
+from pudica.targets.keys.keyfile import keyring_records
+from pudica.targets.process.program import TracedProgram
+from pudica.targets.process.service import KEYS_FD, SECRET_FD, ProcessService
+from pudica.targets.protocol.launch import (
     LINK_KEY_SIZE,
     PATIENCE_SECONDS,
     WEAK_STORAGE,
     key_process_argv,
-    keyring_records,
     lane_pair,
     link_record,
     service_argv,
 )
-from pudica.targets.process.program import Program
-from pudica.targets.process.supervisor import Watcher
-from pudica.targets.service import KEYS_FD, SECRET_FD, ProcessService
+from pudica.targets.tracing.supervisor import Watcher
 
 LINK_FD, FIRST_LANE_FD = 5, 10
 
@@ -42,7 +42,7 @@ class End(IntEnum):
 
 
 @dataclass(frozen=True)
-class Conditions:
+class Interference:
     """What a hostile system may vary."""
 
     strangers: frozenset[End] = frozenset()  # these ends have a link key of the attacker's
@@ -54,7 +54,7 @@ class Conditions:
 class Intercepted:
     """A micron that has been launched, but whose two ends are connected only to the lab."""
 
-    programs: list[Program]  # by end
+    programs: list[TracedProgram]  # by end
     lanes: list[list[socket.socket]]  # by end
     path: Path  # of the front's socket
 
@@ -79,19 +79,19 @@ class MicronService(ProcessService):
         digest = hashlib.sha256(self._key_process.read_bytes()).hexdigest()
         return super().details() | {"key_process": self._key_process.name, "key_sha256": digest}
 
-    def _launch(self) -> list[Program]:
+    def _launch(self) -> list[TracedProgram]:
         # Heartbeats into the key process have a lane of their own.
         count = self._setup.threads + (Capability.HEARTBEAT in self._setup.needs)
         with ExitStack() as opened:
             pairs = [list(map(opened.enter_context, lane_pair())) for _ in range(count)]
             programs = (
-                self._end(end, [pair[end] for pair in pairs], self._setup, Conditions())
+                self._end(end, [pair[end] for pair in pairs], self._setup, Interference())
                 for end in End
             )
             return list(map(self._running.enter_context, programs))
 
     @contextmanager
-    def intercepted(self, conditions: Conditions) -> Iterator[Intercepted]:
+    def intercepted(self, interference: Interference) -> Iterator[Intercepted]:
         """The same micron once more."""
         with ExitStack() as running:
             folder = running.enter_context(tempfile.TemporaryDirectory(dir=self._setup.folder))
@@ -101,18 +101,18 @@ class MicronService(ProcessService):
                     list(map(running.enter_context, lane_pair())) for _ in range(setup.threads)
                 ]
                 ours, theirs = map(list, zip(*pairs, strict=True))
-                programs.append(running.enter_context(self._end(end, theirs, setup, conditions)))
+                programs.append(running.enter_context(self._end(end, theirs, setup, interference)))
                 lanes.append(ours)
                 for lane in theirs:
                     lane.close()
             yield Intercepted(programs, lanes, setup.folder / self.socket.name)
 
     def _end(
-        self, end: End, lanes: list[socket.socket], setup: Setup, conditions: Conditions
-    ) -> Program:
+        self, end: End, lanes: list[socket.socket], setup: Setup, interference: Interference
+    ) -> TracedProgram:
         descriptors = dict(enumerate((lane.fileno() for lane in lanes), FIRST_LANE_FD))
-        key = self._strangers_key if end in conditions.strangers else self._link_key
-        files = {LINK_FD: link_record(list(descriptors), key, conditions.patience)}
+        key = self._strangers_key if end in interference.strangers else self._link_key
+        files = {LINK_FD: link_record(list(descriptors), key, interference.patience)}
         if end is End.FRONT:
             path = setup.folder / self.socket.name
             files[KEYS_FD] = keyring_records(setup.keys.file)
@@ -122,6 +122,6 @@ class MicronService(ProcessService):
         else:
             files[SECRET_FD] = self._secret
             argv = key_process_argv(self._key_process, SECRET_FD, LINK_FD, self._weak)
-        forgers = [conditions.forgers[end]] if end in conditions.forgers else []
+        forgers = [interference.forgers[end]] if end in interference.forgers else []
         watchers = [self.key_model, *forgers] if self.key_model else forgers
-        return Program(end.title, argv, setup, files, descriptors, watchers, bool(forgers))
+        return TracedProgram(end.title, argv, setup, files, descriptors, watchers, bool(forgers))

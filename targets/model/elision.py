@@ -8,8 +8,8 @@ from iced_x86 import Decoder, Mnemonic
 
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.process import xbegin_offsets
-from pudica.targets.process.memory import ProcessMemory
-from pudica.targets.process.supervisor import Process, Watcher
+from pudica.targets.tracing.memory import ProcessMemory
+from pudica.targets.tracing.supervisor import Process, Watcher
 
 NOP, CLEAR_ZERO_FLAG = b"\x90", b"\x48\x85\xe4"  # the latter is `test %rsp, %rsp`
 REACH = 4096  # from an XBEGIN to the end of its function

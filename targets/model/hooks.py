@@ -7,8 +7,8 @@ from functools import cache
 from unicorn import Uc
 from unicorn.unicorn_py3.unicorn import uclib
 
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import PudicaError
-from pudica.validators.native import native_file
 
 L1_SETS, L1_WAYS = 64, 8  # 32 KiB of 64-byte lines
 

@@ -18,8 +18,8 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from pudica.targets.model.hooks import ModelError
-from pudica.targets.process import ptrace
-from pudica.targets.process.memory import ProcessMemory
+from pudica.targets.tracing import ptrace
+from pudica.targets.tracing.memory import ProcessMemory
 from pudica.validators.dumps.elf_format import NT_FPREGSET
 
 OVER_READ = "pudica_over_read"  # a NOP before the heartbeat's copy: native/service/over_read.h

@@ -15,9 +15,9 @@ from pudica.targets.model.cpu import VECTOR
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.pages import PAGE, Access, Presence
 from pudica.targets.model.transaction import Model, ModelSettings
-from pudica.targets.process import ptrace
-from pudica.targets.process.memory import ProcessMemory
-from pudica.targets.process.supervisor import Process, Supervisor, Watcher
+from pudica.targets.tracing import ptrace
+from pudica.targets.tracing.memory import ProcessMemory
+from pudica.targets.tracing.supervisor import Process, Supervisor, Watcher
 from pudica.validators.dumps.elf_format import FXSAVE_XMM, NT_FPREGSET
 
 XBEGIN, BREAKPOINT = b"\xc7\xf8", b"\xcc"

@@ -19,10 +19,10 @@ from pudica.targets.model.key_functions import (
     replace_functions,
     rights_of,
 )
-from pudica.targets.process import ptrace
-from pudica.targets.process.memory import Mapping, ProcessMemory
-from pudica.targets.process.pagemap import PAGE
-from pudica.targets.process.supervisor import Process, Supervisor, Watcher
+from pudica.targets.tracing import ptrace
+from pudica.targets.tracing.memory import Mapping, ProcessMemory
+from pudica.targets.tracing.pagemap import PAGE
+from pudica.targets.tracing.supervisor import Process, Supervisor, Watcher
 
 KEYS, DISABLE_ACCESS = 16, 1
 AT_ENTRY, SEGV_PKUERR = 9, 4
@@ -31,7 +31,7 @@ ENTRY = "the entry point"
 
 
 @dataclass
-class _Image:
+class _ProcessKeys:
     """A program from its exec on. Its forks share this, as each tag is checked against its mark."""
 
     first_byte: bytes  # at the entry point
@@ -60,7 +60,7 @@ class KeyModel(Watcher):
 
     def __init__(self) -> None:
         self.allocations = 0
-        self._images: dict[bytes, _Image] = {}
+        self._images: dict[bytes, _ProcessKeys] = {}
         self._faults: dict[int, tuple[int, int]] = {}  # by thread: the instruction and the address
 
     def forbids(self, tid: int, address: int) -> bool:
@@ -90,7 +90,7 @@ class KeyModel(Watcher):
         vector = _auxiliary_vector(tid)
         entry = dict(struct.iter_unpack("<QQ", vector))[AT_ENTRY]
         with ProcessMemory(tid) as memory:
-            self._images[vector] = _Image(memory.read(entry, 1), {entry: ENTRY})
+            self._images[vector] = _ProcessKeys(memory.read(entry, 1), {entry: ENTRY})
             memory.write(entry, BREAKPOINT)
 
     def on_signal(self, supervisor: Supervisor, process: Process, tid: int, number: int) -> bool:
@@ -113,23 +113,23 @@ class KeyModel(Watcher):
         ptrace.set_registers(tid, registers)
         return True
 
-    def _start(self, image: _Image, tid: int, registers: dict[str, int]) -> None:
+    def _start(self, image: _ProcessKeys, tid: int, registers: dict[str, int]) -> None:
         registers["rip"] -= 1
         with ProcessMemory(tid) as memory:
             memory.write(registers["rip"], image.first_byte)
             image.breakpoints = replace_functions(memory)
 
-    def _allocate(self, image: _Image, tid: int, registers: dict[str, int]) -> None:
+    def _allocate(self, image: _ProcessKeys, tid: int, registers: dict[str, int]) -> None:
         self.allocations += 1
         image.allocated += 1
         registers["rdi"] = image.allocated if image.allocated < KEYS else -1
 
-    def _tag(self, image: _Image, tid: int, registers: dict[str, int]) -> None:
+    def _tag(self, image: _ProcessKeys, tid: int, registers: dict[str, int]) -> None:
         start, size, key = registers["rdi"], registers["rsi"], registers["rcx"] & 0xFFFFFFFF
         if key != KEEP_KEY:
             image.tags.append((range(start, start + (size + PAGE - 1 & -PAGE)), key))
 
-    def _check_copy(self, image: _Image, tid: int, registers: dict[str, int]) -> None:
+    def _check_copy(self, image: _ProcessKeys, tid: int, registers: dict[str, int]) -> None:
         start, end = registers["rsi"], registers["rsi"] + registers["rdx"]
         if not any(start < pages.stop and pages.start < end for pages, _ in image.tags):
             return

@@ -14,7 +14,7 @@ from unicorn.unicorn_py3.unicorn import uclib
 from pudica.targets.model import operands
 from pudica.targets.model.cpu import GENERAL, REGISTER_IDS, VECTOR, Cpu
 from pudica.targets.model.hooks import ModelError, WriteSet, add_native_hook, library
-from pudica.validators.recording import CHANGE
+from pudica.validators.traces.recording import CHANGE
 
 NEVER = (1 << 64) - 1
 MAX_TRACE, MAX_CHANGES, MAX_EXEMPT = 1 << 28, 1 << 20, 32

@@ -1,1 +1,1 @@
-"""Processes that the lab starts and watches through ptrace."""
+"""Targets that run natively, as traced processes."""

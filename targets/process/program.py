@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Self
 
 from pudica.targets.base import Setup
-from pudica.targets.launch import descriptor_holding
-from pudica.targets.process import ptrace
-from pudica.targets.process.corefile import write_core
-from pudica.targets.process.memory import ProcessMemory
-from pudica.targets.process.outflow import Outflow
-from pudica.targets.process.supervisor import Command, Process, Supervisor, Watcher
+from pudica.targets.protocol.launch import descriptor_holding
+from pudica.targets.tracing import ptrace
+from pudica.targets.tracing.corefile import write_core
+from pudica.targets.tracing.memory import ProcessMemory
+from pudica.targets.tracing.outflow import Outflow
+from pudica.targets.tracing.supervisor import Command, Process, Supervisor, Watcher
 from pudica.validators.errors import PudicaError
 
 WAIT_SECONDS = 30
@@ -31,7 +31,7 @@ class Crash:
     mid_operation: bool
 
 
-class Program(Watcher):
+class TracedProgram(Watcher):
     def __init__(
         self,
         title: str,

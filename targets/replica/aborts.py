@@ -11,7 +11,7 @@ from pudica.targets.model.transaction import (
     RETRY,
     Injection,
 )
-from pudica.targets.replica.specimen import AbortPlan
+from pudica.targets.replica.instance import AbortPlan
 
 # An interrupt sets no bit.
 STATUSES = (0, CONFLICT | RETRY, CONFLICT, CAPACITY, EXPLICIT | 0xFF << 24, DEBUG, NESTED)

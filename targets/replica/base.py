@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Self
 
 from pudica.targets.base import Service, Setup
-from pudica.targets.client import Client, Status
+from pudica.targets.keys.wrapping import WrappedKey
 from pudica.targets.model.hooks import ModelError
+from pudica.targets.protocol.client import Client, Status
 from pudica.targets.replica.layouts import Layout
 from pudica.targets.replica.program import load_program
-from pudica.targets.replica.questions import Question
+from pudica.targets.replica.requests import KnownRequest
 from pudica.targets.replica.sandbox import Sandbox
-from pudica.targets.wrapping import WrappedKey
-from pudica.validators.recording import Content, Declared, Seal, Sealing
+from pudica.validators.traces.recording import Content, Declared, Seal, Sealing
 
 
 @dataclass(frozen=True)
-class Conditions:
+class StartState:
     keys: Sequence[WrappedKey]
     master: bytes = field(repr=False)
     splits: int
@@ -43,7 +43,7 @@ class Ready:
     begin: Callable[[bytes], None]  # takes a request of the socket's protocol
     finish: Callable[[], bytes]  # runs on, and gives the whole reply
     declared: list[Declared]
-    ordered: Callable[[], Question]  # what the memory asks of the transactions now
+    ordered: Callable[[], KnownRequest]  # what the memory asks of the transactions now
     workspaces: dict[int, Layout]  # by address: all that holds plaintext in a transaction
     # Addresses that reach a transaction in a register, having come from writable memory.
     passed_pointers: dict[str, int] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class Replica(Service):
     # Whether it holds several keys, answers the whole protocol, and carries an operation across
     # splits as the core does. Otherwise it has one key, and takes raw blocks below the modulus.
     runs_whole_core = False
-    adapts_splits = False  # to its aborts, if the conditions let it
+    adapts_splits = False  # to its aborts, if its start state lets it
     reads_once = False  # the same code also runs without transactions, where memory can change
 
     def __init__(self, path: Path, setup: Setup) -> None:
@@ -83,7 +83,7 @@ class Replica(Service):
         pass
 
     @abstractmethod
-    def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
+    def set_up(self, sandbox: Sandbox, start: StartState) -> Ready:
         """Runs start-up, or stands in for it. What it leaves undeclared is visible."""
 
     def connect(self) -> Client:

@@ -5,17 +5,17 @@ Every run starts from a snapshot, so thousands of changes can be tried one by on
 
 from dataclasses import dataclass, field, replace
 
-from pudica.targets.client import REPLY, Status
 from pudica.targets.model.cpu import GENERAL, Registers
 from pudica.targets.model.footprint import READ, READ_AGAIN, WRITTEN, Differ, Footprint
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.pages import PAGE
 from pudica.targets.model.transaction import Injection
+from pudica.targets.protocol.client import REPLY, Status
+from pudica.targets.replica.instance import MAX_ATTEMPTS, Instance
 from pudica.targets.replica.journal import watch_seals
-from pudica.targets.replica.questions import STAND_IN, Answer, Question, reply_of
+from pudica.targets.replica.requests import STAND_IN, Answer, KnownRequest, reply_of
 from pudica.targets.replica.sandbox import StoppedError
-from pudica.targets.replica.specimen import MAX_ATTEMPTS, Specimen
-from pudica.validators.recording import Content, Seal
+from pudica.validators.traces.recording import Content, Seal
 
 WORD = 8
 OTHER_STAND_IN = b"\xa5"  # for the right result of another request
@@ -81,15 +81,15 @@ class _SettledError(Exception):
     """The rest of the run would show nothing new."""
 
 
-class Subject:
-    """One specimen under trial."""
+class SteppedInstance:
+    """One instance under trial."""
 
-    def __init__(self, specimen: Specimen) -> None:
-        self._specimen, self._sandbox = specimen, specimen.sandbox
+    def __init__(self, instance: Instance) -> None:
+        self._instance, self._sandbox = instance, instance.sandbox
         self._base, self._differ = self._sandbox.program.base, Differ(self._sandbox.memory)
         self._tags = {
             word
-            for declared, address in specimen.ready.places(Content.TAG).items()
+            for declared, address in instance.ready.places(Content.TAG).items()
             for word in range(address, address + declared.size, WORD)
         }
         self._surveyor = self._sandbox.new_model()
@@ -102,21 +102,21 @@ class Subject:
         self.stretches: list[Boundary] = []  # outside: from the start, and from each XBEGIN
         watch_seals(self._sandbox, lambda seal: self._trial.seals.append(seal))
 
-    def survey(self, question: Question) -> bool:
+    def survey(self, request: KnownRequest) -> bool:
         """Answers the request undisturbed, noting its boundaries. Whether the answer is right."""
         if self._restored:
             self._sandbox.memory[:] = self._at_rest
             self._sandbox.vault_is_open = self.stretches[0].vault_is_open
-        self._question, self._expected = question, self._specimen.expected(question)
+        self._request, self._expected = request, self._instance.expected(request)
         self.boundaries, self._restored, self._sandbox.transact = [], b"", self._note_boundary
         sandbox, self.stretches = self._sandbox, []
-        self._specimen.ready.begin(question.request())
+        self._instance.ready.begin(request.packed())
         masks = (bytes(len(sandbox.memory)),) * 5
         self._start = Boundary(
             sandbox.memory[:], sandbox.registers(), *masks, sandbox.vault_is_open
         )
         self._outside.clear()
-        reply = self._specimen.ready.finish()
+        reply = self._instance.ready.finish()
         self._note_stretch()
         self._at_rest = sandbox.memory[:]
         return reply == self._expected.reply
@@ -165,7 +165,7 @@ class Subject:
         self._sandbox.vault_is_open = boundary.vault_is_open
         self._sandbox.resume_at(boundary.registers)
         try:
-            reply = self._specimen.ready.finish()
+            reply = self._instance.ready.finish()
             self._trial.leaves_vault_open = self._sandbox.vault_is_open
         except _SettledError:
             return self._trial
@@ -256,7 +256,7 @@ class Subject:
         return after
 
     def _reaches_secret(self, redirect: Redirect) -> bool:
-        ready = self._specimen.ready
+        ready = self._instance.ready
         sizes = {at: layout.size for at, layout in ready.workspaces.items()}
         sizes |= {at: key.size for key, at in ready.places(Content.MASTER_KEY).items()}
         return any(-redirect.size < redirect.target - at < length for at, length in sizes.items())
@@ -269,21 +269,21 @@ class Subject:
         self._ciphertext.update(range(start & -WORD, start + len(seal.plain), WORD))
 
     def _stand_in(self, byte: bytes) -> Answer:
-        released = byte * (self._specimen.key.key_size // 8)
+        released = byte * (self._instance.key.key_size // 8)
         return Answer(released, reply_of(Status.OK, released))
 
     def _replace_result(self) -> None:
         """A result that is right for what the memory now asks is public, and is made the same."""
-        specimen = self._specimen
-        if self._expected.released and specimen.holds_result(self._question, self._expected):
-            specimen.show_result(self._question, self._stand_in(STAND_IN))
+        instance = self._instance
+        if self._expected.released and instance.holds_result(self._request, self._expected):
+            instance.show_result(self._request, self._stand_in(STAND_IN))
             return
-        places = specimen.ready.places(Content.RESULT, Content.RESULT_SIZE).items()
+        places = instance.ready.places(Content.RESULT, Content.RESULT_SIZE).items()
         spans = [slice(at - self._base, at - self._base + each.size) for each, at in places]
         if any(self._sandbox.memory[span] != self._boundary.memory[span] for span in spans):
-            answer = specimen.expected(ordered := specimen.ready.ordered())
-            if answer.reply[1] == Status.OK and specimen.holds_result(ordered, answer):
-                specimen.show_result(ordered, self._stand_in(OTHER_STAND_IN))
+            answer = instance.expected(ordered := instance.ready.ordered())
+            if answer.reply[1] == Status.OK and instance.holds_result(ordered, answer):
+                instance.show_result(ordered, self._stand_in(OTHER_STAND_IN))
 
     def _changed_words(self) -> dict[int, bytes]:
         memory, change = self._sandbox.memory, self._change

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from pudica.targets.client import Request, Status
-from pudica.targets.replica.base import Conditions, Ready, Replica, Tampering, declare
+from pudica.targets.protocol.client import Request, Status
+from pudica.targets.replica.base import Ready, Replica, StartState, Tampering, declare
 from pudica.targets.replica.layouts import Layout, read_layouts
-from pudica.targets.replica.questions import Question
+from pudica.targets.replica.requests import KnownRequest
 from pudica.targets.replica.sandbox import Sandbox
-from pudica.validators.recording import Content, Declared, Seal, Sealing
+from pudica.validators.traces.recording import Content, Declared, Seal, Sealing
 
 NAMING_KEY, OPERATION_KEY = b"\xf1", b"\xf2"  # as in native/core/split.c
 MODE_PKCS1, MODE_CHECK_KEY, BLOCK = 1, 2, 16
@@ -40,17 +40,17 @@ class CoreReplica(Replica):
         _, keyring, named = self.layouts()
         return self.program.address_of("keyring") + keyring.find("keys").offset + index * named.size
 
-    def fill_keyring(self, sandbox: Sandbox, conditions: Conditions) -> None:
+    def fill_keyring(self, sandbox: Sandbox, start: StartState) -> None:
         _, keyring, named = self.layouts()
-        sandbox.set("keyring", len(conditions.keys), offset=keyring.find("count").offset)
-        for index, key in enumerate(conditions.keys):
+        sandbox.set("keyring", len(start.keys), offset=keyring.find("count").offset)
+        for index, key in enumerate(start.keys):
             sandbox.write(self._key_address(index), key.record())
             sandbox.names.add(f"keyring.keys[{index}]", self._key_address(index), named)
 
     def ready(
         self,
         sandbox: Sandbox,
-        conditions: Conditions,
+        start: StartState,
         job_address: int,
         workspace_address: int,
         master_key: Declared,
@@ -61,7 +61,7 @@ class CoreReplica(Replica):
         job, _, named = self.layouts()
         declared = declare("job", job_address, job, _JOB)
         keys = {}
-        for index, key in enumerate(conditions.keys):
+        for index, key in enumerate(start.keys):
             keys[address := self._key_address(index) + named.find("key").offset] = key
             declared += declare(f"key {key.id}", address, named.find("key"), _KEY)
 
@@ -72,17 +72,17 @@ class CoreReplica(Replica):
             return int.from_bytes(sandbox.read(at(path), job.find(path).size), "little")
 
         def sealing(_: Sequence[Seal]) -> Sealing:
-            key = keys.get(number("key"), conditions.keys[0])
+            key = keys.get(number("key"), start.keys[0])
             order = sandbox.read(at("order"), at("order.input") - at("order") + key.bits // 8)
             back_end = bool(number("adx")).to_bytes(BLOCK, "little")
-            naming_key = _last_block(conditions.master, NAMING_KEY + bytes(BLOCK - 1))
+            naming_key = _last_block(start.master, NAMING_KEY + bytes(BLOCK - 1))
             name = _last_block(naming_key, key.sealed[-BLOCK:] + back_end + order)
-            return Sealing(_last_block(conditions.master, OPERATION_KEY + name[1:]), (name,))
+            return Sealing(_last_block(start.master, OPERATION_KEY + name[1:]), (name,))
 
-        def ordered() -> Question:
-            key = keys.get(number("key"), conditions.keys[0])
+        def ordered() -> KnownRequest:
+            key = keys.get(number("key"), start.keys[0])
             kind = Request.DECRYPT_PKCS1 if number("order.mode") == MODE_PKCS1 else Request.RAW
-            return Question("", kind, sandbox.read(at("order.input"), key.bits // 8), key.id)
+            return KnownRequest("", kind, sandbox.read(at("order.input"), key.bits // 8), key.id)
 
         first_key = self._key_address(0) + named.find("key.sealed").offset
         tamperings = {

@@ -14,8 +14,8 @@ from enum import StrEnum
 from pudica.targets.model.hooks import L1_SETS, L1_WAYS, ModelError
 from pudica.targets.model.transaction import CAPACITY, Injection
 from pudica.targets.replica.base import Replica
-from pudica.targets.replica.questions import Questions
-from pudica.targets.replica.specimen import Specimen
+from pudica.targets.replica.instance import Instance
+from pudica.targets.replica.requests import KnownRequests
 
 
 class Cause(StrEnum):
@@ -44,23 +44,23 @@ class Totals:
         return round(self.aborted_instructions / everything, 3) if everything else None
 
 
-class Disturbed:
+class AbortSimulation:
     def __init__(self, replica: Replica, splits: int, randomness: random.Random) -> None:
         keys, self._randomness = replica.setup.keys, randomness
         key = next(iter(keys.private.values()))
-        self._questions = Questions(randomness, key)
-        surveyor = Specimen(replica, key, keys.unlocked.master, splits, record=True)
-        self._survey = surveyor.ask(self._questions.raw())
+        self._requests = KnownRequests(randomness, key)
+        surveyor = Instance(replica, key, keys.unlocked.master, splits, record=True)
+        self._survey = surveyor.ask(self._requests.raw())
         if not (self._survey.is_right and self._survey.commits):
             raise ModelError(self._survey.own_abort or "an undisturbed operation did not commit")
         self._recording = surveyor.take_recording("")
-        self.specimen = Specimen(replica, key, keys.unlocked.master, splits)
+        self.instance = Instance(replica, key, keys.unlocked.master, splits)
 
     def run(self, per_million_instructions: Mapping[Cause, float], operations: int) -> Totals:
         self._rates, self._totals = per_million_instructions, Totals()
         totals, lengths = self._totals, self._survey.lengths
         for _ in range(operations):
-            run = self.specimen.ask(self._questions.raw(), self._strike)
+            run = self.instance.ask(self._requests.raw(), self._strike)
             totals.operations += run.is_right
             totals.given_up += run.gave_up
             totals.wrong += not (run.is_right or run.gave_up)

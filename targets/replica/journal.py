@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import unicorn
 
+from pudica.targets.keys.wrapping import NONCE_SIZE
 from pudica.targets.model.pages import LINE
 from pudica.targets.model.recorder import Recorder, last_write
 from pudica.targets.model.transaction import Abort
 from pudica.targets.replica.base import Ready
 from pudica.targets.replica.sandbox import Sandbox
-from pudica.targets.wrapping import NONCE_SIZE
-from pudica.validators.recording import Commit, Content, Declared, Recording, Seal, Sealing
+from pudica.validators.traces.recording import Commit, Content, Declared, Recording, Seal, Sealing
 
 SEAL_FUNCTION = "pudica_ocb_seal"
 MAX_SEALED = 1 << 14  # the cipher's limit; a target that was tampered with may ask for more

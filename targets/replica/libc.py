@@ -1,6 +1,6 @@
 """Stubs for the parts of libc and libcrypto that the programs in user space call."""
 
-from pudica.targets.client import HASHES
+from pudica.targets.protocol.client import HASHES
 from pudica.targets.replica.core import digest_stub
 from pudica.targets.replica.sandbox import Sandbox, StoppedError
 

@@ -2,14 +2,14 @@
 
 import struct
 
-from pudica.targets.client import HASHES, MAX_BODY, REPLY, REQUEST
 from pudica.targets.model.pages import PAGE
-from pudica.targets.replica.base import Conditions, Ready
+from pudica.targets.protocol.client import HASHES, MAX_BODY, REPLY, REQUEST
+from pudica.targets.protocol.transports import EXCHANGE, IOCTL_EXCHANGE, IOCTL_VERSION
+from pudica.targets.replica.base import Ready, StartState
 from pudica.targets.replica.core import CoreReplica, digest_stub
 from pudica.targets.replica.layouts import read_layouts
 from pudica.targets.replica.sandbox import Sandbox, StoppedError
-from pudica.targets.transports import EXCHANGE, IOCTL_EXCHANGE, IOCTL_VERSION
-from pudica.validators.recording import Content, Declared
+from pudica.validators.traces.recording import Content, Declared
 
 TOKEN = 0x70CE
 # Linux 6.2 made it the first member of pcpu_hot, which 6.8 also knows by a second name.
@@ -22,9 +22,9 @@ _NO_EFFECT = (
 
 
 class ModuleReplica(CoreReplica):
-    def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
+    def set_up(self, sandbox: Sandbox, start: StartState) -> Ready:
         workspace = self.workspace_layout()
-        self.fill_keyring(sandbox, conditions)
+        self.fill_keyring(sandbox, start)
         # The job is the first member of what the ioctl allocates.
         allocated = sandbox.allocate("worker", 4 * PAGE)
         sandbox.names.add("worker.job", allocated, self.layouts()[0])
@@ -36,13 +36,13 @@ class ModuleReplica(CoreReplica):
         task = sandbox.allocate("task", 4 * PAGE)
         for name in _CURRENT_TASK & self.program.symbols.keys():
             sandbox.set(name, task)
-        sandbox.set("splits", conditions.splits, 4)
-        sandbox.set("boot_cpu_data", 0 if conditions.portable else (1 << 2048) - 1, 256)
+        sandbox.set("splits", start.splits, 4)
+        sandbox.set("boot_cpu_data", 0 if start.portable else (1 << 2048) - 1, 256)
         for number in HASHES.values():
             sandbox.set("hashes", number, offset=8 * number)
         sandbox.set("token", TOKEN)
         self._describe_memory(sandbox)
-        halves = struct.unpack("<QQ", conditions.master)
+        halves = struct.unpack("<QQ", start.master)
         sandbox.debug_registers = {"dr0": halves[0], "dr1": halves[1], "dr2": TOKEN}
         _add_stubs(sandbox, allocated, 4 * PAGE)
 
@@ -63,7 +63,7 @@ class ModuleReplica(CoreReplica):
             return sandbox.read(reply, size)
 
         master_key = Declared("DR0 and DR1", Content.MASTER_KEY, None, 16)
-        return self.ready(sandbox, conditions, allocated, space, master_key, begin, finish)
+        return self.ready(sandbox, start, allocated, space, master_key, begin, finish)
 
     def _describe_memory(self, sandbox: Sandbox) -> None:
         """Tells the module where it lies, as the loader does."""

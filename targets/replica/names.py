@@ -10,8 +10,8 @@ from iced_x86 import Decoder, Instruction, InstructionInfoFactory, Register, Reg
 from pudica.targets.model.operands import WRITES
 from pudica.targets.model.recorder import REGISTER_WORDS, last_write
 from pudica.targets.replica.layouts import Layout
-from pudica.targets.replica.program import Extent, Program
-from pudica.validators.recording import KIND_SHIFT, REGISTERS_END, Recording
+from pudica.targets.replica.program import Extent, LoadedProgram
+from pudica.validators.traces.recording import KIND_SHIFT, REGISTERS_END, Recording
 
 LOW_BITS = (1 << KIND_SHIFT) - 1
 MAX_LOOK_BACK = 200_000  # trace entries, for the writer of a register
@@ -32,7 +32,7 @@ def source_line(path: Path, section: str, offset: int) -> str:
 
 
 class ProgramNames:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: LoadedProgram) -> None:
         self._program = program
         self._areas: list[tuple[Extent, Layout | None]] = []
 

@@ -31,7 +31,7 @@ class Extent:
         return 0 <= address - self.address < self.size
 
 
-class Program:
+class LoadedProgram:
     """Its image starts with a page of stubs: one HLT for each imported function."""
 
     def __init__(self, path: Path) -> None:
@@ -142,10 +142,10 @@ class Program:
             )
 
 
-def load_program(path: Path) -> Program:
+def load_program(path: Path) -> LoadedProgram:
     return _load(path, path.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=8)
-def _load(path: Path, _modified: int) -> Program:
-    return Program(path)
+def _load(path: Path, _modified: int) -> LoadedProgram:
+    return LoadedProgram(path)

@@ -14,7 +14,7 @@ from pudica.targets.model.recorder import Recorder, address_of, blank
 from pudica.targets.model.transaction import Model, ModelSettings
 from pudica.targets.replica.layouts import Layout
 from pudica.targets.replica.names import ProgramNames
-from pudica.targets.replica.program import Program
+from pudica.targets.replica.program import LoadedProgram
 
 HEAP_SIZE, STACK_SIZE = 1 << 19, 1 << 17
 PROT_WRITE = 2
@@ -30,7 +30,9 @@ class StoppedError(ModelError):
 
 
 class Sandbox:
-    def __init__(self, program: Program, settings: ModelSettings, seed: int, record: bool) -> None:
+    def __init__(
+        self, program: LoadedProgram, settings: ModelSettings, seed: int, record: bool
+    ) -> None:
         self.program, self.names = program, ProgramNames(program)
         self.stubs: dict[str, Stub] = {}  # for the imported functions
         self.debug_registers: Registers = {}
@@ -60,7 +62,7 @@ class Sandbox:
         return self._cpu
 
     def new_model(self) -> Model:
-        return Model(_Bus(self), self._settings, self.recorder)
+        return Model(_SandboxBus(self), self._settings, self.recorder)
 
     def protect(self, address: int, size: int, rights: int, *_: int) -> None:
         """mprotect, as far as transactions and attackers are concerned."""
@@ -167,7 +169,7 @@ class Sandbox:
             raise ModelError(f"the replica cannot run {self.names.instruction(instruction.ip)}")
 
 
-class _Bus:
+class _SandboxBus:
     def __init__(self, sandbox: Sandbox) -> None:
         self._program, self._size = sandbox.program, len(sandbox.memory)
         self._sandbox = sandbox

@@ -2,14 +2,14 @@
 
 from io import BytesIO
 
-from pudica.targets.client import MAX_BODY, REPLY, REQUEST
-from pudica.targets.limits import DEFAULT_SPLITS
-from pudica.targets.replica.base import Conditions, Ready
+from pudica.targets.protocol.client import MAX_BODY, REPLY, REQUEST
+from pudica.targets.protocol.limits import DEFAULT_SPLITS
+from pudica.targets.replica.base import Ready, StartState
 from pudica.targets.replica.core import CoreReplica
 from pudica.targets.replica.layouts import read_layouts
 from pudica.targets.replica.libc import add_libc_stubs
 from pudica.targets.replica.sandbox import Sandbox
-from pudica.validators.recording import Content, Declared
+from pudica.validators.traces.recording import Content, Declared
 
 
 class ServiceReplica(CoreReplica):
@@ -17,15 +17,15 @@ class ServiceReplica(CoreReplica):
     adapts_splits = True
     reads_once = True
 
-    def set_up(self, sandbox: Sandbox, conditions: Conditions) -> Ready:
+    def set_up(self, sandbox: Sandbox, start: StartState) -> Ready:
         (worker,) = read_layouts(self.program.path, "/backend_core.c", "pudica_worker")
         worker_address = self.program.address_of("workers")
         job, workspace = (worker_address + worker.find(m).offset for m in ("job", "workspace"))
         sandbox.names.add("worker", worker_address, worker)
         request = sandbox.allocate("request", REQUEST.size + MAX_BODY)
         reply = sandbox.allocate("reply", REPLY.size + MAX_BODY)
-        self.fill_keyring(sandbox, conditions)
-        self._start(sandbox, conditions)
+        self.fill_keyring(sandbox, start)
+        self._start(sandbox, start)
 
         def begin(data: bytes) -> None:
             sandbox.show(request, data)
@@ -38,15 +38,15 @@ class ServiceReplica(CoreReplica):
             return sandbox.read(reply, REPLY.size + size)
 
         vault = sandbox.word(self.program.address_of("pudica_vault"))
-        master_key = Declared("the vault", Content.MASTER_KEY, vault, len(conditions.master))
-        return self.ready(sandbox, conditions, job, workspace, master_key, begin, finish)
+        master_key = Declared("the vault", Content.MASTER_KEY, vault, len(start.master))
+        return self.ready(sandbox, start, job, workspace, master_key, begin, finish)
 
-    def _start(self, sandbox: Sandbox, conditions: Conditions) -> None:
+    def _start(self, sandbox: Sandbox, start: StartState) -> None:
         (options,) = read_layouts(self.program.path, "/backend_core.c", "options")
         for name in ("splits", "most_splits", "portable"):
-            value = getattr(conditions, name)
+            value = getattr(start, name)
             sandbox.set("options", value, options.find(name).size, options.find(name).offset)
-        secret_file = BytesIO(conditions.master)
+        secret_file = BytesIO(start.master)
 
         def read(_descriptor: int, out: int, size: int, *_: int) -> int:
             sandbox.write(out, data := secret_file.read(size))

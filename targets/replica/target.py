@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Self
 
 from pudica.targets.base import Capability, Setup, Target
-from pudica.targets.evidence import Evidence
-from pudica.targets.guest.cache import Progress
-from pudica.targets.machine import Machine
+from pudica.targets.host.cache import Progress
+from pudica.targets.host.evidence import Evidence
+from pudica.targets.host.machine import Machine
 from pudica.targets.replica.base import Replica
 
 

@@ -4,10 +4,10 @@ import re
 import subprocess
 from pathlib import Path
 
-from pudica.targets import transports
 from pudica.targets.base import Setup
 from pudica.targets.guest.initramfs import with_libraries
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
+from pudica.targets.protocol import transports
 
 PYTHON = "/usr/bin/python3"
 _FILES_USED = """

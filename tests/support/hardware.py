@@ -2,7 +2,7 @@
 
 import pytest
 
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
 
 NOT_RUN, INCONCLUSIVE = "not run", 3
 

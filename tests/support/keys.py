@@ -8,7 +8,7 @@ from functools import cache
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from pudica.targets.keysource import key_from_primes
+from pudica.targets.keys.keysource import key_from_primes
 
 _SMALL_PRIMES = math.prod(n for n in range(3, 20000, 2) if pow(2, n - 1, n) == 1)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from pudica.targets.provider import install_provider, key_reference
-from pudica.targets.service import ProcessService
+from pudica.targets.keys.provider import install_provider, key_reference
+from pudica.targets.process.service import ProcessService
 from support.keys import certificate, private_bytes
 from support.services import service_of
 from support.tools import TESTS, compile_c

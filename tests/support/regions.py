@@ -8,11 +8,11 @@ import pytest
 
 from pudica.targets.compiler import toolchain
 from pudica.targets.compiler.driver import Options, compile_and_link
-from pudica.targets.machine import this_machine
+from pudica.targets.host.machine import this_machine
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import ModelSettings
-from pudica.targets.process.supervisor import Command, Supervisor
+from pudica.targets.tracing.supervisor import Command, Supervisor
 
 NEEDS_CLANG = [
     pytest.mark.skipif(bool(toolchain.lacks()), reason=toolchain.lacks()),

@@ -8,9 +8,9 @@ from jsonschema.validators import validator_for
 from lxml import etree
 
 from pudica.reports.report import Case, Report, Throughput, Verdict
-from pudica.targets.evidence import Evidence
+from pudica.targets.host.evidence import Evidence
+from pudica.validators.common.table import Table
 from pudica.validators.findings import Finding, Problem
-from pudica.validators.table import Table
 from support.tools import TESTS
 
 FILES = {"report.json", "report.html", "junit.xml", "report.sarif", "summary.md"}

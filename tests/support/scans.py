@@ -10,8 +10,8 @@ from functools import cache
 
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.dumps import open_dump
-from pudica.validators.scanner import Scanner
-from pudica.validators.secret import rsa_secrets
+from pudica.validators.keys.secret import rsa_secrets
+from pudica.validators.search.scanner import Scanner
 from support.keys import seeded_key
 
 KEY = seeded_key(2048)

@@ -1,9 +1,9 @@
 """The service, in its various builds."""
 
 from pudica.targets.base import Setup
-from pudica.targets.machine import this_machine
-from pudica.targets.service import ProcessService
-from pudica.validators.native import native_file
+from pudica.targets.host.machine import this_machine
+from pudica.targets.process.service import ProcessService
+from pudica.validators.common.native import native_file
 from support.tools import NATIVE, SANITIZERS, TESTS, compile_c, core_sources
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pudica.validators.capture import Gap
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.dumps.registers import Thread
-from pudica.validators.symbols import Image, read_image
+from pudica.validators.dumps.symbols import Image, read_image
 
 AT_PHDR, AT_RANDOM, AT_SYSINFO_EHDR = 3, 25, 33
 RED_ZONE = 128

@@ -21,7 +21,7 @@ def spool(source: Source, file: IO[bytes]) -> str:
     return source.damage
 
 
-class _Reader:
+class _SpoolReader:
     def __init__(self, source: Source) -> None:
         self._pieces, self._held = source.dense(), memoryview(b"")
 
@@ -35,7 +35,7 @@ class _Reader:
 
 def unflatten(source: Source, file: IO[bytes]) -> str:
     """Replays the writes that `makedumpfile -F` recorded. Returns the damage, if any."""
-    reader = _Reader(source)
+    reader = _SpoolReader(source)
     list(reader.take(FLAT_HEADER_SIZE))
     damage = "the flattened dump is cut or corrupt"
     while len(record := b"".join(reader.take(RECORD.size))) == RECORD.size:

@@ -2,11 +2,11 @@
 
 from functools import cache
 
+from pudica.validators.common.extensions import ENCODING_GROUP, load_extensions
 from pudica.validators.encodings import aes, integers, text
 from pudica.validators.encodings.form import Encoding, Form
 from pudica.validators.errors import InputError
-from pudica.validators.extensions import ENCODING_GROUP, load_extensions
-from pudica.validators.secret import Secret
+from pudica.validators.keys.secret import Secret
 
 # Where two forms match equally well, the earlier one names the finding.
 ENCODINGS: list[Encoding] = [

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from functools import cache, reduce
 from operator import xor
 
-from pudica.validators.encodings.form import Form, swap_within_words, weights_of
-from pudica.validators.secret import Kind, Secret
+from pudica.validators.encodings.form import Form, swap_within_words
+from pudica.validators.keys.secret import Kind, Secret
+from pudica.validators.keys.weights import weights_of
 
 
 def _times(a: int, b: int) -> int:

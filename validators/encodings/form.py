@@ -1,13 +1,9 @@
 """One way to write a secret as bytes."""
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from pudica.validators.secret import Secret
-
-_BITS_SET = bytes(byte.bit_count() for byte in range(256))
-_RUN = re.compile(rb"(.)\1{3,}", re.DOTALL)
+from pudica.validators.keys.secret import Secret
 
 
 @dataclass(frozen=True)
@@ -25,15 +21,6 @@ class Form:
 
 
 Encoding = Callable[[Secret], Iterable[Form]]
-
-
-def weights_of(data: bytes, mask: bytes | None = None) -> bytes:
-    """Weights for binary data, whose secret bits are those set in `mask` (by default, all)."""
-    weights = bytearray(mask.translate(_BITS_SET) if mask else b"\x08" * len(data))
-    # Test keys can hold long runs of one byte, and so does all memory.
-    for run in _RUN.finditer(data):
-        weights[run.start() : run.end()] = bytes(len(run[0]))
-    return bytes(weights)
 
 
 def swap_within_words(data: bytes, width: int) -> bytes:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from pudica.validators.encodings.form import Form, swap_within_words, weights_of
-from pudica.validators.secret import Kind, Secret
+from pudica.validators.encodings.form import Form, swap_within_words
+from pudica.validators.keys.secret import Kind, Secret
+from pudica.validators.keys.weights import weights_of
 
 NUMBERS = (Kind.NUMBER, Kind.PRIME)
 

@@ -4,9 +4,10 @@ import base64
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pudica.validators.encodings.form import Form, swap_within_words, weights_of
+from pudica.validators.encodings.form import Form, swap_within_words
 from pudica.validators.encodings.integers import NUMBERS
-from pudica.validators.secret import Kind, Secret
+from pudica.validators.keys.secret import Kind, Secret
+from pudica.validators.keys.weights import weights_of
 
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 

@@ -1,0 +1,1 @@
+"""What users give to `check` and `scan`: options, scenario files and passphrases."""

@@ -1,0 +1,99 @@
+"""Keeps the files of a report true at every moment: no pass is there until the run has passed."""
+
+import os
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from pudica.lab.output.provenance import now, stamped
+from pudica.lab.verdicts.run import cut_off
+from pudica.reports.folder import FILES, JSON, make_folder, render, write_report
+from pudica.reports.report import Report, Verdict
+from pudica.targets.host.identity import machine_identity
+from pudica.validators.common.files import DiskFullError, write_atomically
+from pudica.validators.errors import InputError, PudicaError
+
+RESERVE = 8 << 20  # of the disk, for the last report
+UNDER_WAY = "the run is still going, or was killed"
+
+
+class Checkpoints:
+    def __init__(self, folder: Path | None, argv: Sequence[str]) -> None:
+        self._folder, self._argv, self._started = folder, argv, now()
+        self._latest = Report("", Verdict.INCONCLUSIVE, "", {}, [])
+        self._earlier: dict[Path, bytes | None] = {}
+        self._reserve = ExitStack()
+        self._due = 0.0  # the next checkpoint
+
+    def begin(self, command: str) -> None:
+        """Replaces the report of an earlier run, which must not be taken for this one's."""
+        self._latest = Report(command, Verdict.INCONCLUSIVE, "", dict(machine_identity()), [])
+        if self._folder is None:
+            return
+        make_folder(self._folder)
+        for path in (self._folder / name for name in FILES):
+            self._earlier[path] = path.read_bytes() if path.is_file() else None
+        try:
+            write_report(self._stamped(cut_off(self._latest, UNDER_WAY)), self._folder)
+        except DiskFullError as error:
+            # The command was sound, so this is a run that was cut off, and no earlier pass stays.
+            for path in self._earlier:
+                path.unlink(missing_ok=True)
+            raise PudicaError(str(error)) from None
+        with suppress(OSError):
+            file = self._reserve.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+            disk = os.fstatvfs(file.fileno())
+            os.posix_fallocate(file.fileno(), 0, min(RESERVE, disk.f_bavail * disk.f_frsize // 2))
+
+    def checkpoint(self, report: Report) -> None:
+        """Saves it, unless saving would then take over a tenth of the time."""
+        self._latest = report
+        if self._folder and report.cases and (started := time.monotonic()) >= self._due:
+            with suppress(InputError):
+                write_report(self._stamped(cut_off(report, UNDER_WAY)), self._folder)
+            self._due = started + 10 * (time.monotonic() - started)
+
+    def finish(self, report: Report) -> Report:
+        """Returns the report as it was saved, which is no pass if some file could not be."""
+        self._reserve.close()
+        self._latest, report = report, self._stamped(report)
+        try:
+            if self._folder:
+                write_report(report, self._folder)
+        except InputError as error:
+            return self.abandon(str(error))
+        return report
+
+    def abandon(self, cause: str, bad_input: bool = False) -> Report:
+        self._reserve.close()
+        report = self._stamped(cut_off(self._latest, cause))
+        if bad_input and not report.cases:
+            self._put_back()
+        elif self._folder:
+            _salvage(report, self._folder)
+        return report
+
+    def _put_back(self) -> None:
+        """A command that was refused has not run, and loses nothing."""
+        for path, data in self._earlier.items():
+            with suppress(OSError, InputError):
+                if data is not None:
+                    write_atomically(path, data)
+                elif path.is_file():
+                    path.unlink()
+
+    def _stamped(self, report: Report) -> Report:
+        return stamped(report, self._started, self._argv)
+
+
+def _salvage(report: Report, folder: Path) -> None:
+    """The others make room for the JSON, from which they can be made again."""
+    others = [name for name in FILES if name != JSON]
+    for name in others:
+        with suppress(OSError):
+            (folder / name).unlink()
+    for name in (JSON, *others):
+        with suppress(InputError):
+            write_atomically(folder / name, render(report, name))

@@ -1,0 +1,98 @@
+"""When a report was made, with which tools, and how to make it again."""
+
+import platform
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from importlib.metadata import version
+
+from pudica.reports.report import Report
+from pudica.targets.host.evidence import Evidence
+from pudica.validators.common.extensions import extension_versions
+
+WITHHELD = "<withheld>"
+_SEED_OPTIONS = {"run": "--seed", "profile": "--seed", "pytest": "--pudica-seed"}
+# Options of `check`: those with no value, and those whose value is never a secret.
+_FLAGS = ("--handshake", "--keep-captures", "--json")
+_HARMLESS = ("--scenario", "--key", "--password-file", "--timeout", "--require", "--out")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _without_secrets(arguments: Sequence[str]) -> list[str]:
+    """Of `check`. A command can hold the user's key in more forms than any search knows."""
+    options: list[tuple[str, str | None]] = []
+    rest = list(arguments)
+    while rest and rest[0].startswith("--") and rest[0] != "--":
+        name, equals, value = rest.pop(0).partition("=")
+        if not equals and name not in _FLAGS and rest:
+            equals, value = "=", rest.pop(0)
+        options.append((name, value if equals else None))
+    program = rest[1:] if rest[:1] == ["--"] else rest
+    own_keys = any(word.partition("=")[0] in ("--key", "--scenario") for word in arguments)
+    words = []
+    for name, given in options:
+        words.append(name)
+        if name == "--env" and given:
+            words.append(given.partition("=")[0])  # it then comes from the environment
+        elif given is not None:
+            words.append(given if name in _HARMLESS or not own_keys else WITHHELD)
+    if own_keys and program[1:]:
+        program = [program[0], WITHHELD]
+    return [*words, "--", *program] if program else words
+
+
+def _repeat(report: Report, argv: Sequence[str]) -> list[str]:
+    command = argv[0] if argv[0] == "pytest" else "".join(argv[1:2])
+    if command == "check":
+        return [*argv[:2], *_without_secrets(argv[2:])]
+    option = _SEED_OPTIONS.get(command)
+    given = any(word.partition("=")[0] == option for word in argv)
+    if option and report.seed is not None and not given:
+        return [*argv, f"{option}={report.seed}"]
+    return list(argv)
+
+
+@cache
+def _program_version(*argv: str) -> str:
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(argv, input="", capture_output=True, text=True, timeout=10)
+        return done.stdout.partition("\n")[0] or "unknown"
+    return "unknown"
+
+
+@cache
+def _libcrypto_version() -> str:
+    """The system's, which the services load; cryptography has its own."""
+    import ctypes
+
+    with suppress(OSError):
+        function = ctypes.CDLL("libcrypto.so.3").OpenSSL_version
+        function.restype = ctypes.c_char_p
+        return str(function(0).decode())
+    return "unknown"
+
+
+def _versions(report: Report) -> dict[str, str]:
+    packages = ["pudica", "cryptography"]
+    if any(case.evidence is Evidence.MODEL for case in report.cases):
+        packages += ["unicorn", "iced-x86"]
+    versions = {name: version(name) for name in packages} | {"python": platform.python_version()}
+    if not report.is_search:
+        versions["libcrypto"] = _libcrypto_version()
+    if any("kvm" in case.details for case in report.cases):
+        from pudica.targets.guest.image import QEMU
+
+        versions["qemu"] = _program_version(QEMU, "--version")
+    return versions | extension_versions()
+
+
+def stamped(report: Report, started: str, argv: Sequence[str] = ()) -> Report:
+    repeat = _repeat(report, argv) if argv else []
+    versions = _versions(report) | report.versions
+    return replace(report, started=started, repeat=repeat, versions=versions)

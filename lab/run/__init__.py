@@ -1,0 +1,1 @@
+"""`pudica run` and `pudica defects`: pair targets with attacks, and gather the facts."""

@@ -1,0 +1,1 @@
+"""`pudica scan`: searches dump files for keys."""

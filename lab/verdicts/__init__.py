@@ -1,0 +1,1 @@
+"""Every verdict is decided here. `rule.py` says what earns a pass; the rest apply it."""

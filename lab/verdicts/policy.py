@@ -1,0 +1,62 @@
+"""Which copies of a key the user accepts, so that only a new leak fails."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from pudica.validators.findings import Finding, ScanResult
+from pudica.validators.search.blocks import identity_of
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Each field lists patterns, of which one must match; an empty list matches anything."""
+
+    when: Sequence[str] = ()
+    secret: Sequence[str] = ()
+    encoding: Sequence[str] = ()
+    where: Sequence[str] = ()
+    max: int | None = None  # copies in any one capture
+
+    def covers(self, finding: Finding, moment: str) -> bool:
+        tests = (
+            (self.when, moment),
+            (self.secret, finding.secret),
+            (self.encoding, finding.encoding),
+            (self.where, finding.where),
+        )
+        return all(
+            not patterns or any(text == each or fnmatchcase(text, each) for each in patterns)
+            for patterns, text in tests
+        )
+
+
+@dataclass(frozen=True)
+class Policy:
+    allowances: Sequence[Allowance] = ()
+    baseline: int = 0  # further copies that any one capture may hold
+
+    def apply(self, result: ScanResult, moment: str) -> tuple[list[Finding], int]:
+        """The findings, marked, and how many copies are too many."""
+        used: Counter[int] = Counter()
+
+        def cover(finding: Finding, copies: int) -> int:
+            """Charges copies to allowances, and returns how many are left over."""
+            for number, allowance in enumerate(self.allowances):
+                if copies and allowance.covers(finding, moment):
+                    room = copies if allowance.max is None else allowance.max - used[number]
+                    used[number] += min(copies, room)
+                    copies -= min(copies, room)
+            return copies
+
+        marked = [replace(finding, allowed=not cover(finding, 1)) for finding in result.findings]
+        listed = Counter(map(identity_of, result.findings))
+        for each in result.exposures:
+            # Copies past the cap of the list have no encoding or place, so few patterns match.
+            unlisted = each.copies - listed[each.secret, each.part, each.key]
+            cover(Finding(each.secret, "", 0, 0), unlisted)
+        excess = result.count - used.total() - self.baseline
+        if excess <= 0:
+            return [replace(finding, allowed=True) for finding in marked], 0
+        return marked, excess

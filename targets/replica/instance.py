@@ -1,0 +1,207 @@
+"""One copy of a target under one pair of keys, answering requests with aborts injected."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPrivateNumbers
+
+from pudica.targets.keys.wrapping import NONCE_SIZE, wrap_key
+from pudica.targets.model.cpu import Registers
+from pudica.targets.model.hooks import ModelError
+from pudica.targets.model.transaction import Abort, Injection, ModelSettings
+from pudica.targets.protocol.client import REPLY, Request, Statistics, Status, pack_request
+from pudica.targets.replica.base import Replica, StartState, Tampering
+from pudica.targets.replica.journal import Committed, Journal
+from pudica.targets.replica.requests import KEY_ID, Answer, KnownRequest, reply_of
+from pudica.targets.replica.sandbox import Sandbox
+from pudica.validators.traces.recording import Content, Recording
+
+MAX_ATTEMPTS = 5000  # at one transaction
+
+# Given how many transactions have committed, and how often the next has aborted.
+AbortPlan = Callable[[int, int], Injection | None]
+
+
+@dataclass
+class Exchange:
+    reply: bytes = field(default=b"", repr=False)
+    is_right: bool = False
+    commits: int = 0
+    injected: int = 0
+    transactions: list[Committed] = field(default_factory=list)  # if recorded
+    own_abort: str = ""  # the cause of one that was not injected
+    own_abort_site: str = ""
+    left_vault_open: bool = False  # before or after the request
+
+    @property
+    def lengths(self) -> list[int]:
+        return [each.instructions for each in self.transactions]
+
+    @property
+    def gave_up(self) -> bool:
+        return self.reply == reply_of(Status.ABORTED)
+
+
+def _spoilt(key: RSAPrivateKey, part: str) -> RSAPrivateNumbers:
+    """With a wrong dp, dq or qinv, its results are wrong modulo one prime, as after a fault."""
+    k = key.private_numbers()
+    parts = {"dp": k.dmp1, "dq": k.dmq1, "qinv": k.iqmp}
+    dp, dq, qinv = (value ^ 2 * (name == part) for name, value in parts.items())
+    return RSAPrivateNumbers(k.p, k.q, k.d, dp, dq, qinv, k.public_numbers)
+
+
+class Instance:
+    def __init__(
+        self,
+        replica: Replica,
+        key: RSAPrivateKey,
+        master: bytes,
+        splits: int,
+        *,
+        portable: bool = False,
+        most_splits: int = 0,
+        faulty: str = "",
+        other_keys: Mapping[str, RSAPrivateKey] = {},
+        record: bool = False,
+        track_writes: bool = False,
+    ) -> None:
+        self.key, self.model = key, ModelSettings(track_writes=record or track_writes)
+        self.sandbox = Sandbox(replica.program, self.model, replica.setup.seed, record)
+        self.keys = {KEY_ID: key, **other_keys}
+        # The nonces are public, and decide a branch, so all instances share them.
+        wrapped = [
+            wrap_key(name, _spoilt(each, faulty), master, bytes(range(at, at + NONCE_SIZE)))
+            for at, (name, each) in enumerate(self.keys.items())
+        ]
+        start = StartState(wrapped, master, splits, portable, most_splits)
+        self.ready = replica.set_up(self.sandbox, start)
+        recorder = self.sandbox.recorder
+        self._journal = Journal(self.sandbox, recorder, self.ready, master) if recorder else None
+        self._run, self._attempts, self._doom = Exchange(), 0, Injection(0)
+        self.sandbox.transact = self._transact
+
+    def ask(
+        self,
+        request: KnownRequest,
+        plan: AbortPlan = lambda *_: None,
+        shown: Answer | None = None,
+        tampering: str = "",
+    ) -> Exchange:
+        """The result is public, but it differs between instances. So once it is seen to be right
+        it is replaced by `shown`, and from there on all that is visible must be equal."""
+        self._plan, self._attempts, self._run = plan, 0, Exchange()
+        self._request, self._own = request, self.expected(request)
+        self._shown = shown or self._own
+        self._tampering = self.ready.tamperings.get(tampering)
+        was_open = self.sandbox.vault_is_open
+        self._run.reply = self.ready.answer(request.packed())
+        self._run.left_vault_open = was_open or self.sandbox.vault_is_open
+        if self._journal:
+            self._journal.notice_stray_writes()
+        if self._run.gave_up:
+            self.ready.restart()
+            if self._journal:
+                self._journal.settle()
+        if tampering and self._tampering is None and self.ready.tamperings[tampering].lasts:
+            self._flip(self.ready.tamperings[tampering])
+        self._run.is_right = self._run.reply == self._shown.reply or request.accepts(
+            self.keys.get(request.key_id, self.key), self._run.reply
+        )
+        return self._run
+
+    def expected(self, request: KnownRequest) -> Answer:
+        return request.answer(self.keys.get(request.key_id, self.key))
+
+    def public_keys(self) -> dict[int, bytes]:
+        """By address."""
+        places = self.ready.places(Content.PUBLIC_KEY).items()
+        return {address: self.sandbox.read(address, d.size) for d, address in places}
+
+    def show_public_keys(self, images: Mapping[int, bytes]) -> None:
+        for address, image in images.items():
+            self.sandbox.write(address, image)
+
+    def holds_result(self, request: KnownRequest, answer: Answer) -> bool:
+        """Whether all that the result's place holds is right. For PSS, any valid signature is."""
+        key = self.keys.get(request.key_id, self.key)
+        if request.kind is Request.SIGN_PSS:
+            (address,) = self.ready.places(Content.RESULT).values()
+            signature = self.sandbox.read(address, key.key_size // 8)
+            if not request.accepts(key, reply := reply_of(Status.OK, signature)):
+                return False
+            answer = Answer(signature, reply)
+        images = self._result_images(key, answer).items()
+        return all(self.sandbox.read(at, len(data)) == data for at, data in images)
+
+    def show_result(self, request: KnownRequest, answer: Answer) -> None:
+        key = self.keys.get(request.key_id, self.key)
+        for address, data in self._result_images(key, answer).items():
+            self.sandbox.write(address, data)
+
+    def _result_images(self, key: RSAPrivateKey, answer: Answer) -> dict[int, bytes]:
+        return {
+            address: answer.released.rjust(key.key_size // 8, b"\0")
+            if declared.content is Content.RESULT
+            else len(answer.released).to_bytes(declared.size, "little")
+            for declared, address in self.ready.places(Content.RESULT, Content.RESULT_SIZE).items()
+        }
+
+    def statistics(self) -> Statistics:
+        """As the target itself has counted."""
+        reply = self.ready.answer(pack_request(Request.STATISTICS))
+        return Statistics.from_reply(reply[REPLY.size :])
+
+    def take_recording(self, title: str) -> Recording:
+        """Of all that happened since the last one."""
+        if self._journal is None:
+            raise ModelError("this instance does not record")
+        return self._journal.take(title)
+
+    def visible_memory(self) -> bytes:
+        """All of it but the master key's own place."""
+        memory = bytearray(self.sandbox.memory)
+        for declared, address in self.ready.places(Content.MASTER_KEY).items():
+            at = address - self.sandbox.program.base
+            memory[at : at + declared.size] = bytes(declared.size)
+        return bytes(memory)
+
+    def _flip(self, tampering: Tampering) -> None:
+        address = tampering.address
+        self.sandbox.write(address, bytes([self.sandbox.read(address, 1)[0] ^ tampering.bits]))
+        if self._journal:
+            self._journal.settle()
+
+    def _transact(self, registers: Registers) -> Registers:
+        run, model, journal = self._run, self.sandbox.model, self._journal
+        if self._attempts == MAX_ATTEMPTS:
+            raise ModelError(f"the code is still retrying after {MAX_ATTEMPTS} aborts")
+        if journal:
+            journal.begin()
+        if self._tampering and self._tampering.transaction == run.commits:
+            self._flip(self._tampering)
+            self._tampering = None
+        # A transaction that has aborted by itself would do so again.
+        injection = self._doom if run.own_abort else self._plan(run.commits, self._attempts)
+        registers = model.run(registers, injection)
+        if abort := model.last_abort:
+            self._note_abort(abort)
+        else:
+            run.commits, self._attempts = run.commits + 1, 0
+            self._replace_result()
+            run.transactions += [journal.commit()] if journal else []
+        return registers
+
+    def _note_abort(self, abort: Abort) -> None:
+        run, journal = self._run, self._journal
+        self._attempts += 1
+        if abort.cause:
+            self._doom, run.own_abort = Injection(abort.status), abort.cause
+            run.own_abort_site = journal.site_of(abort) if journal else ""
+        run.injected += not run.own_abort
+        if journal:
+            journal.abort()
+
+    def _replace_result(self) -> None:
+        """Not if any part of it is other than it should be: that must show in the comparison."""
+        if self.holds_result(self._request, self._own):
+            self.show_result(self._request, self._shown)

@@ -1,0 +1,1 @@
+"""Starts any program under ptrace, and reads its memory, registers and output."""

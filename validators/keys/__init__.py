@@ -1,0 +1,1 @@
+"""The secrets to search for, and how they are read from users' files."""

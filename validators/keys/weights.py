@@ -1,0 +1,15 @@
+"""How much of a secret each of its bytes gives away."""
+
+import re
+
+_BITS_SET = bytes(byte.bit_count() for byte in range(256))
+_RUN = re.compile(rb"(.)\1{3,}", re.DOTALL)
+
+
+def weights_of(data: bytes, mask: bytes | None = None) -> bytes:
+    """Weights for binary data, whose secret bits are those set in `mask` (by default, all)."""
+    weights = bytearray(mask.translate(_BITS_SET) if mask else b"\x08" * len(data))
+    # Test keys can hold long runs of one byte, and so does all memory.
+    for run in _RUN.finditer(data):
+        weights[run.start() : run.end()] = bytes(len(run[0]))
+    return bytes(weights)

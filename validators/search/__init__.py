@@ -1,0 +1,1 @@
+"""Searches captures for secrets, and for numbers that give them away."""

@@ -1,0 +1,82 @@
+"""The ctypes face of native/scan."""
+
+import ctypes
+import os
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p
+from functools import cache
+
+from pudica.validators.common.native import native_file
+
+SPARSE, WRAPS, ANCHORED, THINNED = 1, 2, 4, 8
+MAX_PRIME_LIMBS = 128
+
+
+class Pattern(ctypes.Structure):
+    _fields_ = (
+        ("bytes", c_char_p),
+        ("weights", c_char_p),
+        ("size", c_uint32),
+        ("secret", c_uint32),
+        ("flags", c_uint32),
+        ("first_byte", c_uint32),
+    )
+
+
+class Match(ctypes.Structure):
+    _fields_ = (
+        ("start", c_uint64),
+        ("end", c_uint64),
+        ("pattern", c_uint32),
+        ("pattern_start", c_uint32),
+        ("pattern_end", c_uint32),
+        ("bits", c_int32),
+        ("flipped_bits", c_uint32),
+        ("line_breaks", c_uint32),
+    )
+
+
+class Search(ctypes.Structure):
+    _fields_ = (
+        ("data", c_char_p),
+        ("size", c_uint64),
+        ("own_start", c_uint64),
+        ("own_end", c_uint64),
+        ("required", POINTER(c_int32)),
+        ("counts", POINTER(c_uint64)),
+        ("coverage", POINTER(ctypes.c_uint8)),
+        ("matches", POINTER(Match)),
+        ("per_secret", c_uint32),
+        ("portable", c_uint32),
+    )
+
+
+class Schedule(ctypes.Structure):
+    _fields_ = (("start", c_uint64), ("key_size", c_uint32), ("swapped", c_uint32))
+
+
+class Modulus(ctypes.Structure):
+    _fields_ = (("prime_size", c_uint64), ("top", c_uint64), ("low", c_uint64 * MAX_PRIME_LIMBS))
+
+
+class Divisor(ctypes.Structure):
+    _fields_ = (("start", c_uint64), ("layout", c_uint64))
+
+
+def portable_only() -> bool:
+    return os.environ.get("PUDICA_PORTABLE") == "1"
+
+
+@cache
+def library() -> ctypes.CDLL:
+    scan = ctypes.CDLL(str(native_file("libscan.so")))
+    scan.pudica_index_new.argtypes = (POINTER(Pattern), c_uint32)
+    scan.pudica_index_new.restype = c_void_p
+    scan.pudica_index_free.argtypes = (c_void_p,)
+    scan.pudica_index_free.restype = None
+    scan.pudica_search.argtypes = (c_void_p, POINTER(Search))
+    scan.pudica_search.restype = c_int64
+    block = (c_char_p, c_uint64, c_uint64, c_uint64)
+    scan.pudica_find_schedules.argtypes = (*block, c_char_p, c_int32, POINTER(Schedule), c_uint64)
+    scan.pudica_find_divisors.argtypes = (*block, POINTER(Modulus), POINTER(Divisor), c_uint64)
+    scan.pudica_find_schedules.restype = scan.pudica_find_divisors.restype = c_uint64
+    return scan

@@ -1,0 +1,1 @@
+"""Compares recordings of every instruction, for what depends on a secret."""

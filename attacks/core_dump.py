@@ -4,12 +4,14 @@ A core holds the registers of every thread as well as memory.
 """
 
 import time
+from collections.abc import Generator
 
-from pudica.attacks.base import Attack, Observations, Scene, Taken
+from pudica.attacks.base import Attack, Observation, Observations, Scene, Taken
 from pudica.targets.base import Capability
-from pudica.targets.process.program import Crash
+from pudica.targets.process.program import TracedProgram
 from pudica.targets.process.service import ProcessService
 from pudica.validators.dumps import open_dump
+from pudica.validators.places import Usage
 
 CORE = "a core written in mid-operation"
 WANTED_CORES, MAX_CRASHES = 5, 40
@@ -30,8 +32,8 @@ class CoreDump(Attack):
         # Random moments would hit these in the end, so a verdict must not rest on missing them.
         for symbol in service.weak_moments:
             scene.wait_for(scene.load.verified + 1)
-            crash = service.holder.crash(after=symbol)
-            yield from _search(service, crash, f"core of {service.holder.title} at a chosen moment")
+            name = f"core of {service.holder.title} at a chosen moment"
+            yield from _crash(service, service.holder, name, after=symbol)
 
 
 def _crash_at_random(service: ProcessService, scene: Scene, index: int) -> Observations:
@@ -44,21 +46,28 @@ def _crash_at_random(service: ProcessService, scene: Scene, index: int) -> Obser
         time.sleep(scene.randomness.uniform(0, one_operation))
 
         program = service.programs[index]
-        crash = program.crash()
-        yield from _search(service, crash, f"core {number} of {program.title}")
-        hits += crash.mid_operation
+        hits += yield from _crash(service, program, f"core {number} of {program.title}")
         if hits == WANTED_CORES:
             return
 
 
-def _search(service: ProcessService, crash: Crash, name: str) -> Observations:
-    """And then restarts the service."""
+def _crash(
+    service: ProcessService, program: TracedProgram, name: str, after: str = ""
+) -> Generator[Observation, None, bool]:
+    """Yield the core, delete it, and restart the service. Returns whether it hit an operation."""
+    spans = service.workspaces() if program is service.holder else []
+    workspaces = [
+        range(s.address, s.address + s.size) for s in spans if s.place.usage is Usage.WORKSPACE
+    ]
+    crash = program.crash(after)
     try:
         with open_dump(crash.core, name) as capture:
+            capture.workspaces = workspaces
             yield Taken(CORE, capture, crash.mid_operation)
     finally:
         crash.core.unlink()
     service.restart()
+    return crash.mid_operation
 
 
 ATTACK = CoreDump()

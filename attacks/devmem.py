@@ -41,8 +41,8 @@ class Devmem(Attack):
 
 def _poll(service: GuestService, method: str, count: int, name: str) -> Observation:
     """The guest saves only the reads that differ from the one before."""
-    pages = [page for workspace in service.workspaces for page in workspace.pages]
-    busy = service.workspaces[-1].busy_address
+    pages = [page for workspace in service.cpu_workspaces for page in workspace.pages]
+    busy = service.cpu_workspaces[-1].busy_address
     command = f"agent poll {method} {count} {busy} {' '.join(map(str, pages))}"
     if (answer := service.run_beside(command).split()) == ["refused"]:
         return Denied(POLLS[method], "memfd_secret refuses the read")

@@ -4,18 +4,15 @@ They may slow it down or starve it, as long as it recovers. It must also recover
 pages are taken away, which no transaction can fault back in. The run times it separately.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 
 from pudica.attacks.base import Attack, Checked, Observations, Scene, Taken
-from pudica.targets.base import Capability, Service
-from pudica.targets.guest.ram import PAGE
-from pudica.targets.guest.service import GuestService
-from pudica.targets.host.cache_loads import CacheLoad, pin, place, running
-from pudica.targets.process.service import ProcessService
+from pudica.attacks.polling import POLLS, poll_workspaces
+from pudica.targets.base import Capability, LiveService, Service
+from pudica.targets.host.cache_loads import CacheLoad, place, running
 from pudica.targets.protocol.client import Statistics
 from pudica.targets.replica.absent_pages import AbsentPages
 from pudica.targets.replica.base import Replica
@@ -29,12 +26,10 @@ from pudica.validators.findings import Finding, Problem
 
 WORKSPACE, ABORTS, RECOVERY = "the workspace under load", "induced aborts", "a recovery"
 SEEDED, PAGES = "memory after seeded aborts", "a recovery from absent pages"
-CLIENTS, LOAD_SECONDS, POLLS = 2, 1.0, 100
+CLIENTS, LOAD_SECONDS = 2, 1.0
 ABORT_RATE_UNDER_LOAD = 0.5  # in the model, which no real load can reach
 SPLITS, RATES, OPERATIONS = (1, 128, 256), (0.1, 1.0, 10.0), 3
 SPLITS_WITHOUT_PAGES, KEYS_WITHOUT_PAGES = 4, 6  # the keys fill several pages
-
-Watched = ProcessService | GuestService
 
 
 class Eviction(Attack):
@@ -52,9 +47,8 @@ class Eviction(Attack):
     loads = tuple(CacheLoad)
 
     def run(self, scene: Scene) -> Observations:
-        service = _watched(scene.service)
-        if isinstance(service, ProcessService):
-            pin(service.supervisor.pid, place(CacheLoad.SAME_SET).service)
+        service = scene.service_as(LiveService)  # type: ignore[type-abstract]
+        service.pin_to(place(CacheLoad.SAME_SET).service)
         before = _statistics(service)
         for load in self.loads:
             aborting = _aborting(service, ABORT_RATE_UNDER_LOAD)
@@ -64,7 +58,7 @@ class Eviction(Attack):
         if _aborts(_statistics(service)) == _aborts(before):
             return
         # Where the model runs the transactions, it can also abort every one of them.
-        unaborted, is_modelled = scene.load.verified, service.model.commits > 0
+        unaborted, is_modelled = scene.load.verified, service.aborts.commits > 0
         with _aborting(service, 1.0), service.connect() as client:
             scene.load.ask_once(client)
         if is_modelled and scene.load.verified > unaborted:
@@ -84,12 +78,6 @@ class Eviction(Attack):
             yield from _seeded(replica, scene)
 
 
-def _watched(service: Service) -> Watched:
-    if not isinstance(service, ProcessService | GuestService):
-        raise PudicaError("the target runs neither as a process nor in a guest")
-    return service
-
-
 def _statistics(service: Service) -> Statistics:
     with service.connect() as client:
         return client.statistics()
@@ -100,38 +88,24 @@ def _aborts(counted: Statistics) -> int:
 
 
 @contextmanager
-def _aborting(service: Watched, rate: float) -> Iterator[None]:
-    usual, service.model.abort_rate = service.model.abort_rate, rate
+def _aborting(service: LiveService, rate: float) -> Iterator[None]:
+    usual, service.aborts.abort_rate = service.aborts.abort_rate, rate
     try:
         yield
     finally:
-        service.model.abort_rate = usual
+        service.aborts.abort_rate = usual
 
 
-def _workspaces(service: Watched) -> Iterator[tuple[bytes, str, int]]:
-    if isinstance(service, ProcessService):
-        for span in service.workspaces():
-            yield service.memory.read(span.address, span.size), span.label, span.address
-    else:
-        for page in service.workspaces[-1].pages:
-            yield service.guest.ram.data[page : page + PAGE], "the workspace", page
-
-
-def _poll(service: Watched, scene: Scene, name: str) -> Taken:
-    """On hardware each of these reads is a conflict, and so an abort too."""
-    capture, hits = MemoryCapture(name), 0
-    for _ in range(POLLS):
-        was_busy = service.is_busy()
-        for piece in _workspaces(service):
-            capture.add(*piece)
-        hits += was_busy and service.is_busy()
-        time.sleep(scene.randomness.uniform(0, 2 * LOAD_SECONDS / POLLS))
-    return Taken(WORKSPACE, capture, on_target=hits > 0)
+def _poll(service: LiveService, scene: Scene, name: str) -> Taken:
+    capture = MemoryCapture(name)
+    was_hit = poll_workspaces(service, capture, scene.randomness, 2 * LOAD_SECONDS / POLLS)
+    return Taken(WORKSPACE, capture, was_hit)
 
 
 def _fallback(happened: bool, when: str) -> list[Finding]:
     part, where = "an operation went on without its transactions", f"too few commits {when}"
-    return [Finding("key", "counts", 0, 0, where, part=part, problem=Problem.FALLBACK)] * happened
+    found = Finding("key", "counts", 0, 0, where, part=part, problem=Problem.FALLBACK)
+    return [found] if happened else []
 
 
 def _without_pages(replica: Replica, scene: Scene) -> list[Finding]:
@@ -144,9 +118,9 @@ def _without_pages(replica: Replica, scene: Scene) -> list[Finding]:
     # Only decryption needs the hash's constants.
     for request in (requests.pkcs1(), *(replace(requests.raw(), key_id=n) for n in copies)):
         run = instance.ask(request)
-        if where := pages.starved_of():
+        if page := pages.starved_of():
             part = "a transaction can never commit once its pages were taken away"
-            return [Finding("key", "model", 0, 0, where, part=part, problem=Problem.ABORT)]
+            return [Finding("key", "model", 0, 0, part=part, problem=Problem.ABORT).at(page)]
         if run.gave_up or not pages.aborts:
             raise PudicaError("the target's aborts were not those of absent pages")
         scene.load.wrong += not run.is_right

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from pudica.targets.guest.ram import RAM_SIZE
 from pudica.targets.guest.service import GuestService
-from pudica.validators.capture import CHUNK_SIZE, Capture, Chunk, Place
+from pudica.validators.capture import CHUNK_SIZE, Capture, Chunk
+from pudica.validators.places import Place
 
 
 class RamImage(Capture):
@@ -33,11 +34,11 @@ class RamImage(Capture):
 
 
 def holds_workspaces(service: GuestService, read: Callable[[int, int], bytes]) -> bool:
-    spaces = service.workspaces
+    spaces = service.cpu_workspaces
     return all(read(w.signature_address, len(w.signature)) == w.signature for w in spaces)
 
 
 def freeze_ram(service: GuestService) -> tuple[bytes, bool]:
     """All of RAM at one moment, and whether that fell in mid-operation."""
     with service.frozen():
-        return service.guest.ram.data[:], service.is_busy()
+        return service.memory.read(0, RAM_SIZE), service.is_busy()

@@ -65,7 +65,9 @@ def shows_an_operation(service: GuestService) -> bool:
                     return os.pread(vmcore.fileno(), size, load["p_offset"] + at)
             return b""
 
-        return holds_workspaces(service, read) and any(read(service.workspaces[-1].busy_address, 8))
+        return holds_workspaces(service, read) and any(
+            read(service.cpu_workspaces[-1].busy_address, 8)
+        )
 
 
 def crash(

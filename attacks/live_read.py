@@ -4,17 +4,18 @@ It reads through /proc/PID/mem and never stops the service, so it sees no regist
 """
 
 import os
-import time
 from contextlib import suppress
 
 from pudica.attacks.base import Attack, Denied, Observation, Observations, Scene, Taken
+from pudica.attacks.polling import poll_workspaces
 from pudica.targets.base import Capability
-from pudica.targets.process.service import ProcessService, Span
+from pudica.targets.memory import Span
+from pudica.targets.process.service import ProcessService
 from pudica.targets.tracing.memory import Mapping, ProcessMemory
 from pudica.validators.capture import MemoryCapture
 
 WORKSPACE, MASTER_KEY, ALL_MEMORY = "the workspace in mid-operation", "the master key", "all memory"
-MIN_ROUNDS, POLLS_PER_ROUND = 4, 100
+MIN_ROUNDS, LONGEST_PAUSE = 4, 0.004
 REFUSAL = "memfd_secret refuses the read"
 
 
@@ -39,24 +40,19 @@ class LiveRead(Attack):
 
 
 def _poll_workspaces(service: ProcessService, scene: Scene, name: str) -> Observation:
-    capture, workspaces, hits = MemoryCapture(name), service.workspaces(), 0
+    capture, workspaces = MemoryCapture(name), service.workspaces()
     if workspaces and all(_is_refused(service.memory, span, capture) for span in workspaces):
         return Denied(WORKSPACE, REFUSAL)
-    for _ in range(POLLS_PER_ROUND):
-        was_busy = service.is_busy()
-        reads = [(span, service.memory.read(span.address, span.size)) for span in workspaces]
-        hits += was_busy and service.is_busy() and all(len(d) == s.size for s, d in reads)
-        for span, data in reads:
-            capture.add(data, span.label, span.address)
-        time.sleep(scene.randomness.uniform(0, 0.004))
-    return Taken(WORKSPACE, capture, on_target=hits > 0)
+    return Taken(
+        WORKSPACE, capture, poll_workspaces(service, capture, scene.randomness, LONGEST_PAUSE)
+    )
 
 
 def _read_master_key(service: ProcessService, span: Span) -> Observation:
     capture = MemoryCapture(span.label)
     if _is_refused(service.memory, span, capture):
         return Denied(MASTER_KEY, REFUSAL)
-    capture.add(service.memory.read(span.address, span.size), span.label, span.address)
+    service.memory.copy_into(capture, span)
     return Taken(MASTER_KEY, capture)
 
 
@@ -83,7 +79,7 @@ def _read_everything(memory: ProcessMemory, name: str) -> Taken:
     capture = MemoryCapture(name)
     for mapping in memory.mappings(details=True):
         for address, data in memory.contents(mapping, capture.gaps):
-            capture.add(data, mapping.name or "anonymous memory", address)
+            capture.add(data, mapping.place, address)
     return Taken(ALL_MEMORY, capture)
 
 

@@ -12,14 +12,17 @@ from itertools import count
 
 from pudica.attacks.base import Attack, Denied, Observation, Observations, Scene, Taken
 from pudica.targets.base import Capability
+from pudica.targets.memory import Span
 from pudica.targets.model.protection_keys import SEGV_PKUERR
 from pudica.targets.process.program import TracedProgram
-from pudica.targets.process.service import ProcessService, Span
+from pudica.targets.process.service import ProcessService
 from pudica.targets.protocol.client import Client, pack_request
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.errors import PudicaError
+from pudica.validators.places import Place, Region
 
 WORKSPACE, MASTER_KEY, HEAP = "the workspace in mid-operation", "the master key", "the heap"
+AFTER_THE_BUFFER = Place("heap after the heartbeat", Region.HEAP)
 HEARTBEAT = 0x80  # the next command reaches the next process
 PIECE, HEARTBLEED_SIZE = 0x8000, 0xFFFF
 PROTECTION_FAULTS = {2: "page protection", SEGV_PKUERR: "a protection key"}  # by si_code
@@ -50,7 +53,7 @@ class OverRead(Attack):
                 yield seen
             capture = MemoryCapture(f"heartbeat {rounds}")
             with service.connect() as client:
-                capture.add(_heartbeat(client, 0, 0, HEARTBLEED_SIZE), "heap after the heartbeat")
+                capture.add(_heartbeat(client, 0, 0, HEARTBLEED_SIZE), AFTER_THE_BUFFER)
             yield Taken(HEAP, capture)
         if len(service.programs) > 1:
             for program in service.programs:
@@ -74,7 +77,7 @@ def _bleed(
             _heartbeat(client, process, address, min(PIECE, end - address))
             for address in range(span.address, end, PIECE)
         ]
-    capture.add(data := b"".join(pieces), span.label, span.address)
+    capture.add(data := b"".join(pieces), span.place, span.address)
     return data
 
 
@@ -106,7 +109,7 @@ def _bleed_dry(service: ProcessService, program: TracedProgram) -> Taken:
         for mapping in program.memory.mappings(details=True):
             key = model.key_of(pid, mapping) if model else mapping.protection_key
             if mapping.permissions.startswith("rw") and not key:
-                span = Span(mapping.name or "anonymous memory", mapping.start, mapping.size)
+                span = Span(mapping.place, mapping.start, mapping.size)
                 _bleed(service, program, span, capture)
     return Taken(HEAP, capture)
 

@@ -10,6 +10,7 @@ from pudica.attacks.guest_memory import RamImage, freeze_ram
 from pudica.targets.base import Capability
 from pudica.targets.guest.service import GuestService
 from pudica.validators.capture import MemoryCapture
+from pudica.validators.places import KERNEL_LOG
 
 FAULT = "/sys/module/provoke/parameters/fault"
 # The command, and what the kernel logs when it has printed, or asks the other CPU to.
@@ -41,7 +42,7 @@ class RegisterLog(Attack):
             for _ in range(MAX_TRIES):
                 log = _log_after(service, command, sign)
                 capture = MemoryCapture(aim)
-                capture.add(log.encode(), "the kernel's log")
+                capture.add(log.encode(), KERNEL_LOG)
                 yield Taken(aim, capture, on_target=(is_full := bool(FULL_PRINT.search(log))))
                 if is_full:
                     break

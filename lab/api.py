@@ -1,22 +1,24 @@
 """The Python API. Only the names in `__all__` are public; see docs/api.md."""
 
-import os
-import shlex
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 from pudica.attacks.base import Attack, Checked, Denied, Observations, Scene, Taken
 from pudica.lab.check.checker import check_program
-from pudica.lab.inputs.scenario import Scenario, load_scenario
+from pudica.lab.inputs.options import CheckOptions, ScanOptions
+from pudica.lab.inputs.scenario import scenario_of
 from pudica.lab.output.provenance import now, stamped
+from pudica.lab.output.saved import load_report
 from pudica.lab.run.catalogue import own_targets, pick
 from pudica.lab.run.plan import make_plan
 from pudica.lab.run.settings import Settings
-from pudica.lab.scan.dumps import build_scanner, scan_dumps
+from pudica.lab.scan.dumps import DumpScan
 from pudica.reports.comparison import compare
 from pudica.reports.folder import write_report
-from pudica.reports.json_file import load_report
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.report import Case, Report
+from pudica.reports.verdict import Verdict
 from pudica.targets.base import Capability, Service, Setup, Target
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import Machine
@@ -28,6 +30,7 @@ from pudica.validators.errors import InputError, PudicaError
 from pudica.validators.findings import Finding, Problem
 from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.keys.weights import weights_of
+from pudica.validators.places import Place, Region, Usage
 
 __all__ = [
     "Attack",
@@ -44,9 +47,11 @@ __all__ = [
     "Machine",
     "MemoryCapture",
     "Observations",
+    "Place",
     "Problem",
     "ProcessService",
     "PudicaError",
+    "Region",
     "Report",
     "Scene",
     "Secret",
@@ -54,6 +59,7 @@ __all__ = [
     "Setup",
     "Taken",
     "Target",
+    "Usage",
     "Verdict",
     "builtin_target",
     "check",
@@ -65,30 +71,32 @@ __all__ = [
     "write_report",
 ]
 
-File = str | os.PathLike[str]
-Files = File | Sequence[File]
 Progress = Callable[[str], None]
+Arguments = ParamSpec("Arguments")
+Options = TypeVar("Options")
 
 
 def _names(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
-def _paths(files: Files) -> list[Path]:
-    return [Path(files)] if isinstance(files, str | os.PathLike) else [*map(Path, files)]
+def _taking(
+    kind: Callable[Arguments, Options],
+) -> Callable[[Callable[[Options], Report]], Callable[Arguments, Report]]:
+    """Make a function of one dataclass of options take that class's fields as its arguments."""
 
+    def decorate(work: Callable[[Options], Report]) -> Callable[Arguments, Report]:
+        @wraps(work)
+        def function(*arguments: Arguments.args, **named: Arguments.kwargs) -> Report:
+            started = now()
+            return stamped(work(kind(*arguments, **named)), started)
 
-def _scenario(file: File | None) -> Scenario:
-    return Scenario() if file is None else load_scenario(Path(file))
+        fields = inspect.signature(kind).parameters.values()
+        parameters = [each.replace(annotation=each.empty) for each in fields]
+        vars(function)["__signature__"] = inspect.Signature(parameters, return_annotation=Report)
+        return function
 
-
-def _words(command: str | Sequence[File]) -> list[str]:
-    if not isinstance(command, str):
-        return [os.fspath(word) for word in command]
-    try:
-        return shlex.split(command)
-    except ValueError as error:
-        raise InputError(f"command: {error}") from None
+    return decorate
 
 
 def builtin_target(name: str) -> Target:
@@ -107,59 +115,19 @@ def run(
     seed: int | None = None,
     progress: Progress = lambda _: None,
 ) -> Report:
-    """`pudica run`."""
+    """Attack the lab's targets, as `pudica run` does."""
     started, names = now(), (_names(targets), _names(attacks))
     plan = make_plan(*names, everything, require_native, bits, splits, seed=seed)
     return stamped(plan.run(progress), started)
 
 
-def scan(
-    dumps: Files,
-    *,
-    keys: Files = (),
-    certificates: Files = (),
-    find_aes: bool = False,
-    password_file: File | None = None,
-    policy: File | None = None,
-    require_complete: bool = False,
-    progress: Progress = lambda _: None,
-) -> Report:
-    """`pudica scan`."""
-    started, public = now(), _paths(certificates)
-    password = Path(password_file) if password_file else None
-    scanner = build_scanner(_paths(keys), public, find_aes, password)
-    rules = _scenario(policy).policy
-    report = scan_dumps(_paths(dumps), scanner, rules, require_complete, bool(public), progress)
-    return stamped(report, started)
+@_taking(ScanOptions)
+def scan(options: ScanOptions) -> Report:
+    """Search dump files for keys, as `pudica scan` does."""
+    return DumpScan(options).run()
 
 
-def check(
-    command: str | Sequence[File] = (),
-    *,
-    scenario: File | None = None,
-    keys: Files = (),
-    password_file: File | None = None,
-    setup: str = "",
-    ready: str = "",
-    load: str = "",
-    handshake: bool = False,
-    timeout: float | None = None,
-    env: Mapping[str, str] | None = None,
-    require_complete: bool = False,
-    progress: Progress = lambda _: None,
-) -> Report:
-    """`pudica check`. The other arguments override the scenario file."""
-    started = now()
-    plan = _scenario(scenario).overridden(
-        _paths(keys),
-        env or {},
-        command=_words(command),
-        password_file=password_file and Path(password_file),
-        setup=setup,
-        ready=ready,
-        load=load,
-        handshake=handshake,
-        timeout=timeout,
-        require_complete=require_complete,
-    )
-    return stamped(check_program(plan, None, progress), started)
+@_taking(CheckOptions)
+def check(options: CheckOptions) -> Report:
+    """Run a program and search its memory, as `pudica check` does. Options override a scenario."""
+    return check_program(scenario_of(options), None, options.progress)

@@ -14,8 +14,7 @@ import typer
 
 from pudica.lab import commands
 from pudica.lab.commands.common import abandon, tell
-from pudica.lab.verdicts.run import EXIT_BAD_INPUT, EXIT_CODES
-from pudica.reports.report import Verdict
+from pudica.lab.verdicts.run import EXIT_BAD_INPUT, EXIT_INCONCLUSIVE
 from pudica.validators.errors import InputError, PudicaError
 
 MAIN_COMMANDS = ["run", "scan", "check"]
@@ -98,14 +97,14 @@ def main() -> None:
             raise
         tell("pudica: an extension ended the command")
         abandon("cut off by an extension")
-        sys.exit(EXIT_CODES[Verdict.INCONCLUSIVE])
+        sys.exit(EXIT_INCONCLUSIVE)
     except (PudicaError, OSError) as error:
         bad = isinstance(error, InputError) or getattr(error, "errno", None) in BAD_PATH_ERRORS
         tell(f"pudica: {error}")
         abandon(f"cut off: {error}", bad)
-        sys.exit(EXIT_BAD_INPUT if bad else EXIT_CODES[Verdict.INCONCLUSIVE])
+        sys.exit(EXIT_BAD_INPUT if bad else EXIT_INCONCLUSIVE)
     except Exception:
         # A bug. Python's own exit status would read as the verdict "fail".
         traceback.print_exc()
         abandon("cut off by an error in Pudica or in an extension")
-        sys.exit(EXIT_CODES[Verdict.INCONCLUSIVE])
+        sys.exit(EXIT_INCONCLUSIVE)

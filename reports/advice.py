@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from pudica.reports.leaks import place_of
 from pudica.validators.findings import Finding, Problem
+from pudica.validators.places import Region, Usage
 
 
 @dataclass(frozen=True)
@@ -118,24 +118,20 @@ OTHERS = {
         "secret memory once it is mapped, map it once and read-only, and refuse dumps.",
     ),
 }
-_BY_PLACE = [
-    (r"\blog\b", LOG),
-    (r"\bregisters?\b", REGISTER),
-    (r"\bworkspace\b|\bsymbol workers\b", WORKSPACE),
-    (r"\bstack\b", STACK),
-    (r"\bgiven back\b|\bfree page\b", FREED),
-]
+_BY_USAGE = {Usage.LOG: LOG, Usage.WORKSPACE: WORKSPACE, Usage.RELEASED: FREED}
+_BY_REGION = {Region.REGISTER: REGISTER, Region.STACK: STACK, Region.ENVIRONMENT: TEXT}
 
 
 def advice_for(finding: Finding) -> Advice:
+    """Choose the fix: by the problem, then by the place, and last by the secret and its form."""
     if finding.problem is not Problem.COPY:
         return OTHERS[finding.problem]
-    place = re.sub(r" /.*", "", place_of(finding))  # a file can have any name
-    for pattern, advice in _BY_PLACE:
-        if re.search(pattern, place, re.IGNORECASE):
-            return advice
+    if finding.region in _BY_REGION:
+        return _BY_REGION[finding.region]
+    if finding.usage:
+        return _BY_USAGE[finding.usage]
     if finding.secret == "master":
         return MASTER
     if re.search(r"\b(base64|PEM|DER|hex|decimal|text)\b", finding.encoding):
         return TEXT
-    return HEAP if "heap" in place else MEMORY
+    return HEAP if finding.region is Region.HEAP else MEMORY

@@ -2,8 +2,9 @@
 
 from collections import Counter, defaultdict
 
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.report import Case, Report
 from pudica.reports.text import byte_count, counted, listed
+from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
 
 MODEL_NOTE = (

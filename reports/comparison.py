@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pudica.reports.leaks import Leak, leaks_of
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.report import Case, Report
+from pudica.reports.verdict import Verdict
 from pudica.validators.common.table import Row, Table
 
 CHANGES, VERDICTS = "changes", "verdict_changes"

@@ -2,19 +2,16 @@
 
 import json
 import math
-import os
 from dataclasses import fields, is_dataclass
-from pathlib import Path
 from typing import Any
 
-from pudica.reports.report import SCHEMA, Report, Verdict
-from pudica.validators.common.files import decode_text, read_small
+from pudica.reports.migration import with_place_fields
+from pudica.reports.report import SCHEMA, Report
+from pudica.reports.verdict import Verdict
 from pudica.validators.errors import InputError
 
-MAX_SIZE, MAX_DIGITS = 256 << 20, 100
+MAX_DIGITS = 100
 RUN_VERDICTS = [Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE]
-NO_OBSTACLE = (Verdict.PASS, Verdict.EXPOSED, Verdict.SKIPPED)
-FIGURES_ALONE = ("profile", "defects")  # the commands that pass without a case
 
 
 def _plain(value: object) -> object:
@@ -72,39 +69,11 @@ def from_json(text: str) -> Report:
         raise InputError(f"it is not a valid report: {error}") from None
     if report.verdict not in RUN_VERDICTS:
         raise InputError(f"it is not a valid report: {report.verdict} is no verdict of a run")
+    for case, saved_case in zip(report.cases, data["cases"], strict=True):
+        for number, saved in enumerate(saved_case.get("findings", ())):
+            if "region" not in saved:
+                case.findings[number] = with_place_fields(case.findings[number], report.is_search)
     return report
-
-
-def _against_a_pass(report: Report) -> str:
-    """What no run that passed can hold."""
-    if not report.complete or report.unfinished:
-        return "the run did not finish"
-    for case in report.cases:
-        allowed = (Verdict.PASS,) if report.is_search else NO_OBSTACLE
-        if case.verdict not in allowed:
-            return f"the verdict of {case.title} is {case.verdict}"
-        found = case.finding_count or case.findings or case.exposures
-        excused = case.findings and all(finding.allowed for finding in case.findings)
-        if case.verdict is Verdict.PASS and found and not excused:
-            return f"{case.title} has findings"
-    passed = any(case.verdict is Verdict.PASS for case in report.cases)
-    figures_alone = report.command in FIGURES_ALONE and report.tables
-    return "" if passed or figures_alone else "no case passed"
-
-
-def load_report(path: str | os.PathLike[str]) -> Report:
-    """Reads a report.json, or the one in a folder."""
-    file = Path(path, "report.json") if os.path.isdir(path) else Path(path)
-    text = decode_text(read_small(file, MAX_SIZE, "report"))
-    try:
-        if text is None:
-            raise InputError("it is not text")
-        report = from_json(text)
-        if report.verdict is Verdict.PASS and (cause := _against_a_pass(report)):
-            raise InputError(f"it is not a valid report: it says pass, but {cause}")
-        return report
-    except InputError as error:
-        raise InputError(f"{file}: {error}") from None
 
 
 def json_schema() -> dict[str, Any]:
@@ -122,5 +91,5 @@ def json_schema() -> dict[str, Any]:
         "title": f"Pudica report, schema {SCHEMA}",
         "if": {"properties": {"complete": {"const": False}}, "required": ["complete"]},
         "then": {"properties": {"verdict": {"not": {"const": Verdict.PASS}}}},
-        "$defs": types,
+        "$defs": _plain(types),
     }

@@ -7,8 +7,9 @@ from pudica.reports.advice import advice_for
 from pudica.reports.caveats import caveats
 from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import failing_leaks
-from pudica.reports.report import Case, Claim, Report, Verdict
+from pudica.reports.report import Case, Claim, Report
 from pudica.reports.text import printable, shell_line
+from pudica.reports.verdict import Verdict
 
 SHOWN_LEAKS = 25
 NOT_RUN = "not run: the target claims to resist this attack, but the run left it out"

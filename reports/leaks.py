@@ -1,23 +1,13 @@
 """Findings, gathered into the kinds that a person would count as one."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from pudica.reports.report import Case, Verdict
+from pudica.reports.report import Case
 from pudica.reports.text import counted
+from pudica.reports.verdict import Verdict
 from pudica.validators.findings import Finding, Problem
-
-
-def place_of(finding: Finding) -> str:
-    """Where it is, without how it got there."""
-    return finding.where.partition(", written by ")[0]
-
-
-def _without_numbers(text: str) -> str:
-    """Addresses, offsets, lines and thread numbers differ from run to run."""
-    text = re.sub(r"\s*\+\s*(0x[0-9a-f]+|\d+)\b", "", text)
-    return re.sub(r"\b(0x[0-9a-f]+|\d+(,\d{3})*)\b", "N", text)
+from pudica.validators.places import without_numbers
 
 
 @dataclass(frozen=True)
@@ -36,8 +26,8 @@ class Leak:
     def identity(self) -> tuple[str, ...]:
         """The same in another run, where a fresh key may match best in another form."""
         first = self.first
-        name = self.name if first.problem is Problem.COPY else _without_numbers(self.name)
-        return first.problem, first.secret, name, first.key, _without_numbers(place_of(first))
+        name = self.name if first.problem is Problem.COPY else without_numbers(self.name)
+        return first.problem, first.secret, name, first.key, first.site
 
     @property
     def what(self) -> str:

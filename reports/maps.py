@@ -4,7 +4,6 @@ from collections import defaultdict
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from pudica.reports.leaks import place_of
 from pudica.reports.report import Case
 from pudica.reports.text import listed
 from pudica.validators.findings import Finding
@@ -60,6 +59,14 @@ def _clusters(findings: list[Finding]) -> list[list[Finding]]:
     return clusters
 
 
+def _place_name(finding: Finding) -> str:
+    """For instance "heap", "register XMM7" or "static workers (workspace)"."""
+    name = " ".join(filter(None, [finding.region, finding.symbol]))
+    if name and finding.usage:
+        return f"{name} ({finding.usage})"
+    return name or finding.usage or "unknown region"
+
+
 def _close_up(letter: str, findings: list[Finding]) -> CloseUp:
     start, end = findings[0].offset, max(map(_end, findings))
     lane_ends, marks = [start] * MAX_LANES, []
@@ -67,7 +74,7 @@ def _close_up(letter: str, findings: list[Finding]) -> CloseUp:
         lane = next((n for n, at in enumerate(lane_ends) if at <= finding.offset), MAX_LANES - 1)
         lane_ends[lane] = _end(finding)
         marks.append(_mark(finding, start, end, 0.3, lane))
-    return CloseUp(letter, listed(map(place_of, findings), "; ", 2), start, end, marks)
+    return CloseUp(letter, listed(map(_place_name, findings), "; ", 2), start, end, marks)
 
 
 def _weight(findings: list[Finding]) -> tuple[bool, int]:

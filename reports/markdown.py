@@ -7,9 +7,10 @@ from pudica.reports.advice import advice_for
 from pudica.reports.caveats import caveats, remarks
 from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import failing_leaks
-from pudica.reports.report import WORST_FIRST, Report
+from pudica.reports.report import Report
 from pudica.reports.tables import cell_text, columns, tables_of
 from pudica.reports.text import printable, shell_line
+from pudica.reports.verdict import WORST_FIRST
 
 MAX_ROWS, MAX_TEXT = 100, 500  # GitHub drops a summary over 1 MiB
 

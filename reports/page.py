@@ -16,7 +16,8 @@ from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import leaks_of
 from pudica.reports.maps import maps_of
 from pudica.reports.plots import plots_of
-from pudica.reports.report import WORST_FIRST, Report, Verdict
+from pudica.reports.report import Report
+from pudica.reports.verdict import WORST_FIRST, Verdict
 from pudica.targets.host.evidence import Evidence
 
 ATTACKS_PER_TABLE = 5  # what fits across a printed page

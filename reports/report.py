@@ -1,25 +1,14 @@
 """What the commands report. The JSON has these names; see docs/reports.md."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
 
+from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
 from pudica.validators.capture import Gap
 from pudica.validators.common.table import Table
 from pudica.validators.findings import Exposure, Finding
 
 SCHEMA = 1
-
-
-class Verdict(StrEnum):
-    PASS = "pass"
-    FAIL = "fail"
-    EXPOSED = "exposed"
-    INCONCLUSIVE = "inconclusive"
-    SKIPPED = "skipped"
-
-
-WORST_FIRST = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.PASS, Verdict.EXPOSED]
 
 
 @dataclass(frozen=True)
@@ -41,6 +30,10 @@ class Case:
     seconds: float = 0.0
     details: dict[str, object] = field(default_factory=dict)
     tables: list[Table] = field(default_factory=list)
+
+    @property
+    def has_passed(self) -> bool:
+        return self.verdict is Verdict.PASS
 
     @property
     def title(self) -> str:
@@ -84,9 +77,13 @@ class Report:
     not_run: list[Claim] = field(default_factory=list)  # of its targets, and left out on purpose
 
     @property
+    def has_passed(self) -> bool:
+        return self.verdict is Verdict.PASS
+
+    @property
     def is_partial_pass(self) -> bool:
         """Whether it passed without testing all that its targets claim."""
-        return self.verdict is Verdict.PASS and bool(self.not_run)
+        return self.has_passed and bool(self.not_run)
 
     @property
     def is_search(self) -> bool:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -12,8 +11,9 @@ from urllib.parse import quote
 from pudica.reports.advice import Advice, advice_for
 from pudica.reports.headline import verdict_line
 from pudica.reports.leaks import failing_leaks
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.report import Case, Report
 from pudica.reports.text import printable, shell_line
+from pudica.reports.verdict import Verdict
 
 SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
@@ -30,7 +30,6 @@ INCONCLUSIVE = Advice(
     "Remove the cause that the message names, and run it again. This is not a pass.",
     4.0,
 )
-_SOURCE_LINE = re.compile(r"\b(\w+/[\w-]+\.[chS]):([1-9]\d{0,8})")  # in native/
 _RULES = {Verdict.FAIL: FAILED, Verdict.INCONCLUSIVE: INCONCLUSIVE}
 
 
@@ -66,13 +65,14 @@ def _results(report: Report) -> Iterator[_Result]:
     for case in report.cases:
         file, names = _file_of(report, case), (case.target, case.attack)
         for leak in (leaks := failing_leaks(case)):
-            source = None if report.is_search else _SOURCE_LINE.search(leak.first.where)
+            lines = [frame for frame in leak.first.written_by if frame.file and frame.line]
+            source = lines[0] if lines and not report.is_search else None
             yield _Result(
                 advice_for(leak.first),
                 f"{case.title} ({case.evidence}): {leak}",
-                f"native/{source[1]}" if source else file,
+                f"native/{source.file}" if source else file,
                 (*names, leak.first.encoding, *leak.identity),
-                int(source[2]) if source else 1,
+                (source.line or 1) if source else 1,
             )
         if case.verdict in _RULES and not leaks:
             yield _Result(_RULES[case.verdict], f"{case.title}: {case.reason}", file, names)

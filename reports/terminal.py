@@ -9,9 +9,10 @@ from rich.text import Text
 from pudica.reports.caveats import MODEL_NOTE, left_out
 from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import failing_leaks
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.report import Case, Report
 from pudica.reports.tables import print_tables, tables_of
 from pudica.reports.text import printable
+from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
 
 SHOWN_FINDINGS, SHOWN_GAPS = 25, 5

@@ -6,10 +6,12 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
+from typing import Protocol
 
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import Machine
 from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.memory import Memory, Span
 from pudica.targets.protocol.client import Client
 
 
@@ -49,6 +51,37 @@ class Service(ABC):
     def details(self) -> dict[str, object]:
         """For the report."""
         return {}
+
+
+class AbortControl(Protocol):
+    """What an attack can see and set of the model that runs a service's transactions."""
+
+    abort_rate: float
+    commits: int  # zero, where the CPU runs them
+
+
+class LiveService(Service):
+    """A service whose memory can be watched while it answers clients."""
+
+    @property
+    @abstractmethod
+    def memory(self) -> Memory:
+        """The address space in which the workspaces lie."""
+
+    @property
+    @abstractmethod
+    def aborts(self) -> AbortControl: ...
+
+    @abstractmethod
+    def workspaces(self) -> list[Span]:
+        """Return where the plaintext key is during an operation."""
+
+    @abstractmethod
+    def is_busy(self) -> bool:
+        """Return whether a private-key operation is under way."""
+
+    def pin_to(self, cpu: int) -> None:
+        """Keep it on one of the host's CPUs, where the lab can choose that."""
 
 
 @dataclass(frozen=True, kw_only=True)

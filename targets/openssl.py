@@ -7,14 +7,16 @@ from pudica.targets.guest.program import GuestProgram
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import Machine
 from pudica.targets.keys.labkeys import LabKeys
-from pudica.targets.process.service import ProcessService, Span
+from pudica.targets.memory import Span
+from pudica.targets.process.service import ProcessService
 from pudica.validators.common.native import native_file
+from pudica.validators.places import Place, Region
 
 
 class _OpensslService(ProcessService):
     def workspaces(self) -> list[Span]:
         heaps = (mapping for mapping in self.memory.mappings() if mapping.name == "[heap]")
-        return [Span("heap", heap.start, heap.size) for heap in heaps]
+        return [Span(Place("heap", Region.HEAP), heap.start, heap.size) for heap in heaps]
 
     def master_key(self) -> None:
         return None

@@ -13,6 +13,7 @@ from pudica.lab.bench.baseline import Baseline
 from pudica.lab.bench.figures import Figures, Ratio, interleave
 from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.runner import run_bench
+from pudica.lab.verdicts.measurements import judge_baseline
 from pudica.targets.host.machine import this_machine
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.validators.errors import InputError
@@ -57,6 +58,10 @@ def flawed(plan, folder, build_folder):
 def tables_of(report):
     assert report.verdict == "pass", [case.reason for case in report.cases]
     return {table.name: table.rows for table in report.tables}
+
+
+def judged(baseline, ratios):
+    return judge_baseline(baseline.trends(ratios), baseline.lacking(ratios))
 
 
 def test_operations(plan):
@@ -182,7 +187,7 @@ def test_a_slowed_service_misses_its_goal_and_its_baseline(plan, flawed, monkeyp
 )
 def test_baseline_verdicts(rounds, is_cost, verdict):
     ratios = [Ratio("r", rounds, is_cost=is_cost)] if rounds else []
-    assert Baseline({"r": 1}, "", 0.1).judge([*ratios, Ratio("new", [0])])[0] == verdict
+    assert judged(Baseline({"r": 1}, "", 0.1), [*ratios, Ratio("new", [0])])[0] == verdict
 
 
 def test_turns_alternate_and_ratios_pair_rounds():
@@ -219,12 +224,12 @@ def test_the_baseline_option(folder):
         with pytest.raises(InputError, match=r"report\.json"):
             Baseline.load(path, ["splits"], 0.1)
     path.write_text(good)
-    reason = Baseline.load(folder, ["splits"], 0.1).judge([])[1]
+    reason = judged(Baseline.load(folder, ["splits"], 0.1), [])[1]
     assert reason.startswith("not measured")
 
 
 def test_a_ratio_that_the_baseline_lacks_is_named():
-    reason = Baseline({"r": 1}, "", 0.1).judge([Ratio("r", [1]), Ratio("new", [0])])[1]
+    reason = judged(Baseline({"r": 1}, "", 0.1), [Ratio("r", [1]), Ratio("new", [0])])[1]
     assert reason.endswith("not in the baseline: new")
 
 

@@ -319,6 +319,6 @@ def test_corrupted_scenarios_load_or_give_a_clear_error(folder, data):
     at = data.draw(st.integers(0, len(whole)))
     (folder / "s.toml").write_bytes(whole[:at] + data.draw(st.binary(max_size=3)) + whole[at + 2 :])
     try:
-        assert load_scenario(folder / "s.toml").timeout == 60
+        assert load_scenario(folder / "s.toml").seconds == 60
     except InputError as error:
         assert "s.toml" in str(error)

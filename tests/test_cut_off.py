@@ -8,7 +8,8 @@ import subprocess
 import pytest
 
 from pudica.reports.folder import write_report
-from pudica.reports.report import Report, Verdict
+from pudica.reports.report import Report
+from pudica.reports.verdict import Verdict
 from support.keys import private_bytes
 from support.reports import FILES, schemas, validated
 from support.scans import KEY, P, noise

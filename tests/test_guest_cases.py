@@ -17,7 +17,7 @@ from pudica.attacks import cold_boot, devmem, register_log
 from pudica.attacks.base import Attack
 from pudica.lab.run.runner import Runner
 from pudica.lab.run.settings import Settings
-from pudica.reports.report import Verdict
+from pudica.reports.verdict import Verdict
 from pudica.targets.base import Capability
 from pudica.targets.guest import qemu
 from pudica.targets.host import cache

@@ -86,7 +86,7 @@ def test_a_crash_finds_the_cpu_at_the_very_instruction_where_it_was_held(folder,
 def test_every_frozen_image_of_an_open_workspace_holds_a_prime(folder, monkeypatch, name):
     scanner = Scanner(KEYS.secrets())
     with guest_named(name, folder) as service:
-        pages = service.workspaces[-1].pages
+        pages = service.cpu_workspaces[-1].pages
         with rare_operations(service):
             for _ in range(6):
                 ram, was_busy = freeze_ram(service)

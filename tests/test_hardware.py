@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from pudica.lab.bench.throughput import is_answered, known_answer
+from pudica.lab.bench.answers import is_answered, known_answer
 from pudica.lab.run.catalogue import all_attacks
 from pudica.lab.run.runner import Runner
 from pudica.lab.run.settings import Settings

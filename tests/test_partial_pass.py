@@ -8,15 +8,16 @@ from dataclasses import replace
 import pytest
 from lxml import etree
 
+from pudica.lab.output.saved import load_report
 from pudica.lab.run.catalogue import all_attacks, all_targets
 from pudica.lab.run.claims import claims_left_out
 from pudica.lab.run.plan import make_plan
-from pudica.lab.run.settings import Settings
 from pudica.lab.verdicts.merging import merge
 from pudica.reports.folder import write_report
-from pudica.reports.json_file import json_data, load_report
-from pudica.reports.report import Case, Claim, Report, Verdict
+from pudica.reports.json_file import json_data
+from pudica.reports.report import Case, Claim, Report
 from pudica.reports.terminal import report_text
+from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
 from support.reports import HOSTILE, validated
 from support.tools import pudica
@@ -81,14 +82,14 @@ def test_a_report_from_before_the_field_opens(folder):
 
 def test_a_merge_lists_what_no_part_ran():
     other = replace(WHOLE, cases=[replace(PASSED, attack="b")], not_run=[Claim("t", "a")])
-    assert merge("pytest", [PARTIAL, other], Settings()).not_run == PARTIAL.not_run[1:]
+    assert merge("pytest", [PARTIAL, other]).not_run == PARTIAL.not_run[1:]
 
 
 @pytest.mark.parametrize(("command", "verdict"), [("run", "inconclusive"), ("check", "pass")])
 def test_only_a_users_own_test_may_be_skipped(command, verdict):
     skipped = replace(PASSED, attack="b", verdict=Verdict.SKIPPED)
     parts = [WHOLE, replace(WHOLE, command=command, cases=[skipped])]
-    assert merge("pytest", parts, Settings()).verdict == verdict
+    assert merge("pytest", parts).verdict == verdict
 
 
 @pytest.mark.needs("aesni", "memfd_secret")

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import pytest
 
-from pudica.lab.run.settings import Settings
 from pudica.lab.verdicts.merging import merge
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.report import Case, Report
+from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import this_machine
 from support.reports import sarif_results, validated
@@ -214,13 +214,13 @@ def test_merging_keeps_the_worst_and_names_other_machines():
         return Report("run", Verdict.PASS, "", {"cpu": cpu}, cases)
 
     first = part("one", ("t", "pass"), ("twin", "exposed"))
-    assert merge("pytest", [first, first], Settings()).verdict is Verdict.PASS
-    merged = merge("pytest", [first, part("two", ("twin", "inconclusive")), first], Settings())
+    assert merge("pytest", [first, first]).verdict is Verdict.PASS
+    merged = merge("pytest", [first, part("two", ("twin", "inconclusive")), first])
     assert [case.verdict for case in merged.cases] == ["pass", "inconclusive"]
     assert merged.cases[1].details == {"machine": {"cpu": "two"}}
     assert merged.notes == ["twin/a ran on another machine (cpu: two)."]
     wrong_timing = replace(part("one"), verdict=Verdict.FAIL)
-    assert merge("pytest", [first, wrong_timing], Settings()).verdict is Verdict.FAIL
+    assert merge("pytest", [first, wrong_timing]).verdict is Verdict.FAIL
 
 
 @pytest.mark.parametrize(

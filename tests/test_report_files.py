@@ -17,13 +17,15 @@ from lxml import etree, html
 from markdown_it import MarkdownIt
 
 from pudica.lab.output.provenance import stamped
+from pudica.lab.output.saved import load_report
 from pudica.reports.advice import advice_for
 from pudica.reports.comparison import compare
 from pudica.reports.folder import write_report
-from pudica.reports.json_file import from_json, json_schema, load_report, to_json
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.json_file import from_json, json_schema, to_json
+from pudica.reports.report import Case, Report
 from pudica.reports.terminal import report_text
 from pudica.reports.text import printable, shell_line
+from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
 from pudica.validators.errors import InputError
 from pudica.validators.findings import Finding, Problem
@@ -169,23 +171,6 @@ def test_every_problem_has_its_own_fix(folder):
     assert place == {"artifactLocation": {"uri": "native/core/wipe.c"}, "region": {"startLine": 12}}
     for finding in sample().cases[0].findings:
         assert advice_for(finding).fix in (folder / "junit.xml").read_text()
-
-
-@pytest.mark.parametrize(
-    ("where", "encoding", "rule"),
-    [
-        ("register xmm7 of thread 1", "raw", "key-in-register"),
-        ("stack of thread 2", "little-endian", "key-on-stack"),
-        ("heap", "PEM", "key-as-text"),
-        ("heap", "big-endian", "key-on-heap"),
-        ("heap, as it was given back to the kernel", "raw", "key-in-freed-memory"),
-        ("workspace of worker 1", "raw", "key-in-workspace"),
-        ("worker.workspace+0x8, written by `movaps %xmm1,(%rdi)`", "raw", "key-in-workspace"),
-        ("mapping of /var/log/stack", "raw", "key-in-memory"),
-    ],
-)
-def test_the_fix_follows_from_the_place(where, encoding, rule):
-    assert advice_for(Finding("p", encoding, 0, 8, where)).name == rule
 
 
 @pytest.mark.parametrize("verdict", [Verdict.PASS, Verdict.INCONCLUSIVE, Verdict.FAIL])

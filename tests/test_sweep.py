@@ -19,6 +19,7 @@ from pudica.targets.replica.requests import KnownRequests
 from pudica.targets.replica.service import ServiceReplica
 from pudica.validators.common.native import native_file
 from pudica.validators.errors import PudicaError
+from pudica.validators.places import Place
 from pudica.validators.traces.ciphertext import CiphertextAudit
 from pudica.validators.traces.dependence import RSA_KEY, differing_state, repeated_products
 from pudica.validators.traces.recording import (
@@ -133,7 +134,7 @@ def test_an_import_without_a_stub_is_a_model_error(folder):
 
 
 class Numbers:
-    instruction = place = staticmethod(hex)
+    instruction = place = staticmethod(lambda address: Place(hex(address)))
 
     @staticmethod
     def writer(recording, time, address, fallback):

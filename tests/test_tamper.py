@@ -77,7 +77,7 @@ def test_statuses_do_not_spell_out_a_prime(program, is_broken, folder):
     sandbox, alias = instance.sandbox, address("workspace.secret") - 16
 
     def aim_the_key():
-        if (wrapped := sandbox.word(address("job.key"))) != alias:
+        if (wrapped := sandbox.read_word(address("job.key"))) != alias:
             sandbox.write(alias, sandbox.read(wrapped, 2384))
             sandbox.write(address("job.key"), alias.to_bytes(8, "little"))
 
@@ -106,7 +106,7 @@ def test_what_a_copy_could_not_cover_does_not_change_what_is_compared(folder):
     instance, address = instance_of("pudica-service", folder)
     subject, sandbox = SteppedInstance(instance), instance.sandbox
     assert subject.survey(KnownRequests(random.Random(1), KEY).raw())
-    key, target = sandbox.word(address("job.key")), address("workspace.table")
+    key, target = sandbox.read_word(address("job.key")), address("workspace.table")
     boundary, at = subject.boundaries[0], target + 16 - sandbox.program.base
 
     def with_byte(data, value):

@@ -11,9 +11,10 @@ from pudica.attacks.base import Attack, Taken
 from pudica.lab.run.outcome import Outcome
 from pudica.lab.run.runner import Runner
 from pudica.lab.run.settings import Settings
-from pudica.lab.verdicts.case import Control, judge
+from pudica.lab.verdicts.case import Control, judge_case
 from pudica.lab.verdicts.run import judge_run
-from pudica.reports.report import Case, Verdict
+from pudica.reports.report import Case
+from pudica.reports.verdict import Verdict
 from pudica.targets.base import Capability
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import this_machine
@@ -155,7 +156,7 @@ LEAK = [Exposure("p", "", "", 1, 1.0, True)]
     ],
 )
 def test_case_rules(change, claimed, controls, expected):
-    assert judge(replace(CLEAN, **change), ("a", "b"), claimed, controls)[0] == expected
+    assert judge_case(replace(CLEAN, **change), ("a", "b"), claimed, controls)[0] == expected
 
 
 @pytest.mark.parametrize(

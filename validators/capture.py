@@ -1,11 +1,15 @@
 """Bytes that an attacker got, with their origin."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from pudica.validators.places import Place, Usage
+
 CHUNK_SIZE = 1 << 20
+
+Namer = Callable[[int], Place | None]  # says who owns an address, if it knows
 
 
 class Chunk(NamedTuple):
@@ -30,18 +34,6 @@ class Gap:
     harmless: bool = False  # it is known to hold nothing that the program wrote
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a byte of a capture was."""
-
-    text: str
-    address: int | None = None
-
-    @classmethod
-    def physical(cls, address: int) -> "Place":
-        return cls(f"physical address {address:#x}", address)
-
-
 @dataclass
 class Capture:
     """The base of every kind of capture. What it says of itself is final once it has been read."""
@@ -53,7 +45,8 @@ class Capture:
     gaps: list[Gap] = field(default_factory=list)
     skipped_zeros: int = 0  # in holes, which `chunks` leaves out
     may_repeat_addresses: bool = False  # with the very same bytes
-    namer: Callable[[int], str] | None = None  # says who owns an address, if it knows
+    namer: Namer | None = None
+    workspaces: Sequence[range] = ()  # the addresses at which a target computes with its key
 
     def chunks(self) -> Iterator[Chunk]:
         """The content, once, in rising order of offset."""
@@ -63,7 +56,19 @@ class Capture:
         return ()
 
     def place(self, offset: int) -> Place:
+        """Return what the capture's own structure says of a byte."""
         return Place(f"offset {offset:#x}")
+
+    def locate(self, offset: int) -> Place:
+        """Return the byte's place, with what the namer and the workspaces add to it."""
+        place = self.place(offset)
+        if (address := place.address) is None:
+            return place
+        if self.namer and (owner := self.namer(address)):
+            place = place.within(owner)
+        if any(address in workspace for workspace in self.workspaces):
+            place = replace(place, usage=Usage.WORKSPACE)
+        return place
 
 
 class MemoryCapture(Capture):
@@ -75,9 +80,10 @@ class MemoryCapture(Capture):
         self._offsets: list[int] = []
         self._origins: list[Place] = []
 
-    def add(self, data: bytes, label: str, address: int | None = None) -> None:
+    def add(self, data: bytes, label: str | Place, address: int | None = None) -> None:
+        """Append a piece. A label that is a Place gives its findings their region and symbol."""
         self._offsets.append(len(self._data))
-        self._origins.append(Place(label, address))
+        self._origins.append((Place(label) if isinstance(label, str) else label).at(address))
         self._data += data
         self.size = len(self._data)
 
@@ -90,4 +96,4 @@ class MemoryCapture(Capture):
         origin = self._origins[piece]
         if origin.address is None:
             return origin
-        return Place(origin.text, origin.address + offset - self._offsets[piece])
+        return origin.at(origin.address + offset - self._offsets[piece])

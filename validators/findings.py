@@ -1,9 +1,13 @@
 """What a search yields. None of it holds key bytes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Self
 
 from pudica.validators.capture import Gap
+from pudica.validators.places import Frame, Place, Region, Usage, without_numbers
+
+EMPTY_CAPTURE, MISSED_MARKER = "the capture is empty", "the search missed its planted marker"
 
 
 class Problem(StrEnum):
@@ -19,11 +23,13 @@ class Problem(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """One copy of a secret, or one other problem. docs/reports.md describes the fields."""
+
     secret: str
     encoding: str
     offset: int
     length: int
-    where: str = ""
+    where: str = ""  # for people and for policies' patterns; code reads the fields below
     address: int | None = None
     part: str = ""
     key: str = ""  # the key's id or file
@@ -32,6 +38,28 @@ class Finding:
     allowed: bool = False  # by the user's policy
     problem: Problem = Problem.COPY  # for the others, `part` says what happened
     capture_size: int = 0  # where the offsets of its capture end; 0 if it is not in one
+    region: Region | None = None
+    symbol: str | None = None
+    usage: Usage | None = None
+    written_by: tuple[Frame, ...] = ()  # for other problems than a copy, the code at fault
+    site: str = ""  # opaque, and the same for the same place in another run
+
+    def __post_init__(self) -> None:
+        if self.where and not self.site:  # it was given words, and no Place
+            object.__setattr__(self, "site", without_numbers(self.where))
+
+    def at(self, place: Place) -> Self:
+        """Return the finding with the facts of its place, and with `where` made from them."""
+        return replace(
+            self,
+            address=place.address,
+            region=place.region,
+            symbol=place.symbol,
+            usage=place.usage,
+            written_by=place.written_by,
+            site=without_numbers(place.label),
+            where=str(place),
+        )
 
 
 @dataclass(frozen=True)
@@ -71,8 +99,8 @@ class ScanResult:
         if self.damage:
             return self.damage
         if not self.bytes_scanned:
-            return "the capture is empty"
-        return "" if self.marker_found else "the search missed its planted marker"
+            return EMPTY_CAPTURE
+        return "" if self.marker_found else MISSED_MARKER
 
 
 def combine(exposures: list[Exposure]) -> list[Exposure]:

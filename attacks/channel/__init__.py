@@ -25,6 +25,7 @@ from pudica.targets.process.service import SECRET_FD
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding, Problem
+from pudica.validators.places import Place, Region
 
 DROP, REPLAY, REORDER = "a dropped message", "a replayed message", "reordered messages"
 SPOOF, ALTER, CUT = "a spoofed message", "an altered message", "a cut message"
@@ -116,7 +117,9 @@ class ChannelTrials:
         with self._service.intercepted(interference) as micron, ExitStack() as stack:
             yield (relay := Relay(micron, self._service.keys, self._scene.load, stack))
         for sender, lane, data in relay.heard:
-            self.heard.add(data, f"a message from {sender.title} on lane {lane}")
+            self.heard.add(
+                data, Place(f"a message from {sender.title} on lane {lane}", Region.OUTPUT)
+            )
             self.overheard |= any(result[-16:] in data for result in relay.results)
 
     def _play_fair(self, relay: Relay) -> None:

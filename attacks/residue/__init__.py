@@ -19,6 +19,7 @@ from pudica.targets.tracing.outflow import REPLIES, Outflow
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding
+from pudica.validators.places import Place, Region
 
 MEMORY, OUTPUT = "memory and registers at rest", "all that the service wrote or sent"
 FILES, OPENINGS = "its files and descriptors", "the ways into its secret memory"
@@ -72,9 +73,9 @@ def _output(requester: Requester, outflow: Outflow, name: str) -> Observations:
     everything, unchecked = MemoryCapture(name), MemoryCapture(name)
     everything.damage = min(outflow.unseen, default="")
     for title, data in list(outflow.streams.items()):
-        everything.add(bytes(data), title)
+        everything.add(bytes(data), Place(title, Region.OUTPUT))
         if title != REPLIES:  # each byte of those is known to be right
-            unchecked.add(bytes(data), title)
+            unchecked.add(bytes(data), Place(title, Region.OUTPUT))
     yield Taken(OUTPUT, everything)
     yield Checked(OUTPUT, _remainders(requester, unchecked, 1))
 
@@ -84,8 +85,7 @@ def _remainders(requester: Requester, capture: MemoryCapture, step: int) -> list
 
     def located(findings: Iterator[Finding]) -> Iterator[Finding]:
         for found in findings:
-            place = capture.place(found.offset)
-            yield replace(found, where=place.text, address=place.address, capture=capture.name)
+            yield replace(found.at(capture.locate(found.offset)), capture=capture.name)
 
     data = b"".join(chunk.data for chunk in capture.chunks())
     firsts = (

@@ -14,7 +14,9 @@ from pudica.targets.tracing.outflow import MAX_KEPT, Outflow
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.dumps.elf_format import NT_FPREGSET, NT_PRSTATUS, NT_X86_XSTATE
 from pudica.validators.findings import Finding, Problem
+from pudica.validators.places import Place, Region
 
+REGISTERS = Place("a thread's registers", Region.REGISTER)
 SECRET_MEMORY = "/secretmem"
 OUTPUT = ("1", "2")  # the descriptors whose file is the lab's own log
 
@@ -28,14 +30,14 @@ def memory(service: ProcessService, name: str) -> tuple[MemoryCapture, MemoryCap
             for tid in supervisor.freeze(process):
                 for kind in (NT_PRSTATUS, NT_FPREGSET, NT_X86_XSTATE):
                     with suppress(OSError):  # a CPU without XSAVE
-                        everything.add(ptrace.get_register_set(tid, kind), "a thread's registers")
+                        everything.add(ptrace.get_register_set(tid, kind), REGISTERS)
             with ProcessMemory(process.pid) as view:
                 for mapping in view.mappings(details=True):
                     is_own = "w" in mapping.permissions or mapping.sizes.get("Anonymous")
                     is_own = is_own and "x" not in mapping.permissions
                     for address, data in view.contents(mapping, everything.gaps):
                         for each in (everything, written) if is_own else (everything,):
-                            each.add(data, mapping.name or "anonymous memory", address)
+                            each.add(data, mapping.place, address)
 
     supervisor.call(capture)
     return everything, written
@@ -64,7 +66,7 @@ def files(service: ProcessService, outflow: Outflow, name: str) -> MemoryCapture
             if status.st_size > MAX_KEPT:
                 capture.damage = f"{title} has more than {MAX_KEPT >> 20} MiB"
             else:
-                capture.add(path.read_bytes(), title)
+                capture.add(path.read_bytes(), Place(title, Region.FILE))
     return capture
 
 

@@ -155,7 +155,8 @@ def _differences(first: Recording, *others: Recording) -> Observations:
 def _own_aborts(runs: list[Exchange]) -> list[Finding]:
     for run in (run for run in runs if run.own_abort):
         part = f"a transaction can never commit ({run.own_abort})"
-        return [Finding("key", "model", 0, 0, run.own_abort_site, part=part, problem=Problem.ABORT)]
+        found = Finding("key", "model", 0, 0, part=part, problem=Problem.ABORT)
+        return [found.at(run.own_abort_site) if run.own_abort_site else found]
     return []
 
 

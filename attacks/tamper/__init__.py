@@ -10,6 +10,7 @@ be aimed into the workspace.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
@@ -180,9 +181,9 @@ class _Pair:
     def _double_reads(self, boundary: Boundary, when: str) -> Iterator[Finding]:
         base = self._replica.program.base
         for offset in marked_words(boundary.read_again)[:1] if self._replica.reads_once else ():
-            where = f"{self._names.place(base + offset)}, written {when}"
+            place = replace(self._names.place(base + offset), history=f"written {when}")
             part = "a word is read twice, and without transactions can change in between"
-            yield Finding("key", "model", 0, 8, where, base + offset, part, problem=Problem.FORGERY)
+            yield Finding("key", "model", 0, 8, part=part, problem=Problem.FORGERY).at(place)
 
     def _judge(self, trials: list[Trial], what: Callable[[], str], when: str) -> Observations:
         def found(flaw: str, problem: Problem) -> list[Finding]:

@@ -24,7 +24,7 @@ class Poll(api.Attack):
             for span in service.workspaces() * 15:
                 time.sleep(0.001)
                 busy |= service.is_busy()
-                capture.add(service.memory.read(span.address, span.size), span.label, span.address)
+                capture.add(service.memory.read(span.address, span.size), span.place, span.address)
             yield api.Taken(self.aims[0], capture, on_target=busy)
 
 

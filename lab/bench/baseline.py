@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from pudica.lab.bench.figures import Ratio
-from pudica.reports.json_file import load_report
-from pudica.reports.report import Verdict
-from pudica.reports.text import listed
+from pudica.lab.output.saved import load_report
+from pudica.lab.verdicts.measurements import Trend
 from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import InputError
 
@@ -42,36 +41,31 @@ class Baseline:
             raise InputError(f"{path} has no ratio of the parts to be run")
         return cls(ratios, str(report.machine.get("cpu", "unknown")), tolerance)
 
-    def _change(self, ratio: Ratio | None, before: float) -> str:
+    def _trend(self, ratio: Ratio | None, before: float) -> Trend:
         if ratio is None:
-            return "not measured"
+            return Trend.NOT_MEASURED
         limit = before * (1 + self.tolerance if ratio.is_cost else 1 - self.tolerance)
         if not ratio.is_worse(ratio.value, limit):
-            return "held"
+            return Trend.HELD
         # On a noisy machine, a median past the limit proves nothing by itself.
-        return "regressed" if all(ratio.is_worse(q, limit) for q in ratio.quartiles) else "unclear"
+        is_clear = all(ratio.is_worse(quartile, limit) for quartile in ratio.quartiles)
+        return Trend.REGRESSED if is_clear else Trend.UNCLEAR
 
-    def judge(self, ratios: Sequence[Ratio]) -> tuple[Verdict, str, Table]:
+    def trends(self, ratios: Sequence[Ratio]) -> dict[str, Trend]:
+        """Return how each of the baseline's ratios stands now."""
         now = {ratio.name: ratio for ratio in ratios}
-        changes = {name: self._change(now.get(name), old) for name, old in self.ratios.items()}
+        return {name: self._trend(now.get(name), old) for name, old in self.ratios.items()}
+
+    def lacking(self, ratios: Sequence[Ratio]) -> list[str]:
+        """Return the names of those that the baseline does not have."""
+        return [ratio.name for ratio in ratios if ratio.name not in self.ratios]
+
+    def table(self, ratios: Sequence[Ratio]) -> Table:
+        """Return each of the baseline's ratios beside its value now."""
+        now = {ratio.name: round(ratio.value, 3) for ratio in ratios}
         rows: list[Row] = [
-            {
-                "ratio": name,
-                "baseline": self.ratios[name],
-                "now": round(now[name].value, 3) if name in now else None,
-                "change": change,
-            }
-            for name, change in changes.items()
+            {"ratio": name, "baseline": self.ratios[name], "now": now.get(name), "change": trend}
+            for name, trend in self.trends(ratios).items()
         ]
         note = f"The tolerance is {self.tolerance:.0%}. The baseline's CPU: {self.cpu}."
-        table = Table("baseline", "Against the baseline", rows, note)
-        for change, verdict in (
-            ("regressed", Verdict.FAIL),
-            ("unclear", Verdict.INCONCLUSIVE),
-            ("not measured", Verdict.INCONCLUSIVE),
-        ):
-            if names := [name for name, each in changes.items() if each == change]:
-                return verdict, f"{change}: {'; '.join(names)}", table
-        new = listed((name for name in now if name not in self.ratios), "; ", 3)
-        left = f"; not in the baseline: {new}" * bool(new)
-        return Verdict.PASS, f"all {len(rows)} ratios held{left}", table
+        return Table("baseline", "Against the baseline", rows, note)

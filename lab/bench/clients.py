@@ -11,8 +11,8 @@ from itertools import cycle
 from pathlib import Path
 from typing import Self
 
+from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.programs import WAIT_SECONDS
-from pudica.lab.bench.throughput import WrongResultError
 from pudica.targets.protocol.client import REPLY, ServiceError, Status
 from pudica.validators.errors import PudicaError
 

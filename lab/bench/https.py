@@ -11,11 +11,11 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
+from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.contenders import MASK_IFMA, Started
 from pudica.lab.bench.figures import Figures, interleave, median, spread
 from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.programs import BackgroundProgram, cpu_seconds, find_program, running
-from pudica.lab.bench.throughput import WrongResultError
 from pudica.lab.bench.web_servers import APACHE, NGINX, PAGE, WORKER_USER, WebServer
 from pudica.lab.check.canaries import Placeholders
 from pudica.targets.host.compiling import MissingPackageError

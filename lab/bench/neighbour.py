@@ -6,12 +6,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
+from pudica.lab.bench.answers import known_answer
 from pudica.lab.bench.clients import Clients
 from pudica.lab.bench.contenders import OPENSSL
 from pudica.lab.bench.figures import Figures, interleave, median, spread
 from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.programs import WAIT_SECONDS, find_program, running
-from pudica.lab.bench.throughput import known_answer
 from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import PudicaError
 

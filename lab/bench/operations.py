@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
+from pudica.lab.bench.answers import known_answer
 from pudica.lab.bench.clients import Clients
 from pudica.lab.bench.contenders import MBEDTLS, Contender, Started
 from pudica.lab.bench.figures import Figures, interleave, median, spread
 from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.programs import cpu_seconds
-from pudica.lab.bench.throughput import known_answer
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.keys.wrapping import KEY_SIZES
 from pudica.targets.peapods import NOTSX, PEAPODS

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
 from pudica.lab.bench import https, neighbour, operations, soak
+from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.baseline import RATIOS, Baseline
 from pudica.lab.bench.figures import Figures, Ratio
 from pudica.lab.bench.plan import BenchPlan
-from pudica.lab.bench.throughput import WrongResultError
+from pudica.lab.verdicts.measurements import judge_baseline, judge_part
+from pudica.lab.verdicts.rule import Judgement, skipped
 from pudica.lab.verdicts.run import judge_run
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.report import Case, Report
 from pudica.targets.host.compiling import MissingPackageError
 from pudica.targets.host.evidence import Evidence
 from pudica.validators.common.table import Row, Table
@@ -32,21 +34,20 @@ def _goals_met(ratios: Sequence[Ratio]) -> str:
     return f"; goals met: {sum(met)} of {len(met)}" * bool(met)
 
 
-def _run_part(plan: BenchPlan, part: str) -> tuple[Verdict, str, Figures]:
+def _run_part(plan: BenchPlan, part: str) -> tuple[Judgement, Figures]:
+    figures, problem = Figures(), ""
     if plan.subject.lacks:
-        return Verdict.SKIPPED, plan.subject.lacks, Figures()
+        return skipped(plan.subject.lacks), figures
     try:
         figures = PARTS[part](plan)
     except MissingPackageError as error:
-        return Verdict.SKIPPED, str(error), Figures()
+        return skipped(str(error)), figures
     except WrongResultError as error:
-        return Verdict.FAIL, str(error), Figures()
+        figures.failure = str(error)
     except (PudicaError, OSError) as error:
-        return Verdict.INCONCLUSIVE, str(error), Figures()
-    if figures.failure:
-        return Verdict.FAIL, figures.failure, figures
-    reason = f"{figures.operations:,} right answers{_goals_met(figures.ratios)}"
-    return Verdict.PASS, reason, figures
+        problem = str(error)
+    goals = _goals_met(figures.ratios)
+    return judge_part(figures.operations, figures.failure, problem, goals), figures
 
 
 def _notes(plan: BenchPlan) -> list[str]:
@@ -85,14 +86,15 @@ def run_bench(
         checkpoint(so_far())
         plan.progress(f"[{number}/{len(parts)}] {part}")
         started = time.monotonic()
-        verdict, reason, figures = _run_part(plan, part)
+        (verdict, reason), figures = _run_part(plan, part)
         head = plan.subject.name, part, verdict, Evidence.NATIVE, reason
         seconds = round(time.monotonic() - started, 1)
         cases.append(Case(*head, figures.operations, limits=LIMITS, seconds=seconds))
         tables += figures.tables
         ratios += [(part, ratio) for ratio in figures.ratios]
     if baseline:
-        verdict, reason, table = baseline.judge([ratio for _, ratio in ratios])
+        measured = [ratio for _, ratio in ratios]
+        verdict, reason = judge_baseline(baseline.trends(measured), baseline.lacking(measured))
         cases.append(Case(plan.subject.name, "baseline", verdict, Evidence.NATIVE, reason))
-        tables.append(table)
+        tables.append(baseline.table(measured))
     return so_far()

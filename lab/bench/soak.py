@@ -5,10 +5,10 @@ import re
 import time
 from pathlib import Path
 
+from pudica.lab.bench.answers import known_answer
 from pudica.lab.bench.clients import Clients
 from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.plan import BenchPlan
-from pudica.lab.bench.throughput import known_answer
 from pudica.targets.base import Setup
 from pudica.targets.process.service import ProcessService
 from pudica.targets.protocol.launch import WEAK_STORAGE

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.capturing import Capturer, file_id
-from pudica.lab.check.modelled import with_control
 from pudica.lab.check.session import Failure, Session
 from pudica.lab.check.signatures import holds_signature
 from pudica.lab.inputs.passphrases import key_password
 from pudica.lab.inputs.scenario import MOMENTS, Scenario
+from pudica.lab.verdicts.rule import skipped
 from pudica.lab.verdicts.run import judge_run
-from pudica.lab.verdicts.search import SearchRules, judge_search
-from pudica.reports.report import Case, Report, Verdict
+from pudica.lab.verdicts.search import SearchRules, judge_crash, judge_search, with_model_control
+from pudica.reports.report import Case, Report
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import this_machine
 from pudica.validators.common.native import native_file
@@ -39,7 +39,8 @@ def check_program(
     with tempfile.TemporaryDirectory(prefix="pudica-") as name:
         check = _Check(scenario, Path(name), keep_in, progress)
         if lacking := this_machine().lacks("ptrace"):
-            cases = [Case(check.name, "exit", Verdict.SKIPPED, Evidence.NATIVE, lacking)]
+            verdict, reason = skipped(lacking)
+            cases = [Case(check.name, "exit", verdict, Evidence.NATIVE, reason)]
         else:
             try:
                 cases = check.run()
@@ -47,9 +48,10 @@ def check_program(
                 checkpoint(_report(check.cases(["the check was cut off"])))
                 raise
     # Captures ignore protection keys, real or modelled, so only modelled RTM could hide a leak.
-    if any(c.verdict is Verdict.PASS and "model_commits" in c.details for c in cases):
+    if any(c.has_passed and "model_commits" in c.details for c in cases):
         progress("running the model's control")
-        cases = with_control(cases, _unwiped_case())
+        control = _unwiped_case()
+        cases = [with_model_control(case, control) for case in cases]
     return _report(cases)
 
 
@@ -148,12 +150,9 @@ class _Check:
     def _case(self, moment: str, problems: Sequence[str]) -> Case:
         scenario, results = self._scenario, self._capturer.results[moment]
         problems = [*problems, *self._capturer.problems[moment]]
-        if moment == "crash" and self._session.undumpable and not results and not problems:
-            reason = "the program makes itself not dumpable, so a crash leaves no core"
-            return Case(self.name, moment, Verdict.PASS, Evidence.NATIVE, reason, limits=LIMITS)
-        # A crash is meant to leave things out.
-        complete = scenario.require_complete and moment != "crash"
-        rules = SearchRules(LIMITS, scenario.policy, complete)
+        rules = SearchRules(LIMITS, scenario.policy, scenario.require_complete)
+        if moment == "crash":
+            return judge_crash(self.name, results, rules, problems, self._session.undumpable)
         return judge_search(self.name, moment, results, rules, problems)
 
     def _signs_of_use(self, key: UserKey) -> list[str]:

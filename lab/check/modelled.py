@@ -1,20 +1,15 @@
 """Runs programs from `pudica cc` in the models of what the machine lacks: RTM, protection keys."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from pudica.reports.report import Case, Verdict
-from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import Machine
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.protection_keys import KeyModel
 from pudica.targets.model.transaction import ModelSettings
 from pudica.targets.tracing.supervisor import Process, Supervisor, Watcher
-
-CONTROL = "unwiped-control"
 
 
 def _has_runtime(tid: int) -> bool:
@@ -53,18 +48,3 @@ class RegionWatcher(Watcher):
 
     def _models_for(self, tid: int) -> list[Watcher]:
         return self._models if self._models and _has_runtime(tid) else []
-
-
-def with_control(cases: list[Case], control: Case) -> list[Case]:
-    """A pass under the model counts only if a transaction without its wipe leaked there."""
-    caught = control.verdict is Verdict.FAIL and control.evidence is Evidence.MODEL
-    missed = "a transaction without its wipe did not leak under the model"
-
-    def judged(case: Case) -> Case:
-        if case.verdict is not Verdict.PASS:
-            return case
-        if caught:
-            return replace(case, controls=[*case.controls, CONTROL])
-        return replace(case, verdict=Verdict.INCONCLUSIVE, reason=f"{missed}: {control.reason}")
-
-    return [*map(judged, cases)]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pudica.targets.tracing.memory import Mapping, ProcessMemory
 from pudica.targets.tracing.pagemap import PAGE, pages_in_use
 from pudica.validators.capture import CHUNK_SIZE
+from pudica.validators.places import Place, Usage
 
 SYS_MUNMAP, SYS_BRK, SYS_MREMAP, SYS_MADVISE = 11, 12, 25, 28
 RELEASING_CALLS = (SYS_MUNMAP, SYS_BRK, SYS_MREMAP, SYS_MADVISE)
@@ -36,14 +37,15 @@ def _is_only_copy(mapping: Mapping) -> bool:
 
 def released_pieces(
     memory: ProcessMemory, start: int, end: int
-) -> Iterator[tuple[bytes, str, int]]:
-    """Bytes, label and address. A page that a relative still shares is that one's to wipe."""
+) -> Iterator[tuple[bytes, Place, int]]:
+    """Yield bytes, place and address. A page that a relative shares is that one's to wipe."""
     for mapping in filter(_is_only_copy, memory.mappings() if start < end else ()):
         low, high = max(start, mapping.start), min(end, mapping.end)
         name = {"[heap]": "heap", "[stack]": "stack", "": "anonymous mapping"}.get(mapping.name)
         label = f"{name or f'mapping of {mapping.name}'}, as it was given back to the kernel"
+        place = Place(label, mapping.region, usage=Usage.RELEASED)
         for first, last in (
             pages_in_use(memory.folder, low, high, unshared=True) if low < high else ()
         ):
             for address in range(first, last, CHUNK_SIZE):
-                yield memory.read(address, min(last - address, CHUNK_SIZE)), label, address
+                yield memory.read(address, min(last - address, CHUNK_SIZE)), place, address

@@ -93,7 +93,7 @@ class Session:
         )
 
     def _wait(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
-        deadline = self._capturer.clock() + (seconds or self._scenario.timeout)
+        deadline = self._capturer.clock() + (seconds or self._scenario.seconds)
         while not condition():
             if self._capturer.clock() > deadline:
                 return False
@@ -102,7 +102,7 @@ class Session:
 
     def _finish_command(self, command: Supervisor, title: str, output: Path) -> None:
         if not self._wait(lambda: command.exit_code is not None or command.finished.is_set()):
-            raise Failure(f"{title} did not end within {self._scenario.timeout:g} s", output)
+            raise Failure(f"{title} did not end within {self._scenario.seconds:g} s", output)
         if command.exit_code != 0:
             raise Failure(f"{title} {_ending(command.exit_code or -signal.SIGKILL)}", output)
 
@@ -128,7 +128,7 @@ class Session:
         self._progress("running the program")
         if not self._wait(self._program.finished.is_set):
             self._capturer.capture_all(self._program, "during")
-            seconds = self._scenario.timeout
+            seconds = self._scenario.seconds
             raise Failure(f"the program did not end within {seconds:g} s; for a server, use --load")
         self._check_health()
 
@@ -195,7 +195,7 @@ class Session:
 
         if not self._wait(is_ready):
             self._capturer.capture_all(self._program, "before")
-            raise Failure(f"the program was not ready within {self._scenario.timeout:g} s")
+            raise Failure(f"the program was not ready within {self._scenario.seconds:g} s")
 
     def _make_handshakes(self) -> None:
         for address in sockets.loopback_listeners(self._pids()):

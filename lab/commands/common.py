@@ -3,13 +3,12 @@
 import os
 import sys
 from contextlib import suppress
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from pudica.lab.verdicts.run import EXIT_CODES
+from pudica.lab.verdicts.run import exit_code
 from pudica.reports.json_file import to_json
 from pudica.reports.report import Report
 from pudica.reports.text import printable
@@ -23,23 +22,6 @@ PassphraseFile = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="Read the key file's passphrase from FILE; - is stdin."),
 ]
-PasswordFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Read the password of encrypted keys from FILE.")
-]
-Keys = Annotated[
-    list[Path] | None,
-    typer.Option("--key", metavar="FILE", help="A private key or other secret. Repeatable."),
-]
-
-
-class Completeness(StrEnum):
-    COMPLETE = "complete"
-
-
-RequireComplete = Annotated[
-    Completeness | None, typer.Option(help="Do not pass if a capture leaves memory out.")
-]
-
 
 # The command's run, from `prepare_folder` to `finish`, and whether it prints JSON.
 _under_way: "tuple[Checkpoints, bool | None] | None" = None
@@ -103,4 +85,4 @@ def finish(report: Report, as_json: bool, out: Path | None) -> NoReturn:
     report = _under_way[0].finish(report)
     _under_way = None
     show(report, as_json)
-    raise typer.Exit(EXIT_CODES[report.verdict])
+    raise typer.Exit(exit_code(report))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pudica.lab.commands.common import Json, PassphraseFile, PasswordFile, tell
+from pudica.lab.commands.common import Json, PassphraseFile, tell
 from pudica.lab.inputs.passphrases import key_file_passphrase, key_password
 from pudica.validators.common.files import read_small, write_atomically
 from pudica.validators.errors import InputError
@@ -73,7 +73,10 @@ def import_key(
     key: Annotated[Path, typer.Argument(metavar="KEY", help="PEM, DER, PKCS#12 or OpenSSH.")],
     key_id: NewId = "default",
     passphrase_file: PassphraseFile = None,
-    password_file: PasswordFile = None,
+    password_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Read the password of encrypted keys from FILE."),
+    ] = None,
 ) -> None:
     """Add the RSA private key in KEY to FILE, which is created if need be."""
     from cryptography.hazmat.primitives.asymmetric import rsa

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from pudica.lab.commands.common import Json, Out, show
-from pudica.lab.verdicts.run import EXIT_CODES
+from pudica.lab.output.saved import load_report
+from pudica.lab.verdicts.run import exit_code
 from pudica.reports.folder import write_report
-from pudica.reports.json_file import json_schema, load_report
+from pudica.reports.json_file import json_schema
 
 
 def _print_schema(wanted: bool) -> None:
@@ -44,4 +45,4 @@ def report(
     if out:
         write_report(loaded, out)
     show(loaded, as_json)
-    raise typer.Exit(EXIT_CODES[loaded.verdict])
+    raise typer.Exit(exit_code(loaded))

@@ -8,9 +8,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from pudica.lab.output.provenance import now, stamped
+from pudica.lab.verdicts.rule import inconclusive
 from pudica.lab.verdicts.run import cut_off
 from pudica.reports.folder import FILES, JSON, make_folder, render, write_report
-from pudica.reports.report import Report, Verdict
+from pudica.reports.report import Report
 from pudica.targets.host.identity import machine_identity
 from pudica.validators.common.files import DiskFullError, write_atomically
 from pudica.validators.errors import InputError, PudicaError
@@ -22,14 +23,14 @@ UNDER_WAY = "the run is still going, or was killed"
 class Checkpoints:
     def __init__(self, folder: Path | None, argv: Sequence[str]) -> None:
         self._folder, self._argv, self._started = folder, argv, now()
-        self._latest = Report("", Verdict.INCONCLUSIVE, "", {}, [])
+        self._latest = Report("", *inconclusive(""), {}, [])
         self._earlier: dict[Path, bytes | None] = {}
         self._reserve = ExitStack()
         self._due = 0.0  # the next checkpoint
 
     def begin(self, command: str) -> None:
         """Replaces the report of an earlier run, which must not be taken for this one's."""
-        self._latest = Report(command, Verdict.INCONCLUSIVE, "", dict(machine_identity()), [])
+        self._latest = Report(command, *inconclusive(""), dict(machine_identity()), [])
         if self._folder is None:
             return
         make_folder(self._folder)

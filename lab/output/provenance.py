@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 
+from pudica.lab.inputs.kinds import options_of
+from pudica.lab.inputs.options import CheckOptions
 from pudica.reports.report import Report
 from pudica.targets.host.evidence import Evidence
 from pudica.validators.common.extensions import extension_versions
@@ -16,8 +18,9 @@ from pudica.validators.common.extensions import extension_versions
 WITHHELD = "<withheld>"
 _SEED_OPTIONS = {"run": "--seed", "profile": "--seed", "pytest": "--pudica-seed"}
 # Options of `check`: those with no value, and those whose value is never a secret.
-_FLAGS = ("--handshake", "--keep-captures", "--json")
-_HARMLESS = ("--scenario", "--key", "--password-file", "--timeout", "--require", "--out")
+_OPTIONS = options_of(CheckOptions).values()
+_FLAGS = ("--keep-captures", "--json", *(each.flag for each in _OPTIONS if not each.takes_value))
+_HARMLESS = ("--out", *(each.flag for each in _OPTIONS if each.is_harmless))
 
 
 def now() -> str:

@@ -72,7 +72,7 @@ def assert_no_key(request: pytest.FixtureRequest) -> "Callable[..., Report]":
             cause = error if isinstance(error, api.PudicaError) else format_exc()
             raise pytest.fail.Exception(f"pudica: {cause}", pytrace=False) from None
         hand_in(request.node, report)
-        if report.verdict is not api.Verdict.PASS:
+        if not report.has_passed:
             pytest.fail(report_text(report), pytrace=False)
         return report
 

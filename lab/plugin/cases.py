@@ -16,10 +16,10 @@ from pudica.lab.plugin.machine_lock import MachineLock
 from pudica.lab.run.plan import make_plan
 from pudica.lab.run.runner import Runner
 from pudica.lab.run.settings import Settings
+from pudica.lab.verdicts.merging import is_sound_part
 from pudica.reports.json_file import to_json
-from pudica.reports.report import Report, Verdict
+from pudica.reports.report import Report
 from pudica.reports.terminal import report_text
-from pudica.targets.host.evidence import Evidence
 from pudica.validators.errors import PudicaError
 
 PREFIX, TIMING = "pudica", "throughput"
@@ -43,11 +43,7 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         report = self._job()
         hand_in(self, report)
-        verdicts = {case.verdict for case in report.cases} or {report.verdict}
-        indirect = any(case.evidence is not Evidence.NATIVE for case in report.cases)
-        if verdicts - {Verdict.PASS, Verdict.EXPOSED} or (
-            self._settings.require_native and indirect
-        ):
+        if not is_sound_part(report, self._settings.require_native):
             pytest.fail(f"{report.verdict}: {report.reason}\n\n{report_text(report)}", False)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:

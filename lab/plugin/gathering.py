@@ -8,31 +8,19 @@ import pytest
 from pudica.lab.output.checkpoints import Checkpoints
 from pudica.lab.plugin.cases import Cases, case_test_id
 from pudica.lab.run.claims import claims_left_out
-from pudica.lab.run.settings import Settings
-from pudica.lab.verdicts.merging import merge
+from pudica.lab.verdicts.merging import demanding_a_lab_case, merge, part_for_ended_test
 from pudica.reports.json_file import from_json
-from pudica.reports.report import Case, Report, Verdict
+from pudica.reports.report import Report
 from pudica.reports.terminal import report_text
 from pudica.reports.text import listed
-from pudica.targets.host.evidence import Evidence
 from pudica.validators.errors import PudicaError
 
 COMMAND = "pytest"
 ENDED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 
 
-def _ended_early(test: pytest.TestReport) -> Report:
-    """Stands for the checks that a test did not get to, or whose result it did not accept."""
-    if test.skipped and not hasattr(test, "wasxfail"):
-        case = Case("", "check", Verdict.SKIPPED, Evidence.NATIVE, "pytest skipped the test")
-        return Report("check", Verdict.PASS, case.reason, {}, [case])
-    reason = "the test failed, and may not have made all its checks"
-    case = Case("", "check", Verdict.INCONCLUSIVE, Evidence.NATIVE, reason)
-    return Report("check", Verdict.INCONCLUSIVE, reason, {}, [case])
-
-
 def _named(test: str, number: int, report: Report) -> Report:
-    prefix = test + f" #{number}" * (number > 1)
+    prefix = f"{test} #{number}" if number > 1 else test
     cases = [replace(c, target=f"{prefix} {c.target}".rstrip()) for c in report.cases]
     return replace(report, cases=cases)
 
@@ -76,9 +64,9 @@ class Gatherer:
         if (texts := getattr(report, "pudica", None)) is None:
             return
         parts, found = self._results.get(report.nodeid, []), [*map(from_json, texts)]
-        explained = any(part.verdict is not Verdict.PASS for part in parts + found)
+        explained = not all(part.has_passed for part in parts + found)
         if not (report.passed or explained or report.nodeid in self._planned):
-            found.append(_ended_early(report))
+            found.append(part_for_ended_test(report.skipped and not hasattr(report, "wasxfail")))
         if found:
             for part in found:
                 parts.append(
@@ -91,13 +79,10 @@ class Gatherer:
         order = [*self._planned, *sorted(self._results.keys() - self._planned)]
         parts = [part for test in order for part in self._results.get(test, ())]
         if not self._cases:
-            return merge(COMMAND, parts, Settings())
+            return merge(COMMAND, parts)
         plan = self._cases.plan
-        report = merge(COMMAND, parts, plan.settings)
-        lab = [case for part in parts if not part.is_search for case in part.cases]
-        if report.verdict is Verdict.PASS and all(c.verdict is not Verdict.PASS for c in lab):
-            reason = f"the lab's cases were asked for, but none of them passed ({report.reason})"
-            report = replace(report, verdict=Verdict.INCONCLUSIVE, reason=reason)
+        report = merge(COMMAND, parts, plan.settings.named, plan.settings.require_native)
+        report = demanding_a_lab_case(report, parts)
         left = [test for test in self._planned if test not in self._selected]
         notes = plan.notes + [f"Deselected: {listed(left)}."] * bool(left) + report.notes
         waiting = [test for test in self._selected if test not in self._results]
@@ -118,7 +103,7 @@ class Gatherer:
         else:
             self._report = self._checkpoints.finish(report)
         # Each test can pass while the run does not: no case passed, or only in the model.
-        if self._report.verdict is not Verdict.PASS:
+        if not self._report.has_passed:
             session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:

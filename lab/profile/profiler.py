@@ -12,9 +12,10 @@ from pathlib import Path
 from pudica.lab.profile import events, perf
 from pudica.lab.run.observer import Observer
 from pudica.lab.run.settings import Settings
-from pudica.reports.report import Report, Verdict
+from pudica.lab.verdicts.measurements import judge_profile
+from pudica.reports.report import Report
 from pudica.targets.base import Capability
-from pudica.targets.host.cache_loads import CacheLoad, pin, place, running
+from pudica.targets.host.cache_loads import CacheLoad, place, running
 from pudica.targets.host.machine import Machine
 from pudica.targets.peapods import NOTSX, PEAPODS
 from pudica.targets.process.service import ProcessService
@@ -45,6 +46,7 @@ class Profile:
     tables: list[Table] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     wrong: int = 0
+    compared: int = 0  # counts, with the service's own
 
     def add_transactions(
         self,
@@ -67,8 +69,10 @@ class Profile:
             if name in theirs:
                 row["service"] = theirs[name]
                 slack = TOLERANCE[bool(found and found.is_exact)] * theirs["starts"]
-                if found and found.value is not None and abs(found.value - theirs[name]) > slack:
-                    self.doubts.append(f"the {source} and the service disagree on the {name}")
+                if found and found.value is not None:
+                    self.compared += 1
+                    if abs(found.value - theirs[name]) > slack:
+                        self.doubts.append(f"the {source} and the service disagree on the {name}")
         rows.append({"event": "abort cycle ratio", "count": wasted, "source": source})
         self.tables.append(Table("transactions", f"Transactions ({source})", rows, note))
 
@@ -108,11 +112,7 @@ class Profiler:
             self._in_model()
         self._natively()
         profile = self._profile
-        verdict, reason = Verdict.PASS, "the counts agree with the service's own"
-        if profile.wrong:
-            verdict, reason = Verdict.FAIL, f"the service gave {profile.wrong} wrong result(s)"
-        elif profile.doubts:
-            verdict, reason = Verdict.INCONCLUSIVE, profile.doubts[0]
+        verdict, reason = judge_profile(profile.compared, profile.wrong, profile.doubts)
         machine, seed = asdict(self._machine), self._settings.seed
         return Report("profile", verdict, reason, machine, [], seed=seed, tables=profile.tables)
 
@@ -152,7 +152,7 @@ class Profiler:
             assert isinstance(service, ProcessService)
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pudica-")))
             if choices.load:
-                pin(service.supervisor.pid, place(choices.load).service)
+                service.pin_to(place(choices.load).service)
                 stack.enter_context(running(choices.load))
             load = Traffic(service, self._observer.keys, clients=0)
 

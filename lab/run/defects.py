@@ -7,7 +7,8 @@ from pudica.attacks.base import Attack
 from pudica.lab.run.catalogue import all_attacks, pick
 from pudica.lab.run.runner import Runner
 from pudica.lab.run.settings import Settings
-from pudica.reports.report import Case, Report, Verdict
+from pudica.lab.verdicts.defects import catches, judge_defects
+from pudica.reports.report import Case, Report
 from pudica.targets.defects import Defect, defective_target
 from pudica.targets.keys.keysource import KeySource
 from pudica.targets.keys.wrapping import check_key_size
@@ -35,9 +36,9 @@ def runner_for(bits: int, progress: Callable[[str], None], keys: KeySource | Non
 
 
 def _cell(case: Case) -> str:
-    if case.verdict is Verdict.FAIL:
+    if catches([case]):
         return ", ".join(sorted({finding.problem for finding in case.findings})) or "wrong result"
-    return "-" if case.verdict is Verdict.PASS else case.verdict
+    return "-" if case.has_passed else case.verdict
 
 
 def attack_defects(
@@ -47,7 +48,7 @@ def attack_defects(
     progress: Callable[[str], None],
     keys: KeySource | None = None,
 ) -> Report:
-    """It passes if every defect is caught, and the build without one is not."""
+    """Attack each defect and the sound build, and return a table of what caught what."""
     runner = runner_for(bits, progress, keys)
     targets = [defective_target(defect, progress) for defect in (None, *defects)]
     report = runner.run(targets, attacks)
@@ -56,19 +57,12 @@ def attack_defects(
         {"defect": name, **{case.attack: _cell(case) for case in own}}
         for name, own in cases.items()
     ]
-    doubts = [case for case in cases.pop("none") if case.verdict is not Verdict.PASS]
-    caught = {
-        name: sorted(failed, key=lambda case: case.attack != "sweep")[0]
-        for name, own in cases.items()
-        if (failed := [case for case in own if case.verdict is Verdict.FAIL])
-    }
-    missed = [name for name in cases if name not in caught]
-    if doubts:
-        verdict, reason = Verdict.INCONCLUSIVE, f"{doubts[0].title}: {doubts[0].reason}"
-    elif missed:
-        verdict, reason = Verdict.FAIL, f"no attack caught {', '.join(missed)}"
-    else:
-        verdict, reason = Verdict.PASS, f"{len(caught)} of {len(cases)} defects were caught"
+    verdict, reason = judge_defects(cases.pop("none"), cases)
+    caught = [
+        min(failed, key=lambda case: case.attack != "sweep")
+        for failed in map(catches, cases.values())
+        if failed
+    ]
     evidence = {
         f"{case.attack} ({case.evidence})": None for case in report.cases if case.target == "none"
     }
@@ -82,5 +76,5 @@ def attack_defects(
         tables=[
             Table("defects", "Seeded defects", rows, f"{NOTE} Evidence: {', '.join(evidence)}.")
         ],
-        notes=[f"{case.title}: {case.reason}" for case in caught.values()],
+        notes=[f"{case.title}: {case.reason}" for case in caught],
     )

@@ -1,36 +1,22 @@
 """The facts of one case, before anyone judges them."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
+from pudica.lab.verdicts.case import CaseFacts
 from pudica.validators.common.table import Table
-from pudica.validators.findings import Exposure, Finding, ScanResult, combine
+from pudica.validators.findings import Finding, ScanResult, combine
 from pudica.validators.search.crosscheck import Opinion
 
 LISTED_PER_CASE = 50
 
 
 @dataclass
-class Outcome:
-    operations: int = 0  # verified while the attack ran
-    wrong_results: int = 0
-    problems: list[str] = field(default_factory=list)  # whatever keeps it from proving anything
-    captured: Counter[str] = field(default_factory=Counter)  # by aim
-    denied: dict[str, str] = field(default_factory=dict)  # aim: how
-    leaked: set[str] = field(default_factory=set)  # aims
-    bytes_scanned: int = 0
-    findings: list[Finding] = field(default_factory=list)
-    exposures: list[Exposure] = field(default_factory=list)
-    breaches: list[Finding] = field(default_factory=list)  # those that no search found
-    cross_checked: list[str] = field(default_factory=list)  # by these tools
-    seconds: float = 0.0
-    details: dict[str, object] = field(default_factory=dict)
-    tables: list[Table] = field(default_factory=list)
+class Outcome(CaseFacts):
+    """Gathers the facts from an attack's observations, and its figures for the report."""
 
-    @property
-    def finding_count(self) -> int:
-        return len(self.breaches) + sum(exposure.copies for exposure in self.exposures)
+    seconds: float = 0.0
+    tables: list[Table] = field(default_factory=list)
 
     def add_check(self, aim: str, findings: Sequence[Finding]) -> None:
         self.captured[aim] += 1

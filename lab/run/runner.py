@@ -2,21 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import product
 
 from pudica.attacks.base import Attack
+from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.pressure import measure_pressure
-from pudica.lab.bench.throughput import WrongResultError, measure_throughput
+from pudica.lab.bench.throughput import Starter, measure_throughput
 from pudica.lab.run.claims import claim_name, claims_left_out
 from pudica.lab.run.observer import Observer
 from pudica.lab.run.outcome import Outcome
 from pudica.lab.run.settings import Settings
-from pudica.lab.verdicts.case import Control, judge
-from pudica.lab.verdicts.run import judge_run
-from pudica.reports.report import Case, Claim, Report, Throughput, Verdict
+from pudica.lab.verdicts.case import Control, judge_case
+from pudica.lab.verdicts.merging import neutral_part
+from pudica.lab.verdicts.rule import skipped
+from pudica.lab.verdicts.run import after_error, judge_run
+from pudica.reports.report import Case, Claim, Report, Throughput
+from pudica.targets import openssl
 from pudica.targets.base import Target
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import Machine, this_machine
+from pudica.validators.common.table import Table
 from pudica.validators.errors import InputError, PudicaError
 
 Pair = tuple[Target, Attack]
@@ -59,7 +65,7 @@ class Runner:
 
     def measure(self, targets: Sequence[Target], attacks: Sequence[Attack]) -> Report:
         """Only what `run` would time. It has no cases, and passes unless the timing goes wrong."""
-        empty = Report("run", Verdict.PASS, "no case", asdict(self._machine), [])
+        empty = neutral_part("run", "no case", asdict(self._machine), [])
         return self._with_timings(empty, self._pair(targets, attacks))
 
     def _report(self, pairs: Sequence[Pair], outcomes: Outcomes, not_run: list[Claim]) -> Report:
@@ -85,12 +91,10 @@ class Runner:
     def _with_timings(self, report: Report, pairs: Sequence[Pair]) -> Report:
         try:
             throughput = self._throughput([target for target, _ in pairs])
-            tables = measure_pressure(self._observer, pairs)
+            tables = self._pressure(pairs)
         except PudicaError as error:
-            failed = report.verdict is Verdict.FAIL or isinstance(error, WrongResultError)
-            verdict = Verdict.FAIL if failed else Verdict.INCONCLUSIVE
             reason = f"{report.reason}; throughput was not measured: {error}"
-            return replace(report, verdict=verdict, reason=reason)
+            return after_error(report, reason, isinstance(error, WrongResultError))
         return replace(report, throughput=throughput, tables=tables)
 
     def _lacks(self, target: Target, attack: Attack) -> str:
@@ -141,20 +145,18 @@ class Runner:
     def _case(self, target: Target, attack: Attack, outcomes: Outcomes) -> Case:
         evidence = self._evidence(target, attack)
         if (outcome := outcomes.get((target.name, attack.name))) is None:
-            reason = self._lacks(target, attack)
-            return Case(target.name, attack.name, Verdict.SKIPPED, evidence, reason)
+            verdict, reason = skipped(self._lacks(target, attack))
+            return Case(target.name, attack.name, verdict, evidence, reason)
         controls = {
             (name := control.name if control else "(missing)"): Control(
-                outcomes.get((name, attack.name)), aims
+                outcomes.get((name, attack.name)),
+                aims,
+                control is not None and self._is_waiting(control, attack, outcomes),
             )
             for control, aims in self._controls(target, attack)
         }
         claimed = claim_name(target, attack) in target.claims
-        verdict, reason = judge(outcome, attack.aims, claimed, controls)
-        for control, _ in self._controls(target, attack):
-            blamed = control and reason.startswith(f"the control {control.name} ")
-            if control and blamed and self._is_waiting(control, attack, outcomes):
-                reason = f"nothing was found, but the control {control.name} has not run"
+        verdict, reason = judge_case(outcome, attack.aims, claimed, controls)
         return Case(
             target.name,
             attack.name,
@@ -178,7 +180,7 @@ class Runner:
         # These would only repeat the figures of the targets that they are controls of.
         unguarded = {target.unguarded.name for target in targets if target.unguarded}
         timed = {
-            target.name: self._observer.start(target, frozenset(), threads=1)
+            target.name: self._starter(target)
             for target in targets
             if self._observer.can_time(target) and target.name not in unguarded
         }
@@ -186,3 +188,14 @@ class Runner:
             return []
         self._progress(f"throughput of {', '.join(timed)}")
         return measure_throughput(timed, self._observer.keys)
+
+    def _pressure(self, pairs: Sequence[Pair]) -> list[Table]:
+        loads = list(dict.fromkeys(load for _, attack in pairs for load in attack.loads))
+        timed = [t for t, attack in pairs if attack.loads and self._observer.can_time(t)]
+        if not timed:
+            return []
+        services = {target.name: self._starter(target) for target in (*timed, *openssl.TARGETS)}
+        return [measure_pressure(services, self._observer.keys, loads)]
+
+    def _starter(self, target: Target) -> Starter:
+        return partial(self._observer.start, target, frozenset(), threads=1)

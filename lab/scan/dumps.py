@@ -1,11 +1,14 @@
-"""`pudica scan`: searches dump files."""
+"""From the options of a scan to its report."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from pudica.lab.inputs.options import ScanOptions
 from pudica.lab.inputs.passphrases import key_password
+from pudica.lab.inputs.scenario import load_scenario
 from pudica.lab.verdicts.policy import Policy
 from pudica.lab.verdicts.run import judge_run
 from pudica.lab.verdicts.search import SearchRules, judge_search
@@ -31,53 +34,58 @@ def _name_owners(capture: Capture, path: Path, symbols: Path) -> None:
     capture.namer = owner_namer(path, symbols)
 
 
-def build_scanner(
-    keys: Sequence[Path], certificates: Sequence[Path], find_aes: bool, password_file: Path | None
-) -> Scanner:
-    if not (keys or certificates or find_aes):
+def _build_scanner(options: ScanOptions) -> Scanner:
+    if not (options.keys or options.certificates or options.find_aes):
         raise InputError("say what to search for, with --key, --cert or --find-aes")
-    loaded = [load_user_key(path, lambda name: key_password(password_file, name)) for path in keys]
-    detectors: list[Detector] = [
-        DivisorDetector(n, str(path)) for path in certificates for n in load_moduli(path)
+    loaded = [
+        load_user_key(path, partial(key_password, options.password_file)) for path in options.keys
     ]
-    detectors += [UnknownAesDetector()] * find_aes
+    detectors: list[Detector] = [
+        DivisorDetector(n, str(path)) for path in options.certificates for n in load_moduli(path)
+    ]
+    if options.find_aes:
+        detectors.append(UnknownAesDetector())
     return Scanner([secret for key in loaded for secret in key.secrets], detectors)
 
 
-def scan_dumps(
-    dumps: Sequence[Path],
-    scanner: Scanner,
-    policy: Policy,
-    require_complete: bool = False,
-    by_certificate: bool = False,
-    progress: Callable[[str], None] = lambda _: None,
-    symbols: Path | None = None,
-    checkpoint: Callable[[Report], None] = lambda _: None,
-) -> Report:
-    if not dumps:
-        raise InputError("name a dump to search")
-    if dumps.count(STDIN) > 1:
-        raise InputError("stdin can be scanned only once")
-    for path in dumps:
-        check_readable(path)
-    if symbols:
-        check_symbols(symbols)
-    rules = SearchRules(LIMITS + CERTIFICATE_LIMITS * by_certificate, policy, require_complete)
-    names, cases = [*map(str, dumps)], list[Case]()
-    machine: dict[str, object] = dict(machine_identity())
+class DumpScan:
+    """One `pudica scan`. Making it reads the keys and the policy, and refuses bad input."""
 
-    def so_far() -> Report:
-        waiting = names[len(cases) :]
-        return Report("scan", *judge_run(cases), machine, cases.copy(), unfinished=waiting)
+    def __init__(self, options: ScanOptions) -> None:
+        if [*options.dumps, *options.keys, options.password_file].count(STDIN) > 1:
+            raise InputError("stdin can serve only one purpose")
+        self._options, self._scanner = options, _build_scanner(options)
+        policy = load_scenario(options.policy).policy if options.policy else Policy()
+        limits = LIMITS + CERTIFICATE_LIMITS if options.certificates else LIMITS
+        self._rules = SearchRules(limits, policy, options.require_complete)
+        if not options.dumps:
+            raise InputError("name a dump to search")
+        for path in options.dumps:
+            check_readable(path)
+        if options.symbols:
+            check_symbols(options.symbols)
 
-    for path in dumps:
-        checkpoint(so_far())
+    def run(self, checkpoint: Callable[[Report], None] = lambda _: None) -> Report:
+        """Search each dump in turn. `checkpoint` gets the finished cases before each."""
+        dumps, cases = self._options.dumps, list[Case]()
+        names = [*map(str, dumps)]
+        machine: dict[str, object] = dict(machine_identity())
+
+        def so_far() -> Report:
+            waiting = names[len(cases) :]
+            return Report("scan", *judge_run(cases), machine, cases.copy(), unfinished=waiting)
+
+        for path in dumps:
+            checkpoint(so_far())
+            cases.append(self._search(path))
+        return so_far()
+
+    def _search(self, path: Path) -> Case:
         started = time.monotonic()
         with open_dump(path) as capture:
-            if symbols:
-                _name_owners(capture, path, symbols)
-            progress(f"scanning {capture.name} ({capture.format})")
-            result = scanner.scan(capture)
-        case = judge_search(result.capture, "scan", [result], rules)
-        cases.append(replace(case, seconds=round(time.monotonic() - started, 2)))
-    return so_far()
+            if self._options.symbols:
+                _name_owners(capture, path, self._options.symbols)
+            self._options.progress(f"scanning {capture.name} ({capture.format})")
+            result = self._scanner.scan(capture)
+        case = judge_search(result.capture, "scan", [result], self._rules)
+        return replace(case, seconds=round(time.monotonic() - started, 2))

@@ -9,6 +9,11 @@ from pudica.validators.findings import Finding, ScanResult
 from pudica.validators.search.blocks import identity_of
 
 
+def _matches(patterns: Sequence[str], text: str | None) -> bool:
+    """What is unknown matches no pattern, not even "*"."""
+    return text is not None and any(text == each or fnmatchcase(text, each) for each in patterns)
+
+
 @dataclass(frozen=True)
 class Allowance:
     """Each field lists patterns, of which one must match; an empty list matches anything."""
@@ -18,18 +23,19 @@ class Allowance:
     encoding: Sequence[str] = ()
     where: Sequence[str] = ()
     max: int | None = None  # copies in any one capture
+    region: Sequence[str] = ()
+    symbol: Sequence[str] = ()
 
     def covers(self, finding: Finding, moment: str) -> bool:
         tests = (
             (self.when, moment),
             (self.secret, finding.secret),
             (self.encoding, finding.encoding),
+            (self.region, finding.region),
+            (self.symbol, finding.symbol),
             (self.where, finding.where),
         )
-        return all(
-            not patterns or any(text == each or fnmatchcase(text, each) for each in patterns)
-            for patterns, text in tests
-        )
+        return all(not patterns or _matches(patterns, text) for patterns, text in tests)
 
 
 @dataclass(frozen=True)

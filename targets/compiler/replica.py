@@ -111,7 +111,7 @@ class ExampleReplica(Replica):
         sandbox.stubs |= dict.fromkeys(_WITHOUT_EFFECT.split(), lambda *_: 0)
         _add_one_buffer_stubs(sandbox)
         vault, getrandom = (
-            sandbox.word(self.program.address_of("pudica_vault")),
+            sandbox.read_word(self.program.address_of("pudica_vault")),
             sandbox.stubs["getrandom"],
         )
 
@@ -134,7 +134,7 @@ class ExampleReplica(Replica):
         (run,) = read_layouts(self.program.path, "/call.c", "run")
         sandbox.names.add("run", self.program.address_of("run"), run)
         number, frame, seals = (
-            sandbox.word(self.program.address_of("run") + run.find(f"call.{member}").offset)
+            sandbox.read_word(self.program.address_of("run") + run.find(f"call.{member}").offset)
             for member in ("region", "frame", "seals")
         )
         sections = {section.name: section.address for section in self.program.sections}
@@ -150,7 +150,7 @@ class ExampleReplica(Replica):
         for at, (size, kind) in enumerate(
             _SLOT.iter_unpack(sandbox.read(slots, count * _SLOT.size))
         ):
-            address = sandbox.word(frame + 8 * at)
+            address = sandbox.read_word(frame + 8 * at)
             if kind in _SECRET_SLOTS:
                 pieces[_SECRET_SLOTS[kind]] = address, size, seals + (len(pieces) - 1) * _SEAL.size
             elif kind == _SHARED:
@@ -172,7 +172,7 @@ def _add_one_buffer_stubs(sandbox: Sandbox) -> None:
         sandbox.show(node, piece.to_bytes(8, "little"))
         return node
 
-    sandbox.stubs |= {"tsearch": tsearch, "tfind": lambda *_: sandbox.word(node) and node}
+    sandbox.stubs |= {"tsearch": tsearch, "tfind": lambda *_: sandbox.read_word(node) and node}
     # What is freed is a seal, which differs with the keys and gives nothing away.
     sandbox.stubs |= {"malloc": lambda *_: heap, "free": lambda *_: sandbox.show(heap, bytes(4096))}
 

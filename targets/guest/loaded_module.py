@@ -32,7 +32,7 @@ class ModuleService(GuestService):
         listing = self.guest.run("grep -E 'mimosa_spaces|pudica_transact' /proc/kallsyms")
         symbols = {row.split()[2]: int(row.split()[0], 16) for row in listing.splitlines()}
         spaces = self._word(symbols["mimosa_spaces"])
-        self.workspaces = [self._workspace(self._word(spaces + 8 * cpu)) for cpu in (0, 1)]
+        self.cpu_workspaces = [self._workspace(self._word(spaces + 8 * cpu)) for cpu in (0, 1)]
         if self.driver:
             start = symbols["pudica_transact"]
             code = Decoder(64, self.bus.read(start, 128), ip=start)

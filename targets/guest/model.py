@@ -36,7 +36,7 @@ class GuestBus:
         data = b""
         while len(data) < size and (found := self._ram.translate(self.root, address + len(data))):
             length = min(size - len(data), PAGE - found.physical % PAGE)
-            data += self._ram.data[found.physical : found.physical + length]
+            data += self._ram.read(found.physical, length)
         return data
 
     def physical(self, address: int) -> int:
@@ -50,7 +50,7 @@ class GuestBus:
     def write(self, address: int, data: bytes) -> None:
         """Within one page."""
         if found := self._ram.translate(self.root, address):
-            self._ram.data[found.physical : found.physical + len(data)] = data
+            self._ram.write(found.physical, data)
 
 
 class GuestModel:

@@ -69,10 +69,10 @@ class ProgramService(GuestService):
         if (symbol := read_image(self.program).named("pudica_worker_map")) is None:
             raise PudicaError("the program has no symbol pudica_worker_map")
         (entry,) = self._physical(base + symbol.offset)
-        start = self.guest.ram.word(entry)
+        start = self.guest.ram.read_word(entry)
         pages = self._physical(*(start + number * PAGE for number in range(WORKSPACE_PAGES)))
-        signature = self.guest.ram.data[entry : entry + 16]
-        self.workspaces = [Workspace(pages, entry, signature)]
+        signature = self.guest.ram.read(entry, 16)
+        self.cpu_workspaces = [Workspace(pages, entry, signature)]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -130,7 +130,7 @@ class Guest:
     def kernel_variable(self, name: str, size: int) -> bytes:
         """Its bytes as they are now. The guest need not be able to answer."""
         start = self._image.symbols()[name] - KERNEL_TEXT
-        return self.ram.data[start : start + size]
+        return self.ram.read(start, size)
 
     def times_logged(self, text: str) -> int:
         """How often the kernel's buffer holds `text`, whether or not the console has shown it."""

@@ -5,6 +5,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from pudica.targets.memory import Memory
+from pudica.validators.errors import PudicaError
+
 PAGE = 4096
 RAM_SIZE = 256 << 20
 KERNEL_TEXT = 0xFFFF_FFFF_8000_0000  # maps physical address 0, as the guest has no KASLR
@@ -20,7 +23,9 @@ class Translation(NamedTuple):
     dirty: bool
 
 
-class Ram:
+class Ram(Memory):
+    """A guest's memory, by physical address."""
+
     def __init__(self) -> None:
         self.fd = os.memfd_create("guest RAM")
         os.ftruncate(self.fd, RAM_SIZE)
@@ -31,14 +36,19 @@ class Ram:
         self.data.close()
         os.close(self.fd)
 
-    def word(self, physical: int) -> int:
-        return int.from_bytes(self.data[physical : physical + 8], "little")
+    def read(self, address: int, size: int) -> bytes:
+        return self.data[address : address + size] if address >= 0 else b""
+
+    def write(self, address: int, data: bytes) -> None:
+        if not 0 <= address <= RAM_SIZE - len(data):
+            raise PudicaError(f"the guest has no RAM at {address:#x}")
+        self.data[address : address + len(data)] = data
 
     def translate(self, root: int, address: int) -> Translation | None:
         """Through the four levels of page tables that start at the physical address `root`."""
         entry, writable, executable, accessed = root, True, True, True
         for shift in (39, 30, 21, 12):
-            entry = self.word((entry & _FRAME) + (address >> shift & 511) * 8)
+            entry = self.read_word((entry & _FRAME) + (address >> shift & 511) * 8)
             if not entry & _PRESENT:
                 return None
             writable = writable and bool(entry & _WRITABLE)

@@ -12,20 +12,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from pudica.targets.base import Capability, Service, Setup, Target
+from pudica.targets.base import Capability, LiveService, Setup, Target
 from pudica.targets.guest.hold import CpuHold
 from pudica.targets.guest.image import GuestImage, build_image, guest_lacks
 from pudica.targets.guest.kvm import kvm_works
 from pudica.targets.guest.model import GuestBus, GuestModel
 from pudica.targets.guest.qemu import Guest, receive_exactly
-from pudica.targets.guest.ram import KERNEL_TEXT, PAGE
+from pudica.targets.guest.ram import KERNEL_TEXT, PAGE, Ram
 from pudica.targets.host.cache import cache_folder
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import Machine
+from pudica.targets.memory import Span
 from pudica.targets.model.transaction import INJECTED_ABORT_RATE, ModelSettings
 from pudica.targets.protocol.client import REPLY, Client
-from pudica.validators.dumps.owners import Namer, owner_namer
+from pudica.validators.capture import Namer
+from pudica.validators.dumps.owners import owner_namer
 from pudica.validators.errors import PudicaError
+from pudica.validators.places import Place, Usage
 
 WORKSPACE_PAGES = 3
 OPEN_SECONDS = 0.2
@@ -74,11 +77,11 @@ class _Port:
         self._socket = None
 
 
-class GuestService(Service):
+class GuestService(LiveService):
     def __init__(self, image: GuestImage, program: Path, setup: Setup, evidence: Evidence) -> None:
         self.image, self.program, self.setup = image, program, setup
         self.files: dict[str, bytes] = {}  # given to the guest
-        self.workspaces: list[Workspace] = []  # the last is the one in use
+        self.cpu_workspaces: list[Workspace] = []  # the last is the one in use
         self.has_open_workspace = False  # it computes there, and no transaction hides that
         self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
         self.driver: GuestModel | None = None
@@ -124,7 +127,7 @@ class GuestService(Service):
             self._ports.put(port)
 
     def bring_up(self) -> None:
-        """Starts the service in the fresh guest, and sets `workspaces`."""
+        """Starts the service in the fresh guest, and sets `cpu_workspaces`."""
         raise NotImplementedError
 
     def wait_for_terminal(self, *endings: bytes) -> bytes:
@@ -150,9 +153,21 @@ class GuestService(Service):
         }
         return details | (self.model.counts() if self._modelled else {})
 
+    @property
+    def memory(self) -> Ram:
+        return self.guest.ram
+
+    @property
+    def aborts(self) -> ModelSettings:
+        return self.model
+
+    def workspaces(self) -> list[Span]:
+        place = Place("the workspace", usage=Usage.WORKSPACE)
+        return [Span(place, page, PAGE) for page in self.cpu_workspaces[-1].pages]
+
     def is_busy(self) -> bool:
         """Whether the service's CPU is inside a transaction, or would be if it had them."""
-        return bool(self.guest.ram.word(self.workspaces[-1].busy_address))
+        return bool(self.memory.read_word(self.cpu_workspaces[-1].busy_address))
 
     def is_mid_operation(self) -> bool:
         """Whether this is a moment for a capture.
@@ -162,8 +177,7 @@ class GuestService(Service):
         """
         if not (self.is_busy() and self.has_open_workspace):
             return self.is_busy()
-        ram = self.guest.ram.data
-        workspace = b"".join(ram[at : at + PAGE] for at in self.workspaces[-1].pages)
+        workspace = b"".join(self.memory.read(s.address, s.size) for s in self.workspaces())
         return any(prime in workspace for prime in self._primes)
 
     @cached_property

@@ -24,6 +24,7 @@ from pudica.targets.protocol.launch import (
     service_argv,
 )
 from pudica.targets.tracing.supervisor import Watcher
+from pudica.validators.places import Region
 
 LINK_FD, FIRST_LANE_FD = 5, 10
 
@@ -61,6 +62,7 @@ class Intercepted:
 
 class MicronService(ProcessService):
     weak_moments = ("pudica_master_key_loader",)
+    workspace_region = Region.MAPPING
 
     def __init__(
         self, front: Path, key_process: Path, setup: Setup, models_keys: bool = False

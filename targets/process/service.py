@@ -5,13 +5,14 @@ import random
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pudica.targets.base import Capability, Service, Setup
+from pudica.targets.base import Capability, LiveService, Setup
+from pudica.targets.host.cache_loads import pin
 from pudica.targets.keys.keyfile import keyring_records
 from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.memory import Span
 from pudica.targets.model.elision import Elision
 from pudica.targets.model.process import ModelWatcher
 from pudica.targets.model.protection_keys import KeyModel
@@ -23,23 +24,15 @@ from pudica.targets.tracing.memory import ProcessMemory
 from pudica.targets.tracing.outflow import Outflow
 from pudica.targets.tracing.supervisor import Supervisor, Watcher
 from pudica.validators.errors import PudicaError
+from pudica.validators.places import Place, Region, Usage
 
 KEYS_FD, SECRET_FD = 3, 4
 
 
-@dataclass(frozen=True)
-class Span:
-    label: str
-    address: int
-    size: int
-
-    def holds(self, address: int) -> bool:
-        return 0 <= address - self.address < self.size
-
-
-class ProcessService(Service):
+class ProcessService(LiveService):
     # Symbols that point to functions which return with a secret in the registers, unprotected.
     weak_moments: tuple[str, ...] = ()
+    workspace_region = Region.STATIC
 
     def __init__(
         self,
@@ -88,6 +81,10 @@ class ProcessService(Service):
     def memory(self) -> ProcessMemory:
         """In which the workspaces and the master key lie."""
         return self.holder.memory
+
+    @property
+    def aborts(self) -> ModelSettings:
+        return self.model
 
     def restart(self) -> None:
         self._running.close()
@@ -141,16 +138,23 @@ class ProcessService(Service):
         return details | (self.model.counts() if self._modelled else {})
 
     def workspaces(self) -> list[Span]:
-        """Where the plaintext key is during an operation."""
         return [
-            Span(f"workspace of worker {number}", address, size)
+            Span(
+                Place(
+                    f"workspace of worker {number}", self.workspace_region, usage=Usage.WORKSPACE
+                ),
+                address,
+                size,
+            )
             for number, (address, size, _) in enumerate(self.holder.workers(), 1)
         ]
 
     def master_key(self) -> Span | None:
         address = self.memory.read_word(self.memory.symbol_address("pudica_vault"))
-        return Span("the master key's page", address, 16)
+        return Span(Place("the master key's page", Region.MAPPING), address, 16)
 
     def is_busy(self) -> bool:
-        """Whether a private-key operation is under way."""
         return self.holder.is_busy()
+
+    def pin_to(self, cpu: int) -> None:
+        pin(self.supervisor.pid, cpu)

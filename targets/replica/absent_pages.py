@@ -1,10 +1,13 @@
 """Takes a replica's pages away, as NUMA balancing or a hypervisor does at any moment."""
 
+from dataclasses import replace
+
 import unicorn
 
 from pudica.targets.model.cpu import Registers
 from pudica.targets.model.pages import PAGE, Presence
 from pudica.targets.replica.sandbox import Sandbox
+from pudica.validators.places import Place
 
 
 class AbsentPages:
@@ -30,14 +33,17 @@ class AbsentPages:
         for page in range(address & -PAGE, address + size, PAGE):
             self._touched[page] = max(presence, self._presence(page))
 
-    def starved_of(self) -> str:
-        """The page for want of which the last try aborted, and its user. Otherwise nothing."""
+    def starved_of(self) -> Place | None:
+        """Return the page for want of which the last try aborted, if it did, with its user."""
         abort, names = self._sandbox.model.last_abort, self._sandbox.names
         if not abort or not abort.missing:
-            return ""
+            return None
         state = "not writable" if self._presence(abort.missing & -PAGE) else "absent"
         user = names.function(abort.instruction)
-        return f"the page of {names.place(abort.missing)} stays {state}, near {user}"
+        page = names.place(abort.missing)
+        return replace(
+            page, label=f"the page of {page} stays {state}, near {user}", written_by=user.written_by
+        )
 
     def _presence(self, page: int) -> Presence:
         return self._touched.get(page, Presence.ABSENT)

@@ -59,6 +59,10 @@ class CoreReplica(Replica):
     ) -> Ready:
         """Declares the keyring and the job."""
         job, _, named = self.layouts()
+        workspace = self.workspace_layout()
+        sandbox.names.workspaces.append(
+            range(workspace_address, workspace_address + workspace.size)
+        )
         declared = declare("job", job_address, job, _JOB)
         keys = {}
         for index, key in enumerate(start.keys):
@@ -97,7 +101,7 @@ class CoreReplica(Replica):
             finish,
             [*declared, master_key],
             ordered,
-            workspaces={workspace_address: self.workspace_layout()},
+            workspaces={workspace_address: workspace},
             passed_pointers={"the job": job_address, "the workspace": workspace_address},
             tamperings=tamperings,
             sealing=sealing,

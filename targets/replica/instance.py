@@ -14,6 +14,7 @@ from pudica.targets.replica.base import Replica, StartState, Tampering
 from pudica.targets.replica.journal import Committed, Journal
 from pudica.targets.replica.requests import KEY_ID, Answer, KnownRequest, reply_of
 from pudica.targets.replica.sandbox import Sandbox
+from pudica.validators.places import Place
 from pudica.validators.traces.recording import Content, Recording
 
 MAX_ATTEMPTS = 5000  # at one transaction
@@ -30,7 +31,7 @@ class Exchange:
     injected: int = 0
     transactions: list[Committed] = field(default_factory=list)  # if recorded
     own_abort: str = ""  # the cause of one that was not injected
-    own_abort_site: str = ""
+    own_abort_site: Place | None = None  # if recorded
     left_vault_open: bool = False  # before or after the request
 
     @property
@@ -196,7 +197,7 @@ class Instance:
         self._attempts += 1
         if abort.cause:
             self._doom, run.own_abort = Injection(abort.status), abort.cause
-            run.own_abort_site = journal.site_of(abort) if journal else ""
+            run.own_abort_site = journal.site_of(abort) if journal else None
         run.injected += not run.own_abort
         if journal:
             journal.abort()

@@ -1,6 +1,7 @@
 """Turns what a sandbox's recorder and model see into Recordings."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from pudica.targets.model.recorder import Recorder, last_write
 from pudica.targets.model.transaction import Abort
 from pudica.targets.replica.base import Ready
 from pudica.targets.replica.sandbox import Sandbox
+from pudica.validators.places import Place
 from pudica.validators.traces.recording import Commit, Content, Declared, Recording, Seal, Sealing
 
 SEAL_FUNCTION = "pudica_ocb_seal"
@@ -81,16 +83,18 @@ class Journal:
         )
         return Committed(time - self._began[0], range(self._began[1], position), len(lines))
 
-    def site_of(self, abort: Abort) -> str:
-        """Of one that the open transaction has caused itself."""
+    def site_of(self, abort: Abort) -> Place:
+        """Return the place of an abort that the open transaction has caused itself."""
         sandbox, names = self._sandbox, self._sandbox.names
         if abort.line:
             writer = self._last_writer(abort.line * LINE, LINE)
-            return f"{names.place(abort.line * LINE)}, written by {writer}"
+            line = names.place(abort.line * LINE)
+            return replace(line, written_by=writer.written_by, history=f"written by {writer}")
         site = names.instruction(abort.instruction)
         if abort.instruction in sandbox.program.stubs:
             # The call is what wrote the return address.
-            return f"{site}, from {self._last_writer(sandbox.model.cpu['rsp'], 8)}"
+            caller = self._last_writer(sandbox.model.cpu["rsp"], 8)
+            return replace(caller, label=f"{site}, from {caller}")
         return site
 
     def take(self, title: str) -> Recording:
@@ -106,7 +110,7 @@ class Journal:
         whole = recorder.time, recorder.is_complete(), self._sandbox.names
         return Recording(title, *logs, *whole, recorder.divisions, recorder.recorded_products())
 
-    def _last_writer(self, address: int, size: int) -> str:
+    def _last_writer(self, address: int, size: int) -> Place:
         so_far = self._so_far("")
         position = last_write(so_far.trace, len(so_far.trace), address, size)
         return so_far.names.instruction(so_far.instruction_before(position))

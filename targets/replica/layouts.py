@@ -38,11 +38,13 @@ class Layout:
         spans = [(0, self.size), *((each.offset, each.size) for each in self.members.values())]
         return {edge for start, size in spans for edge in (start, start + size)}
 
-    def name_at(self, offset: int) -> str:
+    def member_at(self, offset: int) -> tuple[list[str], int]:
+        """Return the path to the innermost member at the offset, and the offset within that."""
         for name, member in self.members.items():
             if 0 <= offset - member.offset < member.size:
-                return f".{name}{member.name_at(offset - member.offset)}"
-        return f"+{offset:#x}" if offset else ""
+                inner, rest = member.member_at(offset - member.offset)
+                return [name, *inner], rest
+        return [], offset
 
 
 def _layout(kind: Any, offset: int) -> Layout:

@@ -2,8 +2,10 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from iced_x86 import Decoder, Instruction, InstructionInfoFactory, Register, RegisterExt
 
@@ -11,6 +13,7 @@ from pudica.targets.model.operands import WRITES
 from pudica.targets.model.recorder import REGISTER_WORDS, last_write
 from pudica.targets.replica.layouts import Layout
 from pudica.targets.replica.program import Extent, LoadedProgram
+from pudica.validators.places import Frame, Place, Region, Usage
 from pudica.validators.traces.recording import KIND_SHIFT, REGISTERS_END, Recording
 
 LOW_BITS = (1 << KIND_SHIFT) - 1
@@ -18,65 +21,87 @@ MAX_LOOK_BACK = 200_000  # trace entries, for the writer of a register
 
 
 @lru_cache(maxsize=4096)
-def source_line(path: Path, section: str, offset: int) -> str:
-    """For instance "copy_bytes (core/types.h:49) in release (core/step.c:39)", or nothing."""
+def source_frames(path: Path, section: str, offset: int) -> tuple[Frame, ...]:
+    """Return the source line of an instruction, and the line into which that was inlined."""
     if not shutil.which("addr2line"):
-        return ""
+        return ()
     argv = ["addr2line", "--functions", "--inlines", "-e", str(path), "-j", section, hex(offset)]
     lines = subprocess.run(argv, capture_output=True, text=True).stdout.splitlines()
-    return " in ".join(
-        f"{function} ({'/'.join(Path(place.partition(' (')[0]).parts[-2:])})"
-        for function, place in list(zip(lines[::2], lines[1::2], strict=False))[:2]
-        if "?" not in function + place
-    )
+    frames = []
+    for function, position in list(zip(lines[::2], lines[1::2], strict=False))[:2]:
+        if "?" not in function + position:
+            file, _, line = position.partition(" (")[0].rpartition(":")
+            frames.append(Frame(function, "/".join(Path(file).parts[-2:]), int(line), path.name))
+    return tuple(frames)
+
+
+class _Area(NamedTuple):
+    extent: Extent
+    layout: Layout
+    region: Region
 
 
 class ProgramNames:
+    """Names the addresses of a replica: its program's symbols, and the areas that are added."""
+
     def __init__(self, program: LoadedProgram) -> None:
+        self.workspaces: list[range] = []
         self._program = program
-        self._areas: list[tuple[Extent, Layout | None]] = []
+        self._areas: list[_Area] = []
 
-    def add(self, name: str, address: int, shape: int | Layout) -> None:
-        """A later name goes before an earlier one."""
-        size, layout = (shape, None) if isinstance(shape, int) else (shape.size, shape)
-        self._areas.insert(0, (Extent(name, address, size), layout))
+    def add(
+        self, name: str, address: int, shape: int | Layout, region: Region | None = None
+    ) -> None:
+        """Name a range. A later name goes before an earlier one, and by default has its region."""
+        layout = Layout(0, shape) if isinstance(shape, int) else shape
+        region = region or self.place(address).region or Region.HEAP
+        self._areas.insert(0, _Area(Extent(name, address, layout.size), layout, region))
 
-    def place(self, address: int) -> str:
+    def _area_at(self, address: int) -> _Area | None:
+        if added := next((area for area in self._areas if area.extent.holds(address)), None):
+            return added
+        symbol = next((s for s in self._program.symbols.values() if s.holds(address)), None)
+        return _Area(symbol, Layout(0, symbol.size), Region.STATIC) if symbol else None
+
+    def place(self, address: int) -> Place:
+        """Return the register or the variable at the address, down to a structure's member."""
         if address < REGISTERS_END:
-            return f"register {REGISTER_WORDS[address // 8].upper()}"
-        symbols = ((symbol, None) for symbol in self._program.symbols.values())
-        for area, layout in (*self._areas, *symbols):
-            if area.holds(address):
-                return area.name + (layout or Layout(0, area.size)).name_at(address - area.address)
-        return f"address {address:#x}"
+            return Place.register(REGISTER_WORDS[address // 8].upper())
+        if (area := self._area_at(address)) is None:
+            return Place(f"address {address:#x}", address=address)
+        members, offset = area.layout.member_at(address - area.extent.address)
+        symbol = ".".join([area.extent.name, *members])
+        usage = Usage.WORKSPACE if any(address in each for each in self.workspaces) else None
+        label = f"{symbol}+{offset:#x}" if offset else symbol
+        return Place(label, area.region, symbol, usage, address)
 
     def size_from(self, address: int) -> int:
-        """Of the largest object that starts at the address, or of the rest of the one around it."""
-        symbols = ((symbol, None) for symbol in self._program.symbols.values())
-        for area, layout in (*self._areas, *symbols):
-            if area.holds(address):
-                return (layout or Layout(0, area.size)).size_from(address - area.address)
-        return 0
+        """Return the size of the largest object that starts here, or the rest of the one around."""
+        area = self._area_at(address)
+        return area.layout.size_from(address - area.extent.address) if area else 0
 
-    def function(self, address: int) -> str:
-        """With file and line, if they are known."""
+    def function(self, address: int) -> Place:
+        """Return the code at the address, such as "copy_bytes (core/types.h:49)"."""
         program, address = self._program, self._whole(address)
         for section in (each for each in program.sections if each.holds(address)):
-            if line := source_line(program.path, section.name, address - section.address):
-                return line
-        return self.place(address)
+            if frames := source_frames(program.path, section.name, address - section.address):
+                label = " in ".join(f"{f.function} ({f.file}:{f.line})" for f in frames)
+                return Place(label, written_by=frames)
+        return Place(self.place(address).label)
 
     def symbol(self, address: int) -> str:
         """The function that holds the address, with the file and line of its start."""
         holders = (s for s in self._program.symbols.values() if s.holds(self._whole(address)))
-        return self.function(next((holder.address for holder in holders), address))
+        return self.function(next((holder.address for holder in holders), address)).label
 
-    def instruction(self, address: int) -> str:
+    def instruction(self, address: int) -> Place:
+        """Return the instruction in assembler, with its function."""
         if name := self._program.stubs.get(self._whole(address)):
-            return f"a call to {name}"
+            return Place(f"a call to {name}")
         decoded = self._decode(address)
         text = f"{decoded:g}".partition(" ")[0] if decoded.near_branch_target else f"{decoded:g}"
-        return f"`{text}` in {self.function(address)}"
+        function = self.function(address)
+        return replace(function, label=f"`{text}` in {function}")
 
     def writer(self, recording: Recording, time: int, address: int, fallback: int) -> int:
         commit = next((each for each in recording.commits if each.time == time), None)

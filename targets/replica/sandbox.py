@@ -6,6 +6,7 @@ from collections.abc import Callable
 import unicorn
 from iced_x86 import Instruction, Mnemonic
 
+from pudica.targets.memory import Memory
 from pudica.targets.model.cpu import ARITHMETIC_FLAGS, ZERO_FLAG, Cpu, Registers
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.instructions import Role
@@ -15,6 +16,7 @@ from pudica.targets.model.transaction import Model, ModelSettings
 from pudica.targets.replica.layouts import Layout
 from pudica.targets.replica.names import ProgramNames
 from pudica.targets.replica.program import LoadedProgram
+from pudica.validators.places import Region
 
 HEAP_SIZE, STACK_SIZE = 1 << 19, 1 << 17
 PROT_WRITE = 2
@@ -29,7 +31,7 @@ class StoppedError(ModelError):
     """The code has crashed, or has ended its process with this message."""
 
 
-class Sandbox:
+class Sandbox(Memory):
     def __init__(
         self, program: LoadedProgram, settings: ModelSettings, seed: int, record: bool
     ) -> None:
@@ -54,7 +56,7 @@ class Sandbox:
         self._map(0, code_size, unicorn.UC_PROT_EXEC)
         self._map(code_size, len(self.memory) - code_size, unicorn.UC_PROT_WRITE)
         self._cpu["fs_base"] = self.allocate("thread data", 2 * PAGE) + PAGE
-        self._stack_top = self.allocate("stack", STACK_SIZE) + STACK_SIZE
+        self._stack_top = self.allocate("stack", STACK_SIZE, Region.STACK) + STACK_SIZE
 
     @property
     def cpu(self) -> Cpu:
@@ -79,21 +81,18 @@ class Sandbox:
         address, pointer = self.program.base + offset, address_of(self.memory) + offset
         self._cpu.engine.mem_map_ptr(address, size, unicorn.UC_PROT_READ | right, pointer)
 
-    def allocate(self, name: str, shape: int | Layout) -> int:
-        """Whole pages of zeros."""
+    def allocate(self, name: str, shape: int | Layout, region: Region = Region.HEAP) -> int:
+        """Set whole pages of zeros aside, and return their address."""
         size, address = shape if isinstance(shape, int) else shape.size, self._free
         self._free += size + -size % PAGE
         if self._free > len(self.memory):
             raise ModelError("the replica is out of memory")
-        self.names.add(name, self.program.base + address, shape)
+        self.names.add(name, self.program.base + address, shape, region)
         return self.program.base + address
 
     def read(self, address: int, size: int) -> bytes:
         offset = address - self.program.base
         return self.memory[offset : offset + size] if offset >= 0 else b""
-
-    def word(self, address: int) -> int:
-        return int.from_bytes(self.read(address, 8), "little")
 
     def write(self, address: int, data: bytes) -> None:
         offset = address - self.program.base
@@ -151,7 +150,7 @@ class Sandbox:
             if name not in self.stubs:
                 raise ModelError(f"the code calls {name}, for which the replica has no stub")
             cpu["rax"] = (self.stubs[name](*(cpu[each] for each in ARGUMENTS)) or 0) % (1 << 64)
-            cpu["rip"] = self.word(cpu["rsp"])
+            cpu["rip"] = self.read_word(cpu["rsp"])
             cpu["rsp"] += 8
         elif role is Role.XTEST:
             cpu["eflags"] = cpu["eflags"] & ~ARITHMETIC_FLAGS | ZERO_FLAG

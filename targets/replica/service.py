@@ -37,7 +37,7 @@ class ServiceReplica(CoreReplica):
             size = REPLY.unpack(sandbox.read(reply, REPLY.size))[2]
             return sandbox.read(reply, REPLY.size + size)
 
-        vault = sandbox.word(self.program.address_of("pudica_vault"))
+        vault = sandbox.read_word(self.program.address_of("pudica_vault"))
         master_key = Declared("the vault", Content.MASTER_KEY, vault, len(start.master))
         return self.ready(sandbox, start, job, workspace, master_key, begin, finish)
 

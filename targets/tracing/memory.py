@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from pudica.targets.memory import Memory
 from pudica.targets.tracing.pagemap import pages_in_use
 from pudica.validators.capture import CHUNK_SIZE, Gap
 from pudica.validators.dumps.symbols import read_image
 from pudica.validators.errors import PudicaError
+from pudica.validators.places import Place, Region
 
 # Of a larger file only the pages in memory are read.
 MAX_WHOLE_FILE_MAPPING = 256 << 20
@@ -37,11 +39,19 @@ class Mapping:
     def size(self) -> int:
         return self.end - self.start
 
+    @property
+    def region(self) -> Region:
+        return {"[heap]": Region.HEAP, "[stack]": Region.STACK}.get(self.name, Region.MAPPING)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.name or "anonymous memory", self.region)
+
     def gap(self, reason: str, harmless: bool = False) -> Gap:
         return Gap(f"{reason}: {self.name or 'anonymous memory'}", self.start, self.size, harmless)
 
 
-class ProcessMemory:
+class ProcessMemory(Memory):
     """Valid until the process exits or executes another program."""
 
     def __init__(self, tid: int) -> None:
@@ -63,9 +73,6 @@ class ProcessMemory:
             return os.pread(self._fd, size, address)
         except (OSError, OverflowError):
             return b""
-
-    def read_word(self, address: int) -> int:
-        return int.from_bytes(self.read(address, 8), "little")
 
     def write(self, address: int, data: bytes) -> None:
         if os.pwrite(self._fd, data, address) != len(data):

@@ -7,10 +7,12 @@ from importlib.metadata import distribution
 from jsonschema.validators import validator_for
 from lxml import etree
 
-from pudica.reports.report import Case, Report, Throughput, Verdict
+from pudica.reports.report import Case, Report, Throughput
+from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
 from pudica.validators.common.table import Table
 from pudica.validators.findings import Finding, Problem
+from pudica.validators.places import Frame, Place, Region
 from support.tools import TESTS
 
 FILES = {"report.json", "report.html", "junit.xml", "report.sarif", "summary.md"}
@@ -97,8 +99,14 @@ def figures():
 def sample(text="t"):
     """`text` is in every field that can hold a user's."""
     copy = Finding("p", text, 750, 100, text, 1 << 40, text, text, text, capture_size=1000)
+    code = Place(
+        f"{text} (core/wipe.c:12)",
+        Region.STATIC,
+        text,
+        written_by=(Frame(text, "core/wipe.c", 12),),
+    )
     others = [
-        Finding("key", "", 0, 0, f"{text} (core/wipe.c:12)", part=f"{text} {kind}", problem=kind)
+        Finding("key", "", 0, 0, part=f"{text} {kind}", problem=kind).at(code)
         for kind in Problem
         if kind is not Problem.COPY
     ]

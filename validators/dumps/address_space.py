@@ -11,9 +11,10 @@ from pudica.validators.capture import Gap
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.dumps.registers import Thread
 from pudica.validators.dumps.symbols import Image, read_image
+from pudica.validators.places import Place, Region
 
 AT_PHDR, AT_RANDOM, AT_SYSINFO_EHDR = 3, 25, 33
-RED_ZONE = 128
+RED_ZONE, RANDOM_SIZE = 128, 16
 ARENA_SIZE = 64 << 20  # glibc aligns each thread arena to its size
 BRK_RANGE = 1 << 30  # how far from the program the kernel may start the heap
 STATIC_PIE_BRK = range(0x5555_5555_4000, 0x5555_5555_4000 + 2 * BRK_RANGE)
@@ -67,19 +68,28 @@ class AddressSpace:
     def _file_at(self, address: int) -> MappedFile | None:
         return next((file for file in self._files if file.start <= address < file.end), None)
 
-    def describe(self, segment: elf.Segment, address: int) -> str:
-        if named := self._in_program(address) or self._on_stack(segment, address):
-            return named
+    def place(self, segment: elf.Segment, address: int) -> Place:
+        """Return what the address in that segment belongs to."""
+        if static := self._in_program(address):
+            return static
+        if stack := self._on_stack(segment, address):
+            is_given = self._is_in_environment(segment, address)
+            return Place(stack, Region.ENVIRONMENT if is_given else Region.STACK)
         if file := self._file_at(address):
-            return f"mapping of {file.path}"
+            return Place(f"mapping of {file.path}", Region.MAPPING)
         name = self._names.get(segment.address, "")
         if name == "[heap]" or (not self._names and self._is_brk_heap(segment)):
-            return "heap"
+            return Place("heap", Region.HEAP)
         if segment.address % ARENA_SIZE == 0 and self._is_arena(segment):
-            return "heap (thread arena)"
-        return f"anonymous mapping {name or f'at {segment.address:#x}'}"
+            return Place("heap (thread arena)", Region.HEAP)
+        return Place(f"anonymous mapping {name or f'at {segment.address:#x}'}", Region.MAPPING)
 
-    def _in_program(self, address: int) -> str | None:
+    def _is_in_environment(self, segment: elf.Segment, address: int) -> bool:
+        """On the first stack, Linux puts the arguments and variables above the random bytes."""
+        random_bytes = self._auxv.get(AT_RANDOM, -1)
+        return _holds(segment, random_bytes) and address >= random_bytes + RANDOM_SIZE
+
+    def _in_program(self, address: int) -> Place | None:
         below = [file for file in self._files if file.page == 0 and file.start <= address]
         if not below:
             return None
@@ -88,8 +98,8 @@ class AddressSpace:
             self._images[file.start] = self._image_of(file)
         image, offset = self._images[file.start], address - file.start
         if symbol := image.at(offset):
-            return f"symbol {symbol.name}+{offset - symbol.offset:#x} in {file.path}"
-        return f"static data of {file.path}" if offset < image.span else None
+            return Place.variable(symbol.name, offset - symbol.offset, file.path)
+        return Place(f"static data of {file.path}", Region.STATIC) if offset < image.span else None
 
     def _image_of(self, file: MappedFile) -> Image:
         """Symbols, only if the file on this machine starts as the one in the core does."""

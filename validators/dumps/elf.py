@@ -4,12 +4,13 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
-from pudica.validators.capture import Chunk, Gap, Place, Seam
+from pudica.validators.capture import Chunk, Gap, Seam
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.dumps.address_space import AddressSpace
 from pudica.validators.dumps.raw import RawDump
 from pudica.validators.dumps.registers import RegisterNotes
 from pudica.validators.dumps.source import SEAM_SIZE, Keeper, Source
+from pudica.validators.places import Place
 
 # These bound the memory that a hostile header can claim.
 MAX_HEADER_BYTES = 8 << 20
@@ -133,8 +134,8 @@ class ElfDump(RawDump):
     def place(self, offset: int) -> Place:
         index = bisect_right(self._stored, offset, key=lambda load: load.offset) - 1
         if index < 0 or offset >= (load := self._stored[index]).offset + load.file_size:
-            return Place(self._registers.describe(offset) or "the core's headers or notes")
+            return self._registers.place(offset) or Place("the core's headers or notes")
         address = self._address(load) + offset - load.offset
         if self._space is None:
             return Place.physical(address)
-        return Place(self._space.describe(load, address), address)
+        return self._space.place(load, address).at(address)

@@ -10,11 +10,12 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from pudica.validators.capture import CHUNK_SIZE, Capture, Chunk, Gap, Place
+from pudica.validators.capture import CHUNK_SIZE, Capture, Chunk, Gap
 from pudica.validators.dumps.compression import zstd_decompressor
 from pudica.validators.dumps.elf_format import parse_notes
 from pudica.validators.dumps.registers import RegisterNotes
 from pudica.validators.errors import InputError
+from pudica.validators.places import Place
 
 SIGNATURES = (b"KDUMP   ", b"DISKDUMP")
 # version, status, page size, blocks of sub-header, blocks of both bitmaps
@@ -138,5 +139,5 @@ class CompressedKdump(Capture):
 
     def place(self, offset: int) -> Place:
         if self._notes_start is not None and offset >= self._notes_start:
-            return Place(self._registers.describe(offset) or "the dump's notes")
+            return self._registers.place(offset) or Place("the dump's notes")
         return Place.physical(offset)

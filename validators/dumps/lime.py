@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from pudica.validators.capture import Chunk, Place, Seam
+from pudica.validators.capture import Chunk, Seam
 from pudica.validators.dumps.raw import RawDump
 from pudica.validators.dumps.source import SEAM_SIZE, Keeper, Source
+from pudica.validators.places import Place
 
 SIGNATURE = b"EMiL\1\0\0\0"
 HEADER = struct.Struct("<8sQQ8x")  # signature, first address, last address

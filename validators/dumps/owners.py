@@ -2,12 +2,14 @@
 
 import importlib.util
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pudica.validators.capture import Namer
 from pudica.validators.errors import InputError
+from pudica.validators.places import KERNEL_LOG, Place, Region, Usage
 
 PAGE = 4096
 KERNEL_STACK_SIZE = 4 * PAGE
@@ -20,8 +22,9 @@ STATIC_SECTIONS = (
     ("__bss_start", "__bss_stop"),
 )
 
-Namer = Callable[[int], str]
-Extent = tuple[Any, int, int, str]  # layer, virtual start, size, owner
+FREE_PAGE = Place("a free page", Region.KERNEL, usage=Usage.RELEASED)
+
+Extent = tuple[Any, int, int, Place]  # layer, virtual start, size, owner
 
 
 def has_volatility() -> bool:
@@ -38,7 +41,7 @@ def owner_namer(dump: Path, symbols: Path) -> Namer:
         except Exception:  # volatility3 fails in many ways on a dump that does not fit
             return None
 
-    return lambda address: found.owner(address) if (found := kernel()) else ""
+    return lambda address: found.owner(address) if (found := kernel()) else None
 
 
 def check_symbols(symbols: Path) -> None:
@@ -83,7 +86,7 @@ class _Kernel:
         moved, self._shift = LinuxIntelStacker.find_aslr(context, "linux", self._memory)
         root = self._address("init_top_pgt") - self._shift + moved
         self._virtual = self._paging("virtual", LinuxIntelStacker.virtual_to_physical_address(root))
-        self._extents: list[tuple[int, int, str]] = []
+        self._extents: list[tuple[int, int, Place]] = []
         for walk in (self._tasks, self._mappings, self._modules, self._areas, self._static):
             # A running guest changes its lists meanwhile, and other versions lay them out anew.
             try:
@@ -93,9 +96,9 @@ class _Kernel:
             except Exception:
                 continue
 
-    def owner(self, address: int) -> str:
+    def owner(self, address: int) -> Place | None:
         named = (owner for at, size, owner in self._extents if 0 <= address - at < size)
-        return next(named, "") or ("a free page" if self._is_free(address) else "")
+        return next(named, None) or (FREE_PAGE if self._is_free(address) else None)
 
     def _is_free(self, address: int) -> bool:
         try:
@@ -128,9 +131,11 @@ class _Kernel:
 
     def _tasks(self) -> Iterator[Extent]:
         for process, name in self._processes():
+            stack = Place(f"kernel stack of {name}", Region.STACK)
+            registers = Place(f"saved registers of {name}", Region.REGISTER)
             for task in process.signal.thread_head.to_list("linux!task_struct", "thread_node"):
-                yield self._virtual, int(task.stack), KERNEL_STACK_SIZE, f"kernel stack of {name}"
-                yield self._virtual, task.vol.offset, task.vol.size, f"saved registers of {name}"
+                yield self._virtual, int(task.stack), KERNEL_STACK_SIZE, stack
+                yield self._virtual, task.vol.offset, task.vol.size, registers
 
     def _mappings(self) -> Iterator[Extent]:
         for task, name in self._processes():
@@ -139,37 +144,44 @@ class _Kernel:
             space = self._paging(f"process{task.pid}", self._virtual.translate(task.mm.pgd)[0])
             for area in task.mm.get_vma_iter():
                 start, size = int(area.vm_start), area.vm_end - area.vm_start
-                yield space, start, min(size, MAX_MAPPING), f"{self._title(task, area)} of {name}"
+                region, title = self._kind_of(task, area)
+                yield space, start, min(size, MAX_MAPPING), Place(f"{title} of {name}", region)
 
-    def _title(self, task: Any, area: Any) -> str:
+    def _kind_of(self, task: Any, area: Any) -> tuple[Region, str]:
         if area.vm_file:
             name = area.vm_file.f_path.dentry.d_name.name
-            return f"mapping {_text(self._virtual.read(int(name), 64, pad=True))}"
+            return Region.MAPPING, f"mapping {_text(self._virtual.read(int(name), 64, pad=True))}"
         if area.vm_start <= task.mm.start_stack < area.vm_end:
-            return "stack"
-        is_heap = area.vm_start < task.mm.brk and area.vm_end > task.mm.start_brk
-        return "heap" if is_heap else f"anonymous mapping at {area.vm_start:#x}"
+            return Region.STACK, "stack"
+        if area.vm_start < task.mm.brk and area.vm_end > task.mm.start_brk:
+            return Region.HEAP, "heap"
+        return Region.MAPPING, f"anonymous mapping at {area.vm_start:#x}"
 
     def _modules(self) -> Iterator[Extent]:
         for module in self._symbol("list_head", "modules").to_list("linux!module", "list"):
             extent = int(module.get_module_base()), int(module.get_core_size())
-            yield self._virtual, *extent, f"module {_text(module.name)}"
+            yield self._virtual, *extent, Place(f"module {_text(module.name)}", Region.KERNEL)
 
     def _areas(self) -> Iterator[Extent]:
         modules = list(self._modules())
         for area in self._symbol("list_head", "vmap_area_list").to_list("linux!vmap_area", "list"):
             caller = int(area.vm.caller) if area.vm else 0
-            for _, start, size, name in modules:
+            for _, start, size, module in modules:
                 if 0 <= caller - start < size:
                     extent = int(area.va_start), area.va_end - area.va_start
-                    yield self._virtual, *extent, f"vmalloc area of {name}"
+                    yield self._virtual, *extent, Place(f"vmalloc area of {module}", Region.KERNEL)
 
     def _static(self) -> Iterator[Extent]:
         log = (self._symbol("long unsigned int", "log_buf"), self._symbol("int", "log_buf_len"))
-        yield self._virtual, int(log[0]), int(log[1]), "the kernel's log"
+        yield self._virtual, int(log[0]), int(log[1]), KERNEL_LOG
         unit = int(self._symbol("int", "pcpu_unit_size"))
         for cpu in range(int(self._symbol("unsigned int", "nr_cpu_ids"))):
             start = int(self._symbol("long unsigned int", "__per_cpu_offset", 8 * cpu))
-            yield self._virtual, start, unit, f"per-CPU data of CPU {cpu}"
+            yield self._virtual, start, unit, Place(f"per-CPU data of CPU {cpu}", Region.KERNEL)
         for start, end in (map(self._address, bounds) for bounds in STATIC_SECTIONS):
-            yield self._virtual, start, end - start, "the kernel's static memory"
+            yield (
+                self._virtual,
+                start,
+                end - start,
+                Place("the kernel's static memory", Region.KERNEL),
+            )

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from pudica.validators.capture import Capture, Chunk, Place
+from pudica.validators.capture import Capture, Chunk
 from pudica.validators.dumps.source import Source
+from pudica.validators.places import Place
 
 
 class RawDump(Capture):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.dumps import xsave
+from pudica.validators.places import Place
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class RegisterNotes:
         numbers = {index: number for number, index in enumerate(order, int(noun == "thread"))}
         self.threads = [Thread(numbers[index], *values) for index, values in enumerate(found)]
 
-    def describe(self, offset: int) -> str | None:
+    def place(self, offset: int) -> Place | None:
+        """Return the register that is saved at this offset of the dump, if any is."""
         for note, index in self._owned:
             at = offset - note.offset
             if not 0 <= at < len(note.data):
@@ -50,5 +52,5 @@ class RegisterNotes:
                 name = elf.GENERAL_REGISTERS[slot].upper() if known else "state"
             else:
                 name = xsave.register_at(at, note.data, self._offsets)
-            return f"register {name} of {self._noun} {self.threads[index].number}"
+            return Place.register(name, f"{self._noun} {self.threads[index].number}")
         return None

@@ -85,11 +85,8 @@ def _overlaps(finding: Finding, offset: int, length: int) -> bool:
 
 
 def _locate(capture: Capture, size: int, finding: Finding) -> Finding:
-    place = capture.place(finding.offset)
-    owner = capture.namer(place.address) if capture.namer and place.address is not None else ""
-    where = f"{owner}, {place.text}" if owner else place.text
     return replace(
-        finding, where=where, address=place.address, capture=capture.name, capture_size=size
+        finding.at(capture.locate(finding.offset)), capture=capture.name, capture_size=size
     )
 
 

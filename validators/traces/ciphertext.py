@@ -23,18 +23,16 @@ class CiphertextAudit:
         for commit, other in zip(one.commits, other_master.commits, strict=False):
             for flaw, address in (*self._sealing_flaws(commit), *_block_flaws(commit, other)):
                 if flaw not in flaws:
-                    where = one.describe(WordChange(commit.time, 0, address, 0, 0), None)
+                    place = one.place_of(WordChange(commit.time, 0, address, 0, 0), None)
                     flaws[flaw] = Finding(
                         "key",
                         "comparison",
                         commit.time,
                         BLOCK,
-                        where,
-                        address,
-                        flaw,
+                        part=flaw,
                         capture=one.title,
                         problem=Problem.CIPHERTEXT,
-                    )
+                    ).at(place)
         return list(flaws.values())
 
     def _sealing_flaws(self, commit: Commit) -> Iterator[tuple[str, int]]:

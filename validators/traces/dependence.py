@@ -47,12 +47,10 @@ def differing_state(one: Recording, other: Recording, varied: Varied) -> list[Fi
                 "comparison",
                 first.time,
                 8 * difference.words,
-                difference.recording.describe(first, difference.ended),
-                first.address if first.address >= REGISTERS_END else None,
-                f"visible state depends on {varied.title}",
+                part=f"visible state depends on {varied.title}",
                 capture=one.title,
                 problem=Problem.DEPENDENCE,
-            )
+            ).at(difference.recording.place_of(first, difference.ended))
         )
     if not findings:
         raise PudicaError(f"the recordings of {one.title} differ, but at no single moment")
@@ -102,8 +100,9 @@ def _timeline(recording: Recording, side: int) -> Iterator[tuple[int, int, WordC
 
 def _continues(difference: _Difference, address: int) -> bool:
     names, start = difference.recording.names, difference.first.address
-    same_place = names.place(start).partition("+")[0] == names.place(address).partition("+")[0]
-    return address == start + 8 * difference.words and same_place
+    symbol = names.place(start).symbol
+    is_same_symbol = symbol is not None and symbol == names.place(address).symbol
+    return address == start + 8 * difference.words and is_same_symbol
 
 
 def first_divergence(one: memoryview, other: memoryview) -> int | None:
@@ -129,11 +128,10 @@ def differing_trace(
             "address trace" if is_access else "branch trace",
             at,
             0,
-            one.names.instruction(one.instruction_before(at)),
             part=f"{'an address' if is_access else 'a branch'} depends on {varied.title}",
             capture=other.title,
             problem=Problem.TIMING,
-        )
+        ).at(one.names.instruction(one.instruction_before(at)))
     ]
 
 
@@ -142,9 +140,16 @@ def differing_divisions(one: Recording, other: Recording, varied: Varied) -> lis
     for (instruction, ours), (_, theirs) in zip(one.divisions, other.divisions, strict=False):
         if ours != theirs:
             part = f"an instruction of variable time has an operand that depends on {varied.title}"
-            where, problem = one.names.instruction(instruction), Problem.TIMING
-            how = varied.secret, "operand trace", 0, 0, where
-            return [Finding(*how, part=part, capture=other.title, problem=problem)]
+            found = Finding(
+                varied.secret,
+                "operand trace",
+                0,
+                0,
+                part=part,
+                capture=other.title,
+                problem=Problem.TIMING,
+            )
+            return [found.at(one.names.instruction(instruction))]
     return []
 
 

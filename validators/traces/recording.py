@@ -2,11 +2,12 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from pudica.validators.capture import Capture, Chunk, Place
+from pudica.validators.capture import Capture, Chunk
+from pudica.validators.places import Place
 
 CHANGE = struct.Struct("<5Q")
 KIND_SHIFT = 30  # a trace entry is a kind, zero for an instruction, and an address's low bits
@@ -71,10 +72,13 @@ class Commit:
 
 
 class Names(Protocol):
-    def instruction(self, address: int) -> str:
-        """With function, file and line. The low bits of the address suffice."""
+    """Says what the addresses in a recording are."""
 
-    def place(self, address: int) -> str: ...
+    def instruction(self, address: int) -> Place:
+        """Return the instruction, with its source lines. The address's low bits suffice."""
+
+    def place(self, address: int) -> Place:
+        """Return the register or variable at the address."""
 
     def writer(self, recording: "Recording", time: int, address: int, fallback: int) -> int:
         """The instruction that wrote what appeared at that time, even inside a transaction."""
@@ -102,8 +106,8 @@ class Recording:
             pass
         return self.trace[position]
 
-    def describe(self, change: WordChange, ended: int | None) -> str:
-        """Where it was, who wrote it, and how long it stayed."""
+    def place_of(self, change: WordChange, ended: int | None) -> Place:
+        """Return where a value was, who wrote it, and how long it stayed."""
         writer = self.names.writer(self, change.time, change.address, change.instruction)
         if ended is not None:
             stay = f"visible for {ended - change.time:,} instruction(s)"
@@ -112,8 +116,11 @@ class Recording:
             stay = f"still visible at the reply, {later:,} instructions later"
         else:
             stay = "still visible when the recording was full"
-        source = f"written by {self.names.instruction(writer)}" if writer else "left by the set-up"
-        return f"{self.names.place(change.address)}, {source}, {stay}"
+        place = self.names.place(change.address)
+        if not writer:
+            return replace(place, history=f"left by the set-up, {stay}")
+        code = self.names.instruction(writer)
+        return replace(place, written_by=code.written_by, history=f"written by {code}, {stay}")
 
 
 class VisibleCapture(Capture):
@@ -144,15 +151,14 @@ class VisibleCapture(Capture):
         if offset >= 8 * len(self._order):
             start, time, address = max(each for each in self._ciphertexts if each[0] <= offset)
             change = WordChange(time, 0, address + offset - start & -8, 0, 0)
-            return Place(recording.describe(change, None), change.address)
+            return recording.place_of(change, None)
         index = self._order[offset // 8]
         change = self._change(index)
         try:
             ended = self._change(self._addresses.index(change.address, index + 1)).time
         except ValueError:
             ended = None
-        in_memory = change.address if change.address >= REGISTERS_END else None
-        return Place(recording.describe(change, ended), in_memory)
+        return recording.place_of(change, ended)
 
     def _change(self, index: int) -> WordChange:
         return WordChange._make(CHANGE.unpack_from(self._recording.change_log, index * CHANGE.size))

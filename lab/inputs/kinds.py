@@ -1,0 +1,205 @@
+"""The kinds of option. Each knows its value on the command line, in Python and in a scenario.
+
+An option is a field of a dataclass in options.py. It takes what the API's callers pass, and gives
+one tidy type back.
+"""
+
+import os
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pudica.lab.inputs.toml_table import TomlTable
+from pudica.validators.errors import InputError
+
+Given = TypeVar("Given")
+Value = TypeVar("Value")
+File = str | os.PathLike[str]
+Files = File | Sequence[File]
+
+
+class Option(ABC, Generic[Given, Value]):
+    """One option, for the command, the API and the scenario."""
+
+    typed: object  # what the command line's parser makes of it
+    absent: object = None  # the API's default
+    takes_value = True
+    is_harmless = False  # its value is never a secret, so a report may repeat it
+
+    def __init__(self, flag: str, metavar: str | None, help: str) -> None:
+        """Without a `flag`, it is the command's argument."""
+        self.flag, self.metavar, self.help = flag, metavar, help
+
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, options: object, given: Given) -> None:
+        vars(options)[self.name] = self.tidy(given)
+
+    def __get__(self, options: object, _owner: type | None = None) -> Value:
+        # A dataclass asks the class itself for the field's default.
+        value: Any = self.absent if options is None else vars(options)[self.name]
+        return value  # type: ignore[no-any-return]
+
+    @abstractmethod
+    def tidy(self, given: Given) -> Value:
+        """Return the value of what was passed in Python."""
+
+    @abstractmethod
+    def read(self, table: TomlTable, folder: Path) -> Given:
+        """Take it from the table of a scenario, whose paths start from `folder`."""
+
+    def parse(self, typed: Any) -> object:
+        """Return what to pass in Python, for what the command line gave."""
+        return self.absent if typed is None else typed
+
+    def override(self, base: Value, given: Value) -> Value:
+        """Return its value where a scenario says `base`, and the command or the API `given`."""
+        return given or base
+
+
+class Text(Option[str, str]):
+    """A string, such as a shell command."""
+
+    typed, absent = str | None, ""
+
+    def tidy(self, given: str) -> str:
+        return given or ""
+
+    def read(self, table: TomlTable, folder: Path) -> str:
+        return table.text(self.name)
+
+
+class Switch(Option[bool, bool]):
+    """On or off."""
+
+    typed: object = bool
+    absent, takes_value = False, False
+
+    def tidy(self, given: bool) -> bool:
+        return bool(given)
+
+    def read(self, table: TomlTable, folder: Path) -> bool:
+        return bool(table.take(self.name, (bool,), "true or false", False))
+
+
+class Completeness(StrEnum):
+    COMPLETE = "complete"
+
+
+class RequireComplete(Switch):
+    """A switch that is spelt `--require complete`, and `require = "complete"`."""
+
+    typed, takes_value, is_harmless = Completeness | None, True, True
+
+    def read(self, table: TomlTable, folder: Path) -> bool:
+        return bool(table.strings("require", [*Completeness]))
+
+
+class Seconds(Option[float | None, float | None]):
+    """A duration."""
+
+    typed, is_harmless = float | None, True
+
+    def tidy(self, given: float | None) -> float | None:
+        return given
+
+    def read(self, table: TomlTable, folder: Path) -> float | None:
+        seconds: float | None = table.take(self.name, (int, float), "a number of seconds", None)
+        return seconds
+
+    def override(self, base: float | None, given: float | None) -> float | None:
+        return base if given is None else given  # a zero must be refused, not ignored
+
+
+class OnePath(Option[File | None, Path | None]):
+    """The name of a file."""
+
+    typed, is_harmless = Path | None, True
+
+    def tidy(self, given: File | None) -> Path | None:
+        return Path(given) if given else None
+
+    def read(self, table: TomlTable, folder: Path) -> Path | None:
+        return folder / name if (name := table.text(self.name)) else None
+
+
+class Paths(Option[Files, list[Path]]):
+    """Any number of files. Those that are given add to a scenario's."""
+
+    typed: object = list[Path] | None
+    absent, is_harmless = (), True
+
+    def tidy(self, given: Files) -> list[Path]:
+        return [Path(given)] if isinstance(given, str | os.PathLike) else [*map(Path, given)]
+
+    def read(self, table: TomlTable, folder: Path) -> list[Path]:
+        return [folder / name for name in table.strings(self.name, may_be_empty=True)]
+
+    def override(self, base: list[Path], given: list[Path]) -> list[Path]:
+        return base + given
+
+
+class RequiredPaths(Paths):
+    """Files that the command cannot do without."""
+
+    typed = list[Path]
+
+    def __get__(self, options: object, _owner: type | None = None) -> list[Path]:
+        if options is None:
+            raise AttributeError(self.name)  # to a dataclass, this means that there is no default
+        return super().__get__(options)
+
+
+class Words(Option[str | Sequence[File], list[str]]):
+    """A program and its arguments: a list, or a string that is split as a shell would."""
+
+    typed, absent = list[str] | None, ()
+
+    def tidy(self, given: str | Sequence[File]) -> list[str]:
+        if not isinstance(given, str):
+            return [os.fspath(word) for word in given]
+        try:
+            return shlex.split(given)
+        except ValueError as error:
+            raise InputError(f"{self.name}: {error}") from None
+
+    def read(self, table: TomlTable, folder: Path) -> str | list[str]:
+        wanted = "a string or a list of strings"
+        value: str | list[str] = table.take(self.name, (str, list), wanted, [])
+        if not all(isinstance(word, str) for word in value):
+            raise InputError(f"{self.name} must be {wanted}")
+        return value
+
+
+class Variables(Option[Mapping[str, str] | None, dict[str, str]]):
+    """Environment variables. Those that are given add to a scenario's."""
+
+    typed = list[str] | None
+
+    def tidy(self, given: Mapping[str, str] | None) -> dict[str, str]:
+        return dict(given or {})
+
+    def read(self, table: TomlTable, folder: Path) -> dict[str, str]:
+        return table.mapping(self.name)
+
+    def parse(self, typed: list[str] | None) -> dict[str, str]:
+        """A name without a value takes the one that it has here."""
+        variables = {}
+        for name, equals, value in (entry.partition("=") for entry in typed or ()):
+            if not equals and name not in os.environ:
+                raise InputError(f"{self.flag} {name}: there is no such variable to pass on")
+            variables[name] = value if equals else os.environ[name]
+        return variables
+
+    def override(self, base: dict[str, str], given: dict[str, str]) -> dict[str, str]:
+        return base | given
+
+
+def options_of(kind: type) -> dict[str, Option[Any, Any]]:
+    """Return the options of a dataclass by name, its bases' first."""
+    members = (member for each in reversed(kind.__mro__) for member in vars(each).values())
+    return {member.name: member for member in members if isinstance(member, Option)}

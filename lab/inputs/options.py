@@ -1,0 +1,84 @@
+"""The options of `check` and `scan`.
+
+One line here makes a flag, an argument of the API and, in `ProgramOptions`, a key of a scenario.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+from pudica.lab.inputs.kinds import (
+    OnePath,
+    Paths,
+    RequireComplete,
+    RequiredPaths,
+    Seconds,
+    Switch,
+    Text,
+    Variables,
+    Words,
+)
+
+DEFAULT_TIMEOUT = 60
+
+
+def _silently(_step: str) -> None:
+    pass
+
+
+# None of these is frozen: mypy would give an inherited option the type that it takes, not gives.
+@dataclass(kw_only=True)
+class SearchOptions:
+    """What both commands take."""
+
+    keys: Paths = Paths("--key", "FILE", "A private key or other secret. Repeatable.")
+    password_file: OnePath = OnePath(
+        "--password-file", "FILE", "Read the password of encrypted keys from FILE."
+    )
+    require_complete: RequireComplete = RequireComplete(
+        "--require", None, "Do not pass if a capture leaves memory out."
+    )
+
+
+@dataclass
+class ProgramOptions(SearchOptions):
+    """How to run the program that is checked. A scenario file can say all of it."""
+
+    command: Words = Words(
+        "",
+        "-- PROGRAM ARG...",
+        "{rsa}, {cert}, {p256}, {ed25519} and {aes} become paths of fresh keys.",
+    )
+    _: KW_ONLY
+    setup: Text = Text("--setup", "CMD", "Run this first.")
+    ready: Text = Text("--ready", "CMD", "Succeeds once the server is ready.")
+    load: Text = Text("--load", "CMD", "Makes the server use its key.")
+    handshake: Switch = Switch("--handshake", None, "Make TLS handshakes with the server's ports.")
+    timeout: Seconds = Seconds(
+        "--timeout", "SECONDS", f"For each stage.  [default: {DEFAULT_TIMEOUT}]"
+    )
+    env: Variables = Variables(
+        "--env", "NAME[=VALUE]", "Give the program this variable. Repeatable."
+    )
+
+
+@dataclass(kw_only=True)
+class CheckOptions(ProgramOptions):
+    """All that `check` takes."""
+
+    scenario: OnePath = OnePath("--scenario", "FILE", "These options and a policy, as TOML.")
+    progress: Callable[[str], None] = _silently
+
+
+@dataclass
+class ScanOptions(SearchOptions):
+    """All that `scan` takes."""
+
+    dumps: RequiredPaths = RequiredPaths("", "DUMP...", "Files; - is stdin.")
+    _: KW_ONLY
+    certificates: Paths = Paths("--cert", "FILE", "Find this RSA certificate's primes.")
+    find_aes: Switch = Switch("--find-aes", None, "Also find schedules of unknown AES keys.")
+    policy: OnePath = OnePath("--policy", "FILE", "Apply this scenario file's policy.")
+    symbols: OnePath = OnePath(
+        "--symbols", "FILE", "The kernel's volatility3 symbols, to name owners."
+    )
+    progress: Callable[[str], None] = _silently

@@ -1,0 +1,56 @@
+"""Reads one table of a TOML file strictly."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pudica.validators.errors import InputError
+
+
+class TomlTable:
+    """Hands out values by type, and objects to whatever is left: a typo must not loosen a check."""
+
+    def __init__(self, values: object, title: str) -> None:
+        if not isinstance(values, dict):
+            raise InputError(f"{title} must be a table")
+        self._values, self._title = dict(values), title
+        self._known: list[str] = []
+
+    def take(self, name: str, kinds: tuple[type, ...], wanted: str, default: Any) -> Any:
+        self._known.append(name)
+        value = self._values.pop(name, default)
+        if value is not default and type(value) not in kinds:
+            raise InputError(f"{name} must be {wanted}")
+        return value
+
+    def text(self, name: str) -> str:
+        return str(self.take(name, (str,), "a string", "")).strip()
+
+    def count(self, name: str) -> int | None:
+        value: int | None = self.take(name, (int,), "a whole number", None)
+        if value is not None and value < 0:
+            raise InputError(f"{name} cannot be negative")
+        return value
+
+    def strings(
+        self, name: str, among: Sequence[str] = (), may_be_empty: bool = False
+    ) -> list[str]:
+        value = self.take(name, (str, list), "a string or a list of strings", None)
+        values = [value] if isinstance(value, str) else value or []
+        if value == [] and not may_be_empty:
+            raise InputError(f"{name} cannot be empty: leave it out to mean any")
+        if not all(isinstance(each, str) for each in values):
+            raise InputError(f"{name} must be a string or a list of strings")
+        for each in values:
+            if among and each.strip() not in among:
+                raise InputError(f"{name} is one of {', '.join(among)}, not {each!r}")
+        return [each.strip() for each in values]
+
+    def mapping(self, name: str) -> dict[str, str]:
+        value = self.take(name, (dict,), "a table", {})
+        if not all(isinstance(each, str) for each in value.values()):
+            raise InputError(f"every value under [{name}] must be a string (quote names with dots)")
+        return dict(value)
+
+    def close(self) -> None:
+        for name in self._values:
+            raise InputError(f"{self._title} has no {name!r}; it takes {', '.join(self._known)}")

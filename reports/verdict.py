@@ -1,0 +1,14 @@
+"""The verdicts. Reports show them; only `lab/verdicts/` decides them."""
+
+from enum import StrEnum
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    EXPOSED = "exposed"
+    INCONCLUSIVE = "inconclusive"
+    SKIPPED = "skipped"
+
+
+WORST_FIRST = [Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.SKIPPED, Verdict.PASS, Verdict.EXPOSED]

@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m pudica.lab`."""
+
 from pudica.lab.cli import main
 
 main()

@@ -100,7 +100,7 @@ def _taking(
 
 
 def builtin_target(name: str) -> Target:
-    """One of Pudica's own, to build on or to name as a control."""
+    """Return one of Pudica's own targets, to build on or to name as a control."""
     return pick({target.name: target for target in own_targets()}, [name], "target")[0]
 
 

@@ -30,7 +30,10 @@ app = typer.Typer(
 
 
 def _add_commands() -> None:
-    """Each is a file in commands/, with a function of the file's name or a group named `app`."""
+    """Register the subcommands, the main ones first.
+
+    Each is a file in commands/, with a function of the file's name or a group named `app`.
+    """
     names = [found.name for found in pkgutil.iter_modules(commands.__path__)]
     for name in MAIN_COMMANDS + [name for name in names if name not in MAIN_COMMANDS]:
         module = importlib.import_module(f"{commands.__name__}.{name}")
@@ -71,13 +74,17 @@ class _Interrupted(SystemExit):
 
 
 def _interrupt(number: int, _: object) -> None:
-    """Unwinds, so that processes and captures are cleaned up; a second signal must not cut in."""
+    """Handle a signal by unwinding, so that processes and captures are cleaned up.
+
+    Further signals are ignored, as a second one must not cut in.
+    """
     for other in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(other, signal.SIG_IGN)
     raise _Interrupted(number)
 
 
 def main() -> None:
+    """Run the command line, and turn signals and errors into exit codes that are no pass."""
     if sys.stdin is None:  # closed; the next file opened would take its place
         os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
         sys.stdin = os.fdopen(0)

@@ -12,7 +12,7 @@ class WrongResultError(PudicaError):
 
 
 def known_answer(keys: LabKeys) -> tuple[bytes, bytes]:
-    """A request for a private-key operation, and its result."""
+    """Return a request for a private-key operation, and its result."""
     key_id, key = next(iter(keys.private.items()))
     public, size = key.public_key().public_numbers(), key.key_size // 8
     answer = random.randrange(public.n)

@@ -16,13 +16,15 @@ RATIOS = "ratios"  # the table's name
 
 @dataclass(frozen=True)
 class Baseline:
+    """The ratios of an earlier run, and how much worse they may become."""
+
     ratios: Mapping[str, float]
     cpu: str
     tolerance: float  # a fraction
 
     @classmethod
     def load(cls, path: Path, parts: Collection[str], tolerance: float) -> Self:
-        """Keeps the ratios of these parts."""
+        """Read a finished report of `pudica bench`, and keep the ratios of these parts."""
         report = load_report(path)
         if report.command != "bench":
             raise InputError(f"{path} is not a report of `pudica bench`")
@@ -57,7 +59,7 @@ class Baseline:
         return {name: self._trend(now.get(name), old) for name, old in self.ratios.items()}
 
     def lacking(self, ratios: Sequence[Ratio]) -> list[str]:
-        """Return the names of those that the baseline does not have."""
+        """Return the names of the ratios that the baseline does not have."""
         return [ratio.name for ratio in ratios if ratio.name not in self.ratios]
 
     def table(self, ratios: Sequence[Ratio]) -> Table:

@@ -50,6 +50,7 @@ class Clients:
             connection.socket.close()
 
     def connect(self, count: int) -> None:
+        """Open `count` more connections."""
         for _ in range(count):
             self._connections.append(new := _Connection(socket.socket(socket.AF_UNIX)))
             new.socket.settimeout(WAIT_SECONDS)
@@ -58,7 +59,10 @@ class Clients:
             self._selector.register(new.socket, selectors.EVENT_READ, new)
 
     def replace_oldest(self, count: int) -> None:
-        """The service gets a moment to close its end, so that it never holds more than before."""
+        """Close the `count` oldest connections, and open as many new ones.
+
+        The service gets a moment to close its end, so that it never holds more than before.
+        """
         for _ in range(count):
             with self._connections.pop(0).socket as old, suppress(TimeoutError):
                 self._selector.unregister(old)
@@ -69,7 +73,7 @@ class Clients:
         self.connect(count)
 
     def drive(self, seconds: float, nap: float = 0) -> int:
-        """Asks for that long, and waits for all replies. Returns the number of right answers.
+        """Ask for that long, wait for all replies, and return the number of right answers.
 
         Napping between looks lets replies gather, which saves most of the client's CPU time.
         """
@@ -91,11 +95,12 @@ class Clients:
         return sum(connection.answers for connection in self._connections)
 
     def _ask(self, connection: _Connection, count: int) -> None:
-        known_answers = [next(self._known_answers) for _ in range(count)]
-        connection.expected.extend(answer for _, answer in known_answers)
-        connection.socket.sendall(b"".join(request for request, _ in known_answers))
+        batch = [next(self._known_answers) for _ in range(count)]
+        connection.expected.extend(answer for _, answer in batch)
+        connection.socket.sendall(b"".join(request for request, _ in batch))
 
     def _receive(self, connection: _Connection) -> int:
+        """Check the replies that have arrived, and return how many there were."""
         if not (more := connection.socket.recv(1 << 16)):
             raise ConnectionResetError("the service closed a connection")
         data, replies = connection.received + more, 0

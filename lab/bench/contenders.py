@@ -27,12 +27,16 @@ MASK_IFMA = {"OPENSSL_ia32cap": ":~0x200000"}  # CPUID.7.0 EBX[21]
 
 @dataclass(frozen=True)
 class Started:
+    """A contender that is running and takes connections."""
+
     socket: Path
     pid: int
 
 
 @dataclass(frozen=True)
 class Contender:
+    """A service to be timed, and how to start it."""
+
     name: str
     program: Path
     secret: Callable[[LabKeys], bytes] = keys_as_der
@@ -47,6 +51,7 @@ class Contender:
         splits: int | None = None,
         flags: Sequence[str] = (),
     ) -> Iterator[Started]:
+        """Yield the service once it takes connections, and end it afterwards."""
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pudica-")))
             folder.chmod(0o711)  # the service decides who may connect
@@ -61,13 +66,13 @@ class Contender:
     def _command(
         self, keys: LabKeys, socket: Path, threads: int, splits: int | None, flags: Sequence[str]
     ) -> tuple[list[str], list[int]]:
-        """Its arguments, and the descriptors that it inherits."""
+        """Return its arguments, and the descriptors that it inherits."""
         fds = [descriptor_holding(data) for data in (keyring_records(keys.file), self.secret(keys))]
         return service_argv(self.program, socket, fds[0], fds[1], threads, splits, flags), fds
 
 
 class _MicronContender(Contender):
-    """Started as a user starts it. It has no transactions, and so no splits."""
+    """The micron, started as a user starts it. It has no transactions, and so no splits."""
 
     def _command(
         self, keys: LabKeys, socket: Path, threads: int, splits: int | None, flags: Sequence[str]
@@ -80,36 +85,45 @@ class _MicronContender(Contender):
 
 
 def micron(machine: Machine) -> Contender:
+    """Return the contender that `pudica serve --micron` starts."""
     python = Path(sys.executable)
     paths = {name: os.environ[name] for name in ("HOME", "PYTHONPATH") if name in os.environ}
     return _MicronContender(MICRON.name, python, environment=paths, lacks=machine.lacks("aesni"))
 
 
 def has_ifma() -> bool:
+    """Whether the CPU has AVX-512 IFMA, with which OpenSSL speeds up RSA."""
     return " avx512ifma" in Path("/proc/cpuinfo").read_text()
 
 
 def ours(machine: Machine) -> list[Contender]:
-    """The last is the deployed binary, which is never timed under the model."""
+    """Return the twin without transactions, and then the protected service.
+
+    The last is the deployed binary, which is never timed under the model.
+    """
     return [
         Contender(
             target.name,
             native_file(target.program),
             lambda keys: keys.unlocked.master,
-            lacks=machine.lacks("aesni", *["rtm"] * target.transactional),
+            lacks=machine.lacks("aesni", "rtm") if target.transactional else machine.lacks("aesni"),
         )
         for target in (NOTSX, PEAPODS)
     ]
 
 
 def openssl(ifma: bool) -> list[Contender]:
-    """The last is the one that goals are held against: the core cannot use AVX-512."""
+    """Return OpenSSL as it is and, if the CPU has `ifma`, also with that masked.
+
+    The last is the one that goals are held against: the core cannot use AVX-512.
+    """
     plain = Contender(OPENSSL, native_file("lab-openssl"))
     masked = Contender(OPENSSL_WITHOUT_IFMA, plain.program, environment=MASK_IFMA)
     return [plain, masked] if ifma else [plain]
 
 
 def mbedtls(progress: Progress) -> Contender:
+    """Build the Mbed TLS contender. If a package is missing, its `lacks` says so."""
     files = [native_file("source/bench/backend_mbedtls.c"), native_file("libservice-host.a")]
     flags = ["-Wl,--gc-sections", "-pthread", "-lmbedcrypto", "-l:libcrypto.so.3"]
     needs = "mbedtls/version.h", "libmbedtls-dev"

@@ -34,7 +34,7 @@ GOALS = {NGINX.name: 0.8}
 
 @dataclass(frozen=True)
 class _Key:
-    """As a web server is given it."""
+    """A key, as a web server is given it."""
 
     file: Path
     environment: Mapping[str, str]
@@ -97,6 +97,7 @@ def _race(
     keys: Mapping[str, _Key],
     figures: Figures,
 ) -> list[Row]:
+    """Time one server with each key, add the ratios to `figures`, and return the table's rows."""
     loads = list(product(VERSIONS, REQUESTS))
     turns: dict[tuple[str, int, str], Callable[[], _HttpsTurn]] = {}
     with ExitStack() as stack:
@@ -136,6 +137,7 @@ def _race(
 
 
 def over_https(plan: BenchPlan) -> Figures:
+    """Time nginx and Apache with a plain key, and with the key in each of our services."""
     find_program("ab", "apache2-utils")
     provider = {"OPENSSL_CONF": str(install_provider(plan.folder, plan.progress))}
     files = Placeholders(plan.folder, ["{rsa}", "{cert}"])

@@ -26,6 +26,7 @@ WORKLOADS = {
 
 
 def _score(plan: BenchPlan, workload: str, clients: Clients | None, figures: Figures) -> float:
+    """Run one workload of stress-ng beside the clients' steady requests, and return its rate."""
     results = plan.folder / "stress.yaml"
     argv = [find_program("stress-ng", "stress-ng"), "--timeout=1", "--metrics", f"--yaml={results}"]
     argv += WORKLOADS[workload].format(cpus=plan.cpus).split()
@@ -48,6 +49,7 @@ def _score(plan: BenchPlan, workload: str, clients: Clients | None, figures: Fig
 
 
 def beside_other_work(plan: BenchPlan) -> Figures:
+    """Measure how much each service slows stress-ng, at a steady rate of requests."""
     find_program("stress-ng", "stress-ng")
     figures, contenders = Figures(), [*plan.ours, plan.openssl[0]]
     with ExitStack() as stack:

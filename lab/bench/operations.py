@@ -83,9 +83,11 @@ class _Race:
         self.answers = sum(turn.answers for each in self._turns.values() for turn in each)
 
     def rates(self, name: str, number: int) -> list[float]:
+        """Return one entry's answers per second in each round; none if it did not run."""
         return [turn.answers / turn.seconds for turn in self._turns.get((name, number), ())]
 
     def cells(self, name: str, number: int) -> Row:
+        """Return one entry's cells for a table: its rate, spread and CPU time."""
         if not (rates := self.rates(name, number)):
             return {"ops_per_second": None}
         turns = self._turns[name, number]
@@ -99,6 +101,7 @@ def _measurable(contenders: list[Contender]) -> list[Contender]:
 
 
 def by_key_size(plan: BenchPlan) -> Figures:
+    """Time every contender on one thread, at each key size."""
     figures, rows = Figures(), []
     for bits in KEY_SIZES:
         keys = LabKeys.generate(bits)
@@ -133,6 +136,7 @@ def by_key_size(plan: BenchPlan) -> Figures:
 
 
 def by_threads(plan: BenchPlan) -> Figures:
+    """Time every contender from one thread up to one for each CPU."""
     counts = sorted({1 << power for power in range(plan.cpus.bit_length())} | {plan.cpus})
     services = {
         (each.name, count): (each.start(plan.keys, count), count)
@@ -161,6 +165,7 @@ def by_threads(plan: BenchPlan) -> Figures:
 
 
 def by_splits(plan: BenchPlan) -> Figures:
+    """Time our services with an operation split into more and more transactions."""
     counts = (1, DEFAULT_SPLITS, 128, 256)
     services = {
         (our.name, count): (our.start(plan.keys, splits=count or None), 1)

@@ -15,6 +15,8 @@ from pudica.targets.protocol.limits import MAX_THREADS
 
 @dataclass(frozen=True)
 class BenchPlan:
+    """The settings of one benchmark, and the contenders and keys that its parts share."""
+
     machine: Machine
     folder: Path
     rounds: int
@@ -25,10 +27,12 @@ class BenchPlan:
 
     @cached_property
     def keys(self) -> LabKeys:
+        """Fresh RSA-2048 keys, for the parts that need no others."""
         return LabKeys.generate(2048)
 
     @cached_property
     def ours(self) -> list[Contender]:
+        """The twin without transactions, and then the protected service."""
         return contenders.ours(self.machine)
 
     @property
@@ -38,17 +42,20 @@ class BenchPlan:
 
     @cached_property
     def openssl(self) -> list[Contender]:
+        """OpenSSL as it is and, where the CPU has IFMA, also with that masked."""
         return contenders.openssl(self.ifma)
 
     @cached_property
     def ours_and_micron(self) -> list[Contender]:
-        """The goals are not the micron's."""
+        """Our two services, and the micron, to which the goals do not apply."""
         return [*self.ours, contenders.micron(self.machine)]
 
     @cached_property
     def peers(self) -> list[Contender]:
+        """The libraries that ours are compared with."""
         return [*self.openssl, contenders.mbedtls(self.progress)]
 
     @property
     def everyone(self) -> list[Contender]:
+        """All contenders, also those that cannot be measured here."""
         return [*self.ours_and_micron, *self.peers]

@@ -17,6 +17,7 @@ WAIT_SECONDS = 30
 
 
 def find_program(name: str, package: str) -> str:
+    """Return a program's path, from PATH or /usr/sbin, or raise an error that names `package`."""
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin"])
     if not (found := shutil.which(name, path=path)):
         raise MissingPackageError(f"there is no {name}: install {package}")
@@ -24,7 +25,10 @@ def find_program(name: str, package: str) -> str:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of the process and its living children. The clock's id is as clock_getcpuclockid makes it."""
+    """Return the CPU time of the process and its living children.
+
+    The clock's id is as clock_getcpuclockid makes it.
+    """
     total = time.clock_gettime(~pid << 3 | 2)
     with suppress(OSError):
         for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
@@ -35,15 +39,20 @@ def cpu_seconds(pid: int) -> float:
 
 @dataclass(frozen=True)
 class BackgroundProgram:
+    """A program that `running` started, and the file that takes its output."""
+
     name: str
     process: subprocess.Popen[bytes]
     log: Path
 
     def failure(self, what: str) -> PudicaError:
+        """Return an error that says `what` happened, with the last line of the log."""
         last_words = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-        return PudicaError(f"{self.name} {what}" + f" ({last_words})" * bool(last_words))
+        message = f"{self.name} {what}"
+        return PudicaError(f"{message} ({last_words})" if last_words else message)
 
     def wait_until(self, connect: Callable[[], object]) -> None:
+        """Call `connect` until it succeeds. Raise if the program ends first, or time runs out."""
         deadline = time.monotonic() + WAIT_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(OSError):
@@ -53,7 +62,7 @@ class BackgroundProgram:
         raise self.failure("did not start")
 
     def output(self) -> str:
-        """Once it has ended well."""
+        """Wait for the program to end, and return its output. Raise unless it ended well."""
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(10 * WAIT_SECONDS)
         if self.process.returncode != 0:
@@ -68,7 +77,7 @@ def running(
     environment: Mapping[str, str] | None = None,
     descriptors: Sequence[int] = (),
 ) -> Iterator[BackgroundProgram]:
-    """No process of it outlives the block, or us."""
+    """Start a program, and yield it. No process of it outlives the block, or us."""
     with (
         log.open("wb") as sink,
         subprocess.Popen(

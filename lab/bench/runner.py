@@ -31,7 +31,7 @@ LIMITS = "right answers and the baseline, not the goals, and no protection"
 
 def _goals_met(ratios: Sequence[Ratio]) -> str:
     met = [ratio.meets_goal for ratio in ratios if ratio.goal is not None]
-    return f"; goals met: {sum(met)} of {len(met)}" * bool(met)
+    return f"; goals met: {sum(met)} of {len(met)}" if met else ""
 
 
 def _run_part(plan: BenchPlan, part: str) -> tuple[Judgement, Figures]:
@@ -63,6 +63,10 @@ def run_bench(
     baseline: Baseline | None = None,
     checkpoint: Callable[[Report], None] = lambda _: None,
 ) -> Report:
+    """Run the parts in turn, and return their report, held against `baseline` if there is one.
+
+    Parts that were `named` may not be skipped. `checkpoint` gets the report before each part.
+    """
     cases: list[Case] = []
     tables: list[Table] = []
     ratios: list[tuple[str, Ratio]] = []
@@ -78,7 +82,7 @@ def run_bench(
             asdict(plan.machine),
             cases.copy(),
             notes=_notes(plan),
-            tables=tables + [Table(RATIOS, "Ratios", rows, note)] * bool(rows),
+            tables=[*tables, Table(RATIOS, "Ratios", rows, note)] if rows else tables.copy(),
             unfinished=[*parts[len(cases) :]],
         )
 

@@ -21,13 +21,17 @@ SLACK_KIB = 16  # a thread may touch a page of its stack, or the allocator one, 
 
 
 def _footprint(pid: int) -> tuple[int, int]:
-    """KiB of memory and the number of descriptors. Unlike `status`, this file counts exactly."""
+    """Return the process's KiB of memory, and its number of descriptors.
+
+    The memory is read from `smaps_rollup`, which counts exactly, unlike `status`.
+    """
     text = Path(f"/proc/{pid}/smaps_rollup").read_text()
     sizes = re.findall(r"^(?:Anonymous|Swap): +(\d+) kB", text, re.M)
     return sum(map(int, sizes)), len(os.listdir(f"/proc/{pid}/fd"))
 
 
 def soak(plan: BenchPlan) -> Figures:
+    """Keep the service busy with changing clients, and check that it does not grow."""
     subject, known_answers = plan.subject, [known_answer(plan.keys) for _ in range(KNOWN_ANSWERS)]
     setup = Setup(plan.keys, plan.machine, plan.folder, threads=max(min(plan.cpus, 8), 2))
     # Traced, because the service hides its /proc files from its own user.

@@ -20,6 +20,8 @@ WORKER_USER = 65534 if os.geteuid() == 0 else os.geteuid()
 
 @dataclass(frozen=True)
 class WebServer:
+    """A web server to be timed, with templates for its arguments and its configuration."""
+
     name: str
     program: str
     package: str
@@ -27,13 +29,14 @@ class WebServer:
     configuration: str
 
     def find(self) -> str:
+        """Return the path of its program, or raise an error that names its package."""
         return find_program(self.program, self.package)
 
     @contextmanager
     def start(
         self, certificate: Path, key: Path, environment: Mapping[str, str], workers: int
     ) -> Iterator[tuple[BackgroundProgram, int]]:
-        """The program and its port."""
+        """Yield the running server and its port, once it takes connections."""
         with tempfile.TemporaryDirectory(prefix="pudica-") as name:
             folder = Path(name)
             with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -51,7 +51,10 @@ def _free_port() -> int:
 
 
 class Placeholders:
-    """Makes only what the given texts mention."""
+    """The keys, files and port that placeholders such as {rsa} stand for.
+
+    It makes only what the given texts mention.
+    """
 
     def __init__(self, folder: Path, texts: Iterable[str]) -> None:
         self.message = os.urandom(16).hex().encode()
@@ -71,9 +74,11 @@ class Placeholders:
                 self._values[name] = self._make(name)
 
     def fill(self, text: str) -> str:
+        """Return the text with each placeholder replaced by its value."""
         return _PLACEHOLDER.sub(lambda found: self._values[found[1]], text)
 
     def fill_shell(self, text: str) -> str:
+        """Return the command with each placeholder replaced by its value, quoted for a shell."""
         return _PLACEHOLDER.sub(lambda found: shlex.quote(self._values[found[1]]), text)
 
     def _make(self, name: str) -> str:

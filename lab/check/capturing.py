@@ -32,18 +32,24 @@ FileId = tuple[int, int]
 
 @dataclass(frozen=True)
 class Core:
+    """The core file of one process, taken at one moment."""
+
     moment: str
     name: str
     path: Path
 
 
 def file_id(status: os.stat_result) -> FileId:
+    """Return the device and inode, which identify a file under any of its names."""
     return status.st_dev, status.st_ino
 
 
 @contextmanager
 def _marker_planted(tid: int, marker: bytes) -> Iterator[None]:
-    """Only over zeros at the far end of the stack, so that it hides nothing; then removed."""
+    """Keep the marker in the process's memory for the block, and then remove it.
+
+    It goes only over zeros, if possible at the far end of the stack, so that it hides nothing.
+    """
     with ProcessMemory(tid) as memory:
         writable = [m for m in memory.mappings() if m.permissions in ("rw-p", "rwxp")]
         for mapping in sorted(writable, key=lambda m: m.name != "[stack]"):
@@ -60,7 +66,7 @@ def _marker_planted(tid: int, marker: bytes) -> Iterator[None]:
 
 
 def _named_file(tid: int, registers: dict[str, int]) -> Path:
-    """The path in an open or exec call, as the lab must spell it."""
+    """Return the path in an open or exec call, as the lab must spell it."""
     relative_to_cwd = registers["orig_rax"] in (SYS_OPEN, SYS_EXECVE)
     with ProcessMemory(tid) as memory:
         text = memory.read(registers["rdi" if relative_to_cwd else "rsi"], PAGE).partition(b"\0")[0]
@@ -71,7 +77,10 @@ def _named_file(tid: int, registers: dict[str, int]) -> Path:
 
 
 def _opens_for_reading(supervisor: Supervisor, tid: int, file: os.stat_result) -> bool:
-    """Lets the call finish. Not for a pipe, whose opening could wait for ever."""
+    """Let the thread's open call finish, and return whether it opened the file for reading.
+
+    Only a regular file is waited for, as opening a pipe could take for ever. Others count as read.
+    """
     if not stat.S_ISREG(file.st_mode):
         return True
     supervisor.step(tid)
@@ -82,6 +91,11 @@ def _opens_for_reading(supervisor: Supervisor, tid: int, file: os.stat_result) -
 
 
 class Capturer(Watcher):
+    """Captures and searches the program's memory: on request, and whenever it gives some up.
+
+    `results` and `problems` are kept by moment, such as "before" or "exit".
+    """
+
     def __init__(
         self, scanner: Scanner, key_files: Mapping[FileId, str], folder: Path, keep: bool
     ) -> None:
@@ -100,7 +114,7 @@ class Capturer(Watcher):
         self._count = 0
 
     def capture_all(self, supervisor: Supervisor, moment: str) -> None:
-        """The search runs after the processes are let go."""
+        """Capture every running process, and search the cores after the processes are let go."""
 
         def write_all() -> list[Core | None]:
             running = [
@@ -144,7 +158,10 @@ class Capturer(Watcher):
             self.key_readers.add(process.pid)
 
     def _keep_released(self, process: Process, tid: int, call: dict[str, int] | None) -> None:
-        """Such pieces are many and small, so they are searched in batches."""
+        """Copy the memory that `call` is about to release; without a call, all of it.
+
+        Such pieces are many and small, so they are searched in batches.
+        """
         try:
             with self._timed(), ProcessMemory(tid) as memory:
                 for piece in released_pieces(
@@ -159,6 +176,7 @@ class Capturer(Watcher):
             self.problems["exit"].append(f"process {process.pid} was not captured: {error}")
 
     def search_released(self) -> None:
+        """Search the released memory that has gathered, and count it towards "exit"."""
         batch, self._released = self._released, MemoryCapture(RELEASED)
         if batch.size:
             self.results["exit"].append(self._scanner.scan(batch))
@@ -172,7 +190,7 @@ class Capturer(Watcher):
             self._spent, self._busy_since = self._spent + time.monotonic() - self._busy_since, 0.0
 
     def clock(self) -> float:
-        """Seconds, standing still while the program waits for a capture."""
+        """Return seconds on a clock that stands still while the program waits for a capture."""
         return (self._busy_since or time.monotonic()) - self._spent
 
     def on_exit(self, supervisor: Supervisor, process: Process, tid: int) -> None:
@@ -215,7 +233,8 @@ class Capturer(Watcher):
             if not isinstance(error, ProcessLookupError | FileNotFoundError):
                 self.problems[moment].append(f"process {process.pid} was not captured: {error}")
             return None
-        return Core(moment, f"{program} (pid {process.pid}{', at exec' * (event == 'exec')})", path)
+        when = ", at exec" if event == "exec" else ""
+        return Core(moment, f"{program} (pid {process.pid}{when})", path)
 
     def _search(self, core: Core) -> None:
         try:

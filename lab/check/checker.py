@@ -34,6 +34,11 @@ def check_program(
     progress: Callable[[str], None] = lambda _: None,
     checkpoint: Callable[[Report], None] = lambda _: None,
 ) -> Report:
+    """Run the scenario's program, search its memory, and return a case for each moment.
+
+    The cores are kept in `keep_in`, if given. If the check is cut off, `checkpoint` gets what it
+    has found.
+    """
     if not scenario.command:
         raise InputError("name a program after --, or give a --scenario that has a command")
     with tempfile.TemporaryDirectory(prefix="pudica-") as name:
@@ -60,6 +65,7 @@ def _report(cases: list[Case]) -> Report:
 
 
 def _unwiped_case() -> Case:
+    """Check the model's control, a transaction without its wipe, and return its last case."""
     scenario = Scenario([str(native_file("lab-unwiped")), "{aes}"])
     with tempfile.TemporaryDirectory(prefix="pudica-") as name:
         return _Check(scenario, Path(name), None, lambda _: None).run()[-1]
@@ -78,6 +84,8 @@ def _last_line(path: Path) -> str:
 
 
 class _Check:
+    """One check of one program: its keys, its session, and the cases that come of them."""
+
     def __init__(
         self,
         scenario: Scenario,
@@ -106,6 +114,7 @@ class _Check:
         self._session = Session(scenario, places, self._capturer, progress)
 
     def run(self) -> list[Case]:
+        """Run the program, and return the judged cases."""
         scenario, capturer = self._scenario, self._capturer
         for name, text in scenario.files.items():
             Path(self._places.fill("{dir}"), name).write_text(self._places.fill(text), "utf-8")
@@ -133,6 +142,7 @@ class _Check:
         return [replace(case, details=case.details | {"signs_of_use": uses}) for case in cases]
 
     def cases(self, problems: Sequence[str]) -> list[Case]:
+        """Judge each moment that has been captured so far. `problems` count against all."""
         cases = [self._case(moment, problems) for moment in MOMENTS if self._has_case(moment)]
         operations = len(self._session.proven)
         modelled = self._session.model.details()
@@ -172,7 +182,10 @@ class _Check:
         return [sign for sign, seen in signs.items() if seen]
 
     def _last_words(self, output: Path | None) -> str:
-        """A program can print a key in more ways than any search knows, so only with canaries."""
+        """Return the last line of `output`, to end a message with, if all keys are canaries.
+
+        A program can print the user's own key in more ways than any search knows.
+        """
         if self._scenario.keys:
             return " (its output is withheld, as it might show your key)" if output else ""
         return f": {words}" if output and (words := _last_line(output)) else ""

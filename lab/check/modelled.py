@@ -19,7 +19,10 @@ def _has_runtime(tid: int) -> bool:
 
 
 class RegionWatcher(Watcher):
-    """Other programs are left alone: one that probes the machine must get its own answer."""
+    """Applies the models to the processes that have the runtime of `pudica cc`.
+
+    Other programs are left alone: one that probes the machine must get its own answer.
+    """
 
     def __init__(self, machine: Machine) -> None:
         self._settings, self._keys = ModelSettings(), KeyModel()
@@ -34,6 +37,7 @@ class RegionWatcher(Watcher):
         return details | (counts if any(counts.values()) else {})
 
     def close(self) -> None:
+        """Release what the RTM model holds."""
         self._transactions.close()
 
     def on_exec(self, process: Process, tid: int) -> None:

@@ -18,6 +18,7 @@ def _page_up(address: int) -> int:
 
 
 def range_released(memory: ProcessMemory, registers: dict[str, int]) -> tuple[int, int]:
+    """Return the start and end of what a system call is about to release, which may be empty."""
     call, address, size, third = (registers[name] for name in ("orig_rax", "rdi", "rsi", "rdx"))
     if call == SYS_BRK:
         heaps = [mapping for mapping in memory.mappings() if mapping.name == "[heap]"]
@@ -29,7 +30,10 @@ def range_released(memory: ProcessMemory, registers: dict[str, int]) -> tuple[in
 
 
 def _is_only_copy(mapping: Mapping) -> bool:
-    """Unmapping a file loses nothing, unless the process may have written over its own view."""
+    """Whether the mapping's content may exist nowhere else.
+
+    Unmapping a file loses nothing, unless the process may have written over its own view.
+    """
     if mapping.permissions[3] == "s":
         return mapping.name.startswith("/dev/zero")
     return not mapping.is_file or mapping.permissions[1] == "w"
@@ -38,7 +42,10 @@ def _is_only_copy(mapping: Mapping) -> bool:
 def released_pieces(
     memory: ProcessMemory, start: int, end: int
 ) -> Iterator[tuple[bytes, Place, int]]:
-    """Yield bytes, place and address. A page that a relative shares is that one's to wipe."""
+    """Yield the bytes, place and address of each piece that releasing this range gives up.
+
+    A page that a relative shares is left out: it is that one's to wipe.
+    """
     for mapping in filter(_is_only_copy, memory.mappings() if start < end else ()):
         low, high = max(start, mapping.start), min(end, mapping.end)
         name = {"[heap]": "heap", "[stack]": "stack", "": "anonymous mapping"}.get(mapping.name)

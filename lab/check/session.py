@@ -46,6 +46,8 @@ def _is_asleep(pid: int) -> bool:
 
 
 class Session:
+    """One run of the checked program, which has it captured at each moment."""
+
     def __init__(
         self,
         scenario: Scenario,
@@ -63,6 +65,7 @@ class Session:
         self._variables = {name: places.fill(value) for name, value in scenario.env.items()}
 
     def run(self) -> None:
+        """Run the setup command and the program. Raise `Failure` if any step goes wrong."""
         scenario, output = self._scenario, self._places.output
         if scenario.setup:
             log = output.with_name("setup-output")
@@ -160,7 +163,10 @@ class Session:
         self._check_health(stopping=True)
 
     def _stop(self) -> None:
-        """The first process is asked first, as it may want to stop the others itself."""
+        """End all of the program's processes, with SIGTERM and then with SIGKILL.
+
+        The first process is asked first, as it may want to stop the others itself.
+        """
         program = self._program
         for number, everyone in (
             (signal.SIGTERM, False),

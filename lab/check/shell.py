@@ -12,7 +12,10 @@ from pudica.targets.tracing.supervisor import Command, Supervisor
 def shell(
     command: str, folder: Path, variables: Mapping[str, str], output: Path
 ) -> Iterator[Supervisor]:
-    """Supervised, so that whatever the command starts ends with it. Its memory is not read."""
+    """Start a shell command, and yield its supervisor.
+
+    It is supervised so that whatever it starts ends with it. Its memory is not read.
+    """
     with output.open("ab") as sink, open(os.devnull) as nothing:
         descriptors = {0: nothing.fileno(), 1: sink.fileno(), 2: sink.fileno()}
         started = Command(

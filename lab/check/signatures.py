@@ -17,7 +17,7 @@ _HASHES = (hashes.SHA256(), hashes.SHA384(), hashes.SHA512(), hashes.SHA1())
 
 
 def _candidates(output: bytes) -> Iterator[bytes]:
-    """All of it, or a word or block of it in hex or base64."""
+    """Yield what may be a signature: all the output, or a word or block of it in hex or base64."""
     yield output
     blocks = re.sub(rb"-----[A-Z ]+-----", b"\0", output).split(b"\0")
     for word in [b"".join(block.split()) for block in blocks[:10]] + output.split()[
@@ -59,7 +59,10 @@ def _ssh_strings(data: bytes) -> list[bytes]:
 
 
 def _from_sshsig(blob: bytes, message: bytes) -> tuple[bytes, bytes]:
-    """The signature and what it covers, from `ssh-keygen -Y sign` (OpenSSH's PROTOCOL.sshsig)."""
+    """Return the signature and what it covers, from the output of `ssh-keygen -Y sign`.
+
+    The format is that of OpenSSH's PROTOCOL.sshsig.
+    """
     _, namespace, reserved, hash_name, wrapped = _ssh_strings(blob[10:])
     kind, signature = _ssh_strings(wrapped)[:2]
     if kind.startswith(b"ecdsa"):
@@ -69,6 +72,7 @@ def _from_sshsig(blob: bytes, message: bytes) -> tuple[bytes, bytes]:
 
 
 def holds_signature(output: bytes, key: PublicKeyTypes, message: bytes) -> bool:
+    """Whether the output holds the key's signature of `message`; in PKCS#1 v1.5, of anything."""
     for candidate in _candidates(output):
         signed = (candidate, message)
         if candidate.startswith(b"SSHSIG"):

@@ -46,18 +46,23 @@ def _tcp_listeners(inodes: set[str]) -> list[str]:
 
 
 def is_listening(pids: Iterable[int]) -> bool:
+    """Whether any of the processes listens on a TCP or unix socket."""
     inodes = _inodes(pids)
     unix = (row for row in _rows("unix") if len(row) > 6 and row[3] == UNIX_ACCEPTS)
     return bool(_tcp_listeners(inodes)) or any(row[6] in inodes for row in unix)
 
 
 def loopback_listeners(pids: Iterable[int]) -> list[tuple[str, int]]:
+    """Return the host and port of each TCP listener of theirs that loopback reaches."""
     pairs = (listener.split(":") for listener in _tcp_listeners(_inodes(pids)))
     return sorted({(_LOCAL[host], int(port, 16)) for host, port in pairs if host in _LOCAL})
 
 
 def handshake(address: tuple[str, int]) -> PublicKeyTypes | None:
-    """The key that the server proved to hold. Who vouches for it does not matter here."""
+    """Make a TLS handshake, and return the key that the server proved to hold, or None.
+
+    Who vouches for the key does not matter here.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     with (

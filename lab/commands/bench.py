@@ -1,3 +1,5 @@
+"""`pudica bench`: measures the service's speed."""
+
 import tempfile
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +11,8 @@ from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_fo
 
 
 class Part(StrEnum):
+    """The parts of the benchmark, in the order in which they run."""
+
     SIZES = "sizes"
     THREADS = "threads"
     SPLITS = "splits"

@@ -1,3 +1,5 @@
+"""`pudica cc`: compiles C, and protects what it marks with peapods.h."""
+
 from typing import Annotated
 
 import typer

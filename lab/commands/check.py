@@ -1,3 +1,5 @@
+"""`pudica check`: searches the memory of a user's program for its keys."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -28,12 +28,13 @@ _under_way: "tuple[Checkpoints, bool | None] | None" = None
 
 
 def tell(message: str) -> None:
+    """Print a line on stderr, with its control characters escaped."""
     with suppress(OSError):  # a full or closed log must not cost the report
         print(printable(message), file=sys.stderr, flush=True)
 
 
 def prepare_folder(folder: Path | None, as_json: bool | None = None) -> None:
-    """Before the work, so that a bad path does not waste it.
+    """Begin the run's report in `folder`, before the work, so that a bad path does not waste it.
 
     With `as_json` given, a run that is cut off also prints what it has.
     """
@@ -45,12 +46,13 @@ def prepare_folder(folder: Path | None, as_json: bool | None = None) -> None:
 
 
 def checkpoint(report: Report) -> None:
+    """Record the report so far, in case the run under way is cut off."""
     if _under_way:
         _under_way[0].checkpoint(report)
 
 
 def abandon(cause: str, bad_input: bool = False) -> None:
-    """Leaves the finished cases in a report that is no pass."""
+    """End the run under way, if any, and leave its finished cases in a report that is no pass."""
     global _under_way
     if not _under_way:
         return
@@ -62,6 +64,7 @@ def abandon(cause: str, bad_input: bool = False) -> None:
 
 
 def show(report: Report, as_json: bool) -> None:
+    """Print the report on stdout. A broken pipe is no error."""
     try:
         if as_json:
             print(to_json(report), end="", flush=True)
@@ -78,6 +81,7 @@ def show(report: Report, as_json: bool) -> None:
 
 
 def finish(report: Report, as_json: bool, out: Path | None) -> NoReturn:
+    """Save and print the final report, and exit by its verdict."""
     global _under_way
     if not _under_way:
         prepare_folder(out)

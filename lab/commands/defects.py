@@ -1,3 +1,5 @@
+"""`pudica defects`: lists, checks out and attacks the seeded defects."""
+
 from pathlib import Path
 from typing import Annotated
 

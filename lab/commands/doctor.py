@@ -1,3 +1,5 @@
+"""`pudica doctor`: shows what this machine can do."""
+
 import json
 from dataclasses import asdict
 

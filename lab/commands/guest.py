@@ -1,3 +1,5 @@
+"""`pudica guest`: builds the guest and the kernel module."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`pudica keys`: manages wrapped key files, and hands their keys to OpenSSL or the module."""
+
 import json
 import os
 import re
@@ -132,7 +134,10 @@ def _is_public_key(data: bytes) -> bool:
 
 
 def _output(data: bytes, out: Path | None) -> None:
-    """Private keys come in too many forms to list, so it replaces only what it could have made."""
+    """Write to stdout, or to `out` unless that holds more than a public key or reference.
+
+    Private keys come in too many forms to list, so it replaces only what it could have made.
+    """
     if out is None:
         sys.stdout.buffer.write(data)
         return

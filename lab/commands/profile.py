@@ -1,3 +1,5 @@
+"""`pudica profile`: counts the service's transactions and aborts."""
+
 import math
 from typing import Annotated
 

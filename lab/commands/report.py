@@ -1,3 +1,5 @@
+"""`pudica report`: shows a saved report again, or compares two."""
+
 import json
 from pathlib import Path
 from typing import Annotated

@@ -1,3 +1,5 @@
+"""`pudica run`: attacks the lab's targets."""
+
 from enum import StrEnum
 from typing import Annotated
 
@@ -8,6 +10,8 @@ from pudica.targets.protocol.limits import DEFAULT_READS, MAX_SPLITS
 
 
 class Requirement(StrEnum):
+    """What `--require` can demand of a run's evidence."""
+
     NATIVE = "native"
 
 

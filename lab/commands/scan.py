@@ -1,3 +1,5 @@
+"""`pudica scan`: searches dump files for keys."""
+
 from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder
 from pudica.lab.commands.flags import with_flags_of
 from pudica.lab.inputs.options import ScanOptions

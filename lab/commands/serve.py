@@ -1,3 +1,5 @@
+"""`pudica serve`: unlocks a key file, and becomes the service."""
+
 import grp
 import os
 import pwd
@@ -26,7 +28,10 @@ def _flags_for(kind: str, names: list[str] | None, number_of: Callable[[str], in
 
 
 def _check_machine(micron: bool, accept_weak_storage: bool) -> None:
-    """The programs check for themselves; this only saves typing a passphrase in vain."""
+    """Refuse a machine that lacks what the service needs.
+
+    The programs check for themselves; this only saves typing a passphrase in vain.
+    """
     from pudica.targets.host.machine import probe_features
 
     features = probe_features()
@@ -88,7 +93,8 @@ def serve(
     keys = KeyFile.load(file)
     flags = _flags_for("user", allow_user, lambda name: pwd.getpwnam(name).pw_uid)
     flags += _flags_for("group", allow_group, lambda name: grp.getgrnam(name).gr_gid)
-    flags += [WEAK_STORAGE] * accept_weak_storage
+    if accept_weak_storage:
+        flags.append(WEAK_STORAGE)
     _check_machine(micron, accept_weak_storage)
     master = keys.unlock(key_file_passphrase(passphrase_file)).master
     threads = threads or min(len(os.sched_getaffinity(0)), MAX_THREADS)

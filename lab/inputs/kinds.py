@@ -30,7 +30,7 @@ class Option(ABC, Generic[Given, Value]):
     is_harmless = False  # its value is never a secret, so a report may repeat it
 
     def __init__(self, flag: str, metavar: str | None, help: str) -> None:
-        """Without a `flag`, it is the command's argument."""
+        """Declare an option. Without a `flag`, it is the command's argument."""
         self.flag, self.metavar, self.help = flag, metavar, help
 
     def __set_name__(self, _owner: type, name: str) -> None:
@@ -87,6 +87,8 @@ class Switch(Option[bool, bool]):
 
 
 class Completeness(StrEnum):
+    """What `--require` can demand of a search's captures."""
+
     COMPLETE = "complete"
 
 
@@ -187,7 +189,7 @@ class Variables(Option[Mapping[str, str] | None, dict[str, str]]):
         return table.mapping(self.name)
 
     def parse(self, typed: list[str] | None) -> dict[str, str]:
-        """A name without a value takes the one that it has here."""
+        """Split each NAME=VALUE. A name without a value takes the one that it has here."""
         variables = {}
         for name, equals, value in (entry.partition("=") for entry in typed or ()):
             if not equals and name not in os.environ:

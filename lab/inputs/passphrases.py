@@ -15,7 +15,10 @@ MAX_SIZE = 4096
 
 @cache
 def _first_line(path: Path) -> str:
-    """Cached, because stdin and pipes can be read only once."""
+    """Return the first line that is not blank in a file; for "-", the first line of stdin.
+
+    It is cached, because stdin and pipes can be read only once.
+    """
     if str(path) == "-":
         data = sys.stdin.buffer.readline(MAX_SIZE + 1)
         if len(data) > MAX_SIZE:
@@ -37,7 +40,10 @@ def _ask(prompt: str, option: str) -> str:
 
 
 def key_file_passphrase(source: Path | None, is_new: bool = False) -> bytes:
-    """Stripped and normalised, so that it is the same however it was typed or saved."""
+    """Read a key file's passphrase from `source`, or ask for it: twice, if the file `is_new`.
+
+    It is stripped and normalised, so that it is the same however it was typed or saved.
+    """
     option = "--passphrase-file"
     text = _first_line(source) if source else _ask("passphrase", option)
     if is_new and not source and _ask("passphrase again", option) != text:
@@ -48,6 +54,9 @@ def key_file_passphrase(source: Path | None, is_new: bool = False) -> bytes:
 
 
 def key_password(source: Path | None, name: str) -> bytes:
-    """For a key that another program encrypted, and so taken exactly as given."""
+    """Read the password of an encrypted key from `source`, or ask for it.
+
+    Another program encrypted that key, so the password is taken exactly as given.
+    """
     text = _first_line(source) if source else _ask(f"password of {name}", "--password-file")
     return text.encode()

@@ -47,10 +47,11 @@ class Scenario(ProgramOptions):
 
     @property
     def is_server(self) -> bool:
+        """Whether the program is to be driven and then stopped, rather than run to its end."""
         return bool(self.load or self.ready or self.handshake)
 
     def texts(self) -> list[str]:
-        """Everything that may hold placeholders."""
+        """Return everything that may hold placeholders."""
         commands = [self.setup, self.ready, self.load]
         return [*self.command, *commands, *self.env.values(), *self.files.values()]
 
@@ -89,6 +90,7 @@ def _parse(document: dict[str, Any], folder: Path) -> Scenario:
 
 
 def load_scenario(path: Path) -> Scenario:
+    """Read a scenario file. Its paths start from the folder that holds it."""
     text = decode_text(read_small(path, MAX_FILE_SIZE, "scenario file"))
     try:
         if text is None:

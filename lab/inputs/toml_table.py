@@ -16,6 +16,7 @@ class TomlTable:
         self._known: list[str] = []
 
     def take(self, name: str, kinds: tuple[type, ...], wanted: str, default: Any) -> Any:
+        """Remove a value and return it, or `default`. `wanted` names its `kinds` for an error."""
         self._known.append(name)
         value = self._values.pop(name, default)
         if value is not default and type(value) not in kinds:
@@ -23,9 +24,11 @@ class TomlTable:
         return value
 
     def text(self, name: str) -> str:
+        """Take a string, and strip it. It is empty if absent."""
         return str(self.take(name, (str,), "a string", "")).strip()
 
     def count(self, name: str) -> int | None:
+        """Take a whole number that is not negative, or None if absent."""
         value: int | None = self.take(name, (int,), "a whole number", None)
         if value is not None and value < 0:
             raise InputError(f"{name} cannot be negative")
@@ -34,6 +37,7 @@ class TomlTable:
     def strings(
         self, name: str, among: Sequence[str] = (), may_be_empty: bool = False
     ) -> list[str]:
+        """Take a string or a list of strings, as a list. Each must be in `among`, if given."""
         value = self.take(name, (str, list), "a string or a list of strings", None)
         values = [value] if isinstance(value, str) else value or []
         if value == [] and not may_be_empty:
@@ -46,11 +50,13 @@ class TomlTable:
         return [each.strip() for each in values]
 
     def mapping(self, name: str) -> dict[str, str]:
+        """Take a table whose values are all strings."""
         value = self.take(name, (dict,), "a table", {})
         if not all(isinstance(each, str) for each in value.values()):
             raise InputError(f"every value under [{name}] must be a string (quote names with dots)")
         return dict(value)
 
     def close(self) -> None:
+        """Raise if the table holds a name that nobody took."""
         for name in self._values:
             raise InputError(f"{self._title} has no {name!r}; it takes {', '.join(self._known)}")

@@ -21,6 +21,11 @@ UNDER_WAY = "the run is still going, or was killed"
 
 
 class Checkpoints:
+    """Saves one run's report into a folder: at its start, as cases finish, and at its end.
+
+    Without a folder it saves nothing, but still stamps the report and keeps the latest.
+    """
+
     def __init__(self, folder: Path | None, argv: Sequence[str]) -> None:
         self._folder, self._argv, self._started = folder, argv, now()
         self._latest = Report("", *inconclusive(""), {}, [])
@@ -29,7 +34,10 @@ class Checkpoints:
         self._due = 0.0  # the next checkpoint
 
     def begin(self, command: str) -> None:
-        """Replaces the report of an earlier run, which must not be taken for this one's."""
+        """Save a report that is no pass, and hold back some of the disk for the last one.
+
+        It replaces the report of an earlier run, which must not be taken for this one's.
+        """
         self._latest = Report(command, *inconclusive(""), dict(machine_identity()), [])
         if self._folder is None:
             return
@@ -49,7 +57,7 @@ class Checkpoints:
             os.posix_fallocate(file.fileno(), 0, min(RESERVE, disk.f_bavail * disk.f_frsize // 2))
 
     def checkpoint(self, report: Report) -> None:
-        """Saves it, unless saving would then take over a tenth of the time."""
+        """Keep the report so far, and save it unless saving would take over a tenth of the time."""
         self._latest = report
         if self._folder and report.cases and (started := time.monotonic()) >= self._due:
             with suppress(InputError):
@@ -57,7 +65,7 @@ class Checkpoints:
             self._due = started + 10 * (time.monotonic() - started)
 
     def finish(self, report: Report) -> Report:
-        """Returns the report as it was saved, which is no pass if some file could not be."""
+        """Save the final report, and return it as saved: no pass, if some file could not be."""
         self._reserve.close()
         self._latest, report = report, self._stamped(report)
         try:
@@ -68,6 +76,10 @@ class Checkpoints:
         return report
 
     def abandon(self, cause: str, bad_input: bool = False) -> Report:
+        """Save the latest report as cut off by `cause`, and return it.
+
+        After `bad_input` with no finished case, the folder gets its earlier files back instead.
+        """
         self._reserve.close()
         report = self._stamped(cut_off(self._latest, cause))
         if bad_input and not report.cases:
@@ -77,7 +89,7 @@ class Checkpoints:
         return report
 
     def _put_back(self) -> None:
-        """A command that was refused has not run, and loses nothing."""
+        """Restore the earlier files: a command that was refused has not run, and loses nothing."""
         for path, data in self._earlier.items():
             with suppress(OSError, InputError):
                 if data is not None:
@@ -90,7 +102,10 @@ class Checkpoints:
 
 
 def _salvage(report: Report, folder: Path) -> None:
-    """The others make room for the JSON, from which they can be made again."""
+    """Write as many of the report's files as fit, the JSON first.
+
+    The others make room for the JSON, from which they can be made again.
+    """
     others = [name for name in FILES if name != JSON]
     for name in others:
         with suppress(OSError):

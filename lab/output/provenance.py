@@ -24,11 +24,15 @@ _HARMLESS = ("--out", *(each.flag for each in _OPTIONS if each.is_harmless))
 
 
 def now() -> str:
+    """Return the time in UTC, in ISO 8601."""
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def _without_secrets(arguments: Sequence[str]) -> list[str]:
-    """Of `check`. A command can hold the user's key in more forms than any search knows."""
+    """Return the arguments of `check`, without the values that may hold a secret.
+
+    A command can hold the user's key in more forms than any search knows.
+    """
     options: list[tuple[str, str | None]] = []
     rest = list(arguments)
     while rest and rest[0].startswith("--") and rest[0] != "--":
@@ -71,7 +75,10 @@ def _program_version(*argv: str) -> str:
 
 @cache
 def _libcrypto_version() -> str:
-    """The system's, which the services load; cryptography has its own."""
+    """Return the version of the system's libcrypto, which the services load.
+
+    The cryptography package has its own.
+    """
     import ctypes
 
     with suppress(OSError):
@@ -96,6 +103,7 @@ def _versions(report: Report) -> dict[str, str]:
 
 
 def stamped(report: Report, started: str, argv: Sequence[str] = ()) -> Report:
+    """Return the report with its start, the tools' versions, and the command that repeats it."""
     repeat = _repeat(report, argv) if argv else []
     versions = _versions(report) | report.versions
     return replace(report, started=started, repeat=repeat, versions=versions)

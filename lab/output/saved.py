@@ -13,7 +13,7 @@ MAX_SIZE = 256 << 20
 
 
 def load_report(path: str | os.PathLike[str]) -> Report:
-    """Reads a report.json, or the one in a folder."""
+    """Read a report.json, or the one in a folder. Refuse a pass that its content contradicts."""
     file = Path(path, "report.json") if os.path.isdir(path) else Path(path)
     text = decode_text(read_small(file, MAX_SIZE, "report"))
     try:

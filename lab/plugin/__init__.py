@@ -29,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the lab's cases and the gatherer of the report, if the options ask for them."""
     config.addinivalue_line("markers", "pudica: one of the lab's cases")
     options = config.option
     named = options.pudica_all or options.pudica_target or options.pudica_attack
@@ -48,6 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Move a test's results onto its TestReport, which travels to the controlling process."""
     report = yield
     uses_fixture = "assert_no_key" in getattr(item, "fixturenames", ())
     if RESULTS in item.stash or uses_fixture:

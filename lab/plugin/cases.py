@@ -26,15 +26,19 @@ PREFIX, TIMING = "pudica", "throughput"
 
 
 def case_test_id(target: str, attack: str) -> str:
+    """Return pytest's node id for one of the lab's cases."""
     return f"{PREFIX}::{target}/{attack}"
 
 
 def hand_in(item: pytest.Item, report: Report) -> None:
+    """Add a report to the test's results, marked with the name of this host."""
     report = replace(report, machine=report.machine | {"host": socket.gethostname()})
     item.stash.setdefault(RESULTS, []).append(to_json(report))
 
 
 class CaseItem(pytest.Item):
+    """A test that runs one of the lab's cases with its controls, or the timing."""
+
     def __init__(self, *, job: Callable[[], Report], settings: Settings, **options: Any) -> None:
         super().__init__(**options)
         self._job, self._settings = job, settings
@@ -56,6 +60,8 @@ class CaseItem(pytest.Item):
 
 
 class CaseCollector(pytest.Collector):
+    """The node under which pytest collects the lab's tests."""
+
     cases: "Cases"
 
     def collect(self) -> Iterator[CaseItem]:
@@ -64,7 +70,10 @@ class CaseCollector(pytest.Collector):
 
 
 class Cases:
-    """The list of tests depends on nothing of the machine, as xdist needs of its hosts."""
+    """The plugin that adds a test for each planned case, and one for the timing.
+
+    The list of tests depends on nothing of the machine, as xdist needs of its hosts.
+    """
 
     def __init__(self, config: pytest.Config) -> None:
         options, shared = config.option, getattr(config, "workerinput", {})
@@ -96,12 +105,14 @@ class Cases:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        """Give an xdist worker the run's seed."""
         node.workerinput["pudica_seed"] = self.plan.settings.seed
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        """Add the lab's tests to what the session collects."""
         report = yield
         if isinstance(collector, pytest.Session):
             node = CaseCollector.from_parent(collector, name=PREFIX, nodeid=PREFIX)
@@ -111,7 +122,10 @@ class Cases:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        """The user's own tests take the lock too."""
+        """Hold the machine's lock during a test, alone for the timing.
+
+        The user's own tests take the lock too.
+        """
         alone = isinstance(item, CaseItem) and item.name == TIMING
         with self._lock.held(alone) if self._lock else nullcontext():
             return (yield)

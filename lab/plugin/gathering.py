@@ -26,6 +26,8 @@ def _named(test: str, number: int, report: Report) -> Report:
 
 
 class Gatherer:
+    """The plugin that merges the tests' results into one report, and saves it."""
+
     def __init__(self, config: pytest.Config, cases: Cases | None) -> None:
         out = config.option.pudica_out
         self._cases, self._planned = cases, cases.test_ids if cases else []
@@ -48,17 +50,20 @@ class Gatherer:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        """Note which tests were collected, and which of the planned ones are among them."""
         self._selected = [test for test in self._planned if test in ids]
         self._collected.update(ids)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, error: object) -> None:
+        """Note a worker that crashed, as tests may have been lost with it."""
         self._lost_tests |= error is not None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._lost_tests |= report.failed
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Take a test's results, and save the report so far."""
         if report.when == "teardown" or report.failed:
             self._ended.add(report.nodeid)
         if (texts := getattr(report, "pudica", None)) is None:
@@ -84,7 +89,8 @@ class Gatherer:
         report = merge(COMMAND, parts, plan.settings.named, plan.settings.require_native)
         report = demanding_a_lab_case(report, parts)
         left = [test for test in self._planned if test not in self._selected]
-        notes = plan.notes + [f"Deselected: {listed(left)}."] * bool(left) + report.notes
+        deselected = [f"Deselected: {listed(left)}."] if left else []
+        notes = plan.notes + deselected + report.notes
         waiting = [test for test in self._selected if test not in self._results]
         # The parts know nothing of a target whose cases were all deselected.
         not_run = [
@@ -95,6 +101,7 @@ class Gatherer:
         )
 
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
+        """Save the last report, and fail the session unless that is a pass."""
         report = self._merged()
         stopped = exitstatus not in ENDED or session.shouldstop or session.shouldfail
         if stopped or self._lost_tests or self._collected - self._ended or report.unfinished:

@@ -12,7 +12,10 @@ DOOR, ROOM = 0, 1
 
 
 class MachineLock:
-    """xdist starts no test before every worker is up, so all of them open the same file."""
+    """A lock on a file, which the workers of one session hold together or alone.
+
+    xdist starts no test before every worker is up, so all of them open the same file.
+    """
 
     def __init__(self, session: str) -> None:
         self._path = Path(tempfile.gettempdir(), f"pudica-{session}.lock")
@@ -20,6 +23,7 @@ class MachineLock:
 
     @contextmanager
     def held(self, alone: bool) -> Iterator[None]:
+        """Hold the lock for the block: `alone`, or shared with other workers."""
         try:
             fcntl.lockf(self._fd, fcntl.LOCK_EX, 1, DOOR)
             fcntl.lockf(self._fd, fcntl.LOCK_EX if alone else fcntl.LOCK_SH, 1, ROOM)
@@ -29,5 +33,6 @@ class MachineLock:
             fcntl.lockf(self._fd, fcntl.LOCK_UN)
 
     def close(self) -> None:
+        """Delete the lock's file, and close it."""
         self._path.unlink(missing_ok=True)
         os.close(self._fd)

@@ -13,12 +13,13 @@ _UMASKS = (0x08, 0x10, 0x20, 0x40, 0x80)
 
 
 def cpu_model() -> int:
+    """Return the CPU's model number from /proc/cpuinfo, or zero."""
     found = re.search(r"^model\s*: (\d+)", Path("/proc/cpuinfo").read_text(), re.M)
     return int(found[1]) if found else 0
 
 
 def abort_causes(model: int) -> dict[str, int]:
-    """Names and their umasks."""
+    """Return the events that count aborts by cause on this CPU model, with their umasks."""
     causes = ["mem", "timer", "unfriendly", "memtype", "events"]
     if model in _HASWELL_AND_BROADWELL:
         causes = [f"misc{number}" for number in range(1, 6)]
@@ -30,7 +31,10 @@ def abort_causes(model: int) -> dict[str, int]:
 
 
 def rtm_events(model: int) -> dict[str, str]:
-    """By number, since a perf that is older than the CPU has no names for them."""
+    """Return each RTM event's name, and how to ask perf for it.
+
+    Starts, commits and aborts go by number: a perf older than the CPU has no names for them.
+    """
     umasks = {STARTS: 0x01, COMMITS: 0x02, ABORTS: 0x04} | abort_causes(model)
     events = {
         name: f"cpu/event=0xc9,umask={umask:#x},name={name}/" for name, umask in umasks.items()
@@ -39,7 +43,10 @@ def rtm_events(model: int) -> dict[str, str]:
 
 
 def in_passes(events: dict[str, str]) -> list[dict[str, str]]:
-    """A thread may have only four counters, and shared ones give estimates."""
+    """Split the RTM events into groups that are counted one after the other.
+
+    A thread may have only four counters, and shared ones give estimates.
+    """
     causes = [name for name in events if name.startswith(f"{ABORTS}_")]
     passes = ([STARTS, COMMITS, ABORTS], [IN_TRANSACTIONS, IN_COMMITTED], causes[:3], causes[3:])
     return [{name: events[name] for name in names} for names in passes]

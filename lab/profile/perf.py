@@ -16,23 +16,31 @@ WAIT_SECONDS = 60
 
 
 class PerfError(PudicaError):
-    pass
+    """perf is missing, was refused, or failed."""
 
 
 @dataclass(frozen=True)
 class Count:
+    """What `perf stat` says of one event."""
+
     value: float | None  # None where it could not be counted
     remark: str = ""
     is_exact: bool = False  # it had a counter of its own all the time
 
 
 def _environment(folder: Path) -> dict[str, str]:
-    """No configuration of the user's, no cache in their home, and no downloads of symbols."""
+    """Return a bare environment for perf.
+
+    It gets no configuration of the user's, no cache in their home, and no downloads of symbols.
+    """
     return {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C", "HOME": str(folder)}
 
 
 def _while_attached(argv: Sequence[str], pid: int, folder: Path, work: Callable[[], None]) -> None:
-    """perf runs `cat`, whose echo shows that counting has begun and whose end ends it."""
+    """Do `work` while perf is attached to the process.
+
+    perf runs `cat`, whose echo shows that counting has begun and whose end ends it.
+    """
     if not shutil.which("perf"):
         packages = "linux-perf (on Ubuntu, linux-tools-$(uname -r))"
         raise PerfError(f"perf is not installed: apt-get install {packages}")
@@ -73,7 +81,7 @@ def _complaint(log: str) -> str:
 
 
 def parse_counts(text: str) -> list[Count]:
-    """In the order of the events."""
+    """Return the counts in the output of `perf stat -x;`, in the order of the events."""
     counts = []
     for line in (line for line in text.splitlines() if line[:1] not in ("", "#", ";")):
         value, unit, _event, _time, share, *_ = line.split(";")
@@ -90,7 +98,10 @@ def parse_counts(text: str) -> list[Count]:
 def count(
     events: Mapping[str, str], pid: int, folder: Path, work: Callable[[], None]
 ) -> dict[str, Count]:
-    """One event that perf rejects would cost all, so each is tried alone first."""
+    """Count the process's events during `work`, and return them by name.
+
+    One event that perf rejects would cost all, so each is tried alone first.
+    """
     output = folder / "counts"
 
     def stat(chosen: Sequence[str], task: Callable[[], None]) -> list[Count]:
@@ -116,7 +127,10 @@ def count(
 def sample(
     options: Sequence[str], pid: int, folder: Path, work: Callable[[], None]
 ) -> Counter[str]:
-    """How often each function was hit. No sample holds registers or stack."""
+    """Sample the process during `work`, and return how often each function was hit.
+
+    No sample holds registers or stack.
+    """
     data = str(folder / "samples")
     _while_attached(["record", "--no-buildid-cache", "-o", data, *options], pid, folder, work)
     argv = ["perf", "script", "-i", data, "-F", "ip,sym"]

@@ -36,6 +36,8 @@ TOLERANCE = {True: 0.01, False: 0.25}  # by whether the count is exact
 
 @dataclass(frozen=True)
 class Choices:
+    """What the user chose for a profile, beyond the settings of a run."""
+
     seconds: float
     load: CacheLoad | None
     rates: dict[Cause, float]  # for the model, per million instructions
@@ -43,6 +45,8 @@ class Choices:
 
 @dataclass
 class Profile:
+    """The tables of a profile, and the facts for its verdict."""
+
     tables: list[Table] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     wrong: int = 0
@@ -56,6 +60,7 @@ class Profile:
         wasted: float | None,
         note: str,
     ) -> None:
+        """Add the table of transactions, and a doubt where `counted` and `own` disagree."""
         aborts = own.conflict_aborts + own.capacity_aborts + own.other_aborts
         theirs = {"starts": own.commits + aborts, "commits": own.commits, "aborts": aborts}
         theirs |= {"aborts: conflict": own.conflict_aborts, "aborts: capacity": own.capacity_aborts}
@@ -77,6 +82,7 @@ class Profile:
         self.tables.append(Table("transactions", f"Transactions ({source})", rows, note))
 
     def add_sites(self, name: str, title: str, hits: Counter[str], note: str) -> None:
+        """Add a table of the sites with the most hits."""
         rows: list[Row] = [
             {"site": site, "hits": number, "share": round(number / hits.total(), 3)}
             for site, number in hits.most_common(SHOWN_SITES)
@@ -89,11 +95,14 @@ def _number(count: perf.Count) -> Cell:
 
 
 def abort_cycle_ratio(counts: dict[str, perf.Count]) -> float | None:
+    """Return the share of the cycles in transactions that aborts wasted, or None if unknown."""
     inside, committed = counts[events.IN_TRANSACTIONS].value, counts[events.IN_COMMITTED].value
     return round(max(1 - committed / inside, 0), 3) if inside and committed is not None else None
 
 
 class Profiler:
+    """Profiles the service: on the CPU if that has RTM, else in the model and by its twin."""
+
     def __init__(
         self,
         settings: Settings,
@@ -106,6 +115,7 @@ class Profiler:
         self._profile = Profile()
 
     def run(self) -> Report:
+        """Take the profile, and return its report."""
         if lacking := self._machine.lacks("ptrace", "aesni"):
             raise PudicaError(lacking)
         if not self._machine.rtm:
@@ -154,16 +164,16 @@ class Profiler:
             if choices.load:
                 service.pin_to(place(choices.load).service)
                 stack.enter_context(running(choices.load))
-            load = Traffic(service, self._observer.keys, clients=0)
+            traffic = Traffic(service, self._observer.keys, clients=0)
 
             def work() -> None:
-                with load.clients(2):
+                with traffic.clients(2):
                     time.sleep(choices.seconds)
 
             self._count(service, target.name, folder, work)
             self._sample(service, target.program, folder, work)
-            self._profile.wrong += load.wrong
-            self._profile.doubts += filter(None, [service.problem(), *load.errors])
+            self._profile.wrong += traffic.wrong
+            self._profile.doubts += filter(None, [service.problem(), *traffic.errors])
 
     def _count(
         self, service: ProcessService, name: str, folder: Path, work: Callable[[], None]
@@ -199,7 +209,10 @@ class Profiler:
     def _sample(
         self, service: ProcessService, program: str, folder: Path, work: Callable[[], None]
     ) -> None:
-        """Sampling time would itself abort transactions, so that is for the twin alone."""
+        """Add a table of where the service aborts or, without RTM, where its twin spends time.
+
+        Sampling time would itself abort transactions, so that is for the twin alone.
+        """
         name, title = "time_sites", f"Where {NOTSX.name} spends its time"
         ways = {"Native, by perf record.": ["-e", "cpu-clock"]}
         if self._machine.rtm:

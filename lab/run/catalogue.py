@@ -36,19 +36,23 @@ def _by_name(own: Sequence[Named], group: str, kind: type) -> dict[str, Named]:
 
 
 def own_targets() -> list[Target]:
+    """Return Pudica's own targets, without those of extensions."""
     return [target for module in _modules(targets) for target in getattr(module, "TARGETS", ())]
 
 
 def all_targets() -> dict[str, Target]:
+    """Return Pudica's targets and those of extensions, by name."""
     return _by_name(own_targets(), TARGET_GROUP, Target)
 
 
 def all_attacks() -> dict[str, Attack]:
+    """Return Pudica's attacks and those of extensions, by name, in the order in which they run."""
     own: list[Attack] = [module.ATTACK for module in _modules(attacks) if hasattr(module, "ATTACK")]
     return dict(sorted(_by_name(own, ATTACK_GROUP, Attack).items(), key=lambda item: item[1].order))
 
 
 def pick(known: dict[str, T], names: Sequence[str], what: str) -> list[T]:
+    """Return the named entries, each once. `what` says in an error what kind of thing they are."""
     for name in names:
         if name not in known:
             raise InputError(f"there is no {what} {name!r}: choose from {', '.join(known)}")

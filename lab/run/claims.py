@@ -9,12 +9,15 @@ from pudica.targets.base import Target
 
 
 def claim_name(target: Target, attack: Attack) -> str:
-    """The name by which the target knows the attack: an outside one can stand in for another."""
+    """Return the name by which the target knows the attack.
+
+    An outside attack can stand in for another.
+    """
     return attack.name if attack.name in target.claims else attack.like or attack.name
 
 
 def claims_left_out(targets: Sequence[Target], attacks: Sequence[Attack]) -> list[Claim]:
-    """The cases that `targets` claim, in any of their variants, and that `attacks` do not make."""
+    """Return the cases that `targets` claim, in any variant, and that `attacks` do not make."""
     chosen = {attack.name for attack in attacks}
     others = [attack for name, attack in all_attacks().items() if name not in chosen]
     return [

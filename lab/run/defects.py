@@ -23,11 +23,13 @@ NOTE = (
 
 
 def attacks_named(names: Sequence[str]) -> list[Attack]:
+    """Return the named ones of the usual attacks on defects, or all of those if none is named."""
     known = all_attacks()
     return pick({name: known[name] for name in USUAL_ATTACKS}, names or USUAL_ATTACKS, "attack")
 
 
 def runner_for(bits: int, progress: Callable[[str], None], keys: KeySource | None = None) -> Runner:
+    """Return a runner for defective builds: it times nothing, and soon gives up on a stall."""
     check_key_size(bits)
     settings = Settings(
         bits, named=True, throughput=False, stall_seconds=STALL_SECONDS, keys=keys or KeySource()

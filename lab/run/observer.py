@@ -33,7 +33,10 @@ class _KeySearch:
 
 
 class Observer:
-    """Its cases share one set of fresh keys, so a control tests the very same search."""
+    """Starts targets and attacks them, and leaves the judging to others.
+
+    Its cases share one set of fresh keys, so a control tests the very same search.
+    """
 
     def __init__(
         self, settings: Settings, machine: Machine, progress: Callable[[str], None]
@@ -47,7 +50,10 @@ class Observer:
         return _KeySearch(LabKeys.varied(self._settings.bits, self._settings.keys))
 
     def can_time(self, target: Target) -> bool:
-        """Time under the model or under emulation is never throughput."""
+        """Whether the target runs natively here, as a process.
+
+        Time under the model or under emulation is never throughput.
+        """
         return (
             Capability.PROCESS in target.capabilities
             and target.evidence(self._machine) is Evidence.NATIVE
@@ -62,6 +68,7 @@ class Observer:
         threads: int,
         keys: LabKeys | None = None,
     ) -> Iterator[Service]:
+        """Yield a running service of the target, or of its variant that meets the `needs`."""
         settings = self._settings
         if (target := listed.variant_for(needs)) is None:
             raise PudicaError(f"{listed.name} lacks {', '.join(need.name for need in needs)}")
@@ -79,6 +86,10 @@ class Observer:
                 yield service
 
     def observe(self, target: Target, attack: Attack, proofs: Sequence[str]) -> Outcome:
+        """Make the attack, and return the facts. A PudicaError or OSError becomes a problem.
+
+        For a control, `proofs` names the aims through which it must leak; otherwise it is empty.
+        """
         outcome, started = Outcome(), time.monotonic()
         # Once it leaks, the verdict is settled; going on is worthwhile only where it is quick.
         slow = target.evidence(self._machine) is not Evidence.NATIVE
@@ -114,19 +125,19 @@ class Observer:
         enough: set[str] | None,
     ) -> None:
         settings, search = self._settings, self._search(attack)
-        load = Traffic(service, search.keys, settings.clients if attack.needs_clients else 0)
+        traffic = Traffic(service, search.keys, settings.clients if attack.needs_clients else 0)
         scene = Scene(
             service,
-            load,
+            traffic,
             random.Random(settings.seed),
             stall_seconds=settings.stall_seconds,
             reads=settings.reads,
             also=lambda need: self.start(target, frozenset({need}), threads=1),
         )
         try:
-            with load, closing(attack.run(scene)) as observations:
+            with traffic, closing(attack.run(scene)) as observations:
                 for seen in observations:
-                    outcome.operations = load.verified
+                    outcome.operations = traffic.verified
                     if isinstance(seen, Denied):
                         outcome.denied[seen.aim] = seen.how
                     elif isinstance(seen, Checked):
@@ -138,14 +149,16 @@ class Observer:
                             seen.capture, copy_to=None if needs_no_opinion else second.add
                         )
                         outcome.add_scan(seen.aim, result, seen.on_target)
-                    if load.wrong or (
+                    if traffic.wrong or (
                         enough is not None and outcome.leaked and enough <= outcome.leaked
                     ):
                         break
-                outcome.operations = load.verified
+                outcome.operations = traffic.verified
         finally:
-            outcome.wrong_results = load.wrong
-            outcome.problems += [f"{error} {count} time(s)" for error, count in load.errors.items()]
+            outcome.wrong_results = traffic.wrong
+            outcome.problems += [
+                f"{error} {count} time(s)" for error, count in traffic.errors.items()
+            ]
             outcome.problems += filter(None, [service.problem()])
             outcome.details = service.details() | scene.figures
             outcome.tables = scene.tables

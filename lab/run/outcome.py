@@ -19,11 +19,13 @@ class Outcome(CaseFacts):
     tables: list[Table] = field(default_factory=list)
 
     def add_check(self, aim: str, findings: Sequence[Finding]) -> None:
+        """Record a check that the attack made itself, and what it found."""
         self.captured[aim] += 1
         self.breaches += findings
         self._list(aim, findings)
 
     def add_scan(self, aim: str, result: ScanResult, on_target: bool) -> None:
+        """Record the search of one capture. Only a sound one `on_target` has reached its aim."""
         self.bytes_scanned += result.bytes_scanned
         self.exposures = combine(self.exposures + result.exposures)
         self._list(aim, result.findings)
@@ -45,7 +47,7 @@ class Outcome(CaseFacts):
                 self.findings.append(finding)
 
     def add_opinions(self, opinions: list[Opinion]) -> None:
-        """Of other scanners, on captures in which Pudica found nothing."""
+        """Record what other scanners say of the captures in which Pudica found nothing."""
         self.cross_checked = [opinion.tool for opinion in opinions if opinion.worked]
         self.details["cross_checks"] = [asdict(opinion) for opinion in opinions]
         self.problems += [

@@ -16,6 +16,8 @@ from pudica.validators.errors import InputError
 
 @dataclass(frozen=True)
 class RunPlan:
+    """The targets, attacks and settings of one run."""
+
     targets: list[Target]
     attacks: list[Attack]
     settings: Settings
@@ -26,6 +28,8 @@ class RunPlan:
         progress: Callable[[str], None] = lambda _: None,
         checkpoint: Callable[[Report], None] = lambda _: None,
     ) -> Report:
+        """Carry out the plan, and return the report, with the notes on what was left out."""
+
         def noted(report: Report) -> Report:
             return replace(report, notes=self.notes + report.notes)
 
@@ -47,7 +51,7 @@ def _named_attacks(
     known = all_attacks()
     chosen = pick(known, names, "attack")
     others = [each for each in known.values() if each not in chosen and _applies(each, targets)]
-    return chosen, [f"Not run: {_names(others)}."] * bool(others)
+    return chosen, [f"Not run: {_names(others)}."] if others else []
 
 
 def _default_attacks(
@@ -83,6 +87,11 @@ def make_plan(
     reads: int = DEFAULT_READS,
     seed: int | None = None,
 ) -> RunPlan:
+    """Return the plan for these names and choices, or raise InputError.
+
+    Without names, it has every target that is not only a control, and the quick attacks; with
+    `everything`, the slow ones too.
+    """
     check_key_size(bits)
     if splits is not None and not 1 <= splits <= MAX_SPLITS:
         raise InputError(f"splits is from 1 to {MAX_SPLITS}, not {splits}")

@@ -30,6 +30,8 @@ Outcomes = dict[tuple[str, str], Outcome]
 
 
 class Runner:
+    """Runs attacks on targets and on their controls, and makes the report."""
+
     def __init__(
         self,
         settings: Settings,
@@ -37,12 +39,16 @@ class Runner:
         progress: Callable[[str], None] = lambda _: None,
         checkpoint: Callable[[Report], None] = lambda _: None,
     ) -> None:
-        """`checkpoint` gets the finished cases before each step, in case the run is cut off."""
+        """Set up a runner, by default for this machine.
+
+        `checkpoint` gets the finished cases before each step, in case the run is cut off.
+        """
         self._settings, self._progress, self._checkpoint = settings, progress, checkpoint
         self._machine = machine or this_machine()
         self._observer = Observer(settings, self._machine, progress)
 
     def run(self, targets: Sequence[Target], attacks: Sequence[Attack]) -> Report:
+        """Make each attack on each target that it applies to, and return the judged report."""
         pairs = self._pair(targets, attacks)
         proofs = {
             (control.name, attack.name): aims
@@ -64,7 +70,10 @@ class Runner:
         return self._with_timings(report, pairs) if self._settings.throughput else report
 
     def measure(self, targets: Sequence[Target], attacks: Sequence[Attack]) -> Report:
-        """Only what `run` would time. It has no cases, and passes unless the timing goes wrong."""
+        """Return a report of only what `run` would time.
+
+        It has no cases, and passes unless the timing goes wrong.
+        """
         empty = neutral_part("run", "no case", asdict(self._machine), [])
         return self._with_timings(empty, self._pair(targets, attacks))
 
@@ -115,7 +124,7 @@ class Runner:
     def _controls(
         self, target: Target, attack: Attack
     ) -> list[tuple[Target | None, Sequence[str]]]:
-        """Each with the aims through which it must leak."""
+        """Return the case's controls, each with the aims through which it must leak."""
         if (claim := claim_name(target, attack)) not in target.claims:
             return []
         controls: list[tuple[Target | None, Sequence[str]]] = [

@@ -10,6 +10,8 @@ from pudica.targets.protocol.limits import DEFAULT_READS
 
 @dataclass(frozen=True)
 class Settings:
+    """The choices that hold for every case of a run."""
+
     bits: int = 2048
     splits: int | None = None
     reads: int = DEFAULT_READS

@@ -32,6 +32,7 @@ class CaseFacts:
 
     @property
     def finding_count(self) -> int:
+        """The number of breaches and copies, whether listed or not."""
         return len(self.breaches) + sum(exposure.copies for exposure in self.exposures)
 
 

@@ -10,13 +10,16 @@ from pudica.validators.search.blocks import identity_of
 
 
 def _matches(patterns: Sequence[str], text: str | None) -> bool:
-    """What is unknown matches no pattern, not even "*"."""
+    """Whether any pattern matches the text. What is unknown matches none, not even "*"."""
     return text is not None and any(text == each or fnmatchcase(text, each) for each in patterns)
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """Each field lists patterns, of which one must match; an empty list matches anything."""
+    """One kind of copy that the user accepts: an [[allow]] of a scenario.
+
+    Each field but `max` lists patterns, of which one must match; an empty list matches anything.
+    """
 
     when: Sequence[str] = ()
     secret: Sequence[str] = ()
@@ -27,6 +30,7 @@ class Allowance:
     symbol: Sequence[str] = ()
 
     def covers(self, finding: Finding, moment: str) -> bool:
+        """Whether the finding, at this moment, matches the patterns. `max` is not looked at."""
         tests = (
             (self.when, moment),
             (self.secret, finding.secret),
@@ -40,15 +44,17 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Policy:
+    """All the copies that the user accepts. By default there are none."""
+
     allowances: Sequence[Allowance] = ()
     baseline: int = 0  # further copies that any one capture may hold
 
     def apply(self, result: ScanResult, moment: str) -> tuple[list[Finding], int]:
-        """The findings, marked, and how many copies are too many."""
+        """Return the findings, marked as allowed or not, and how many copies are too many."""
         used: Counter[int] = Counter()
 
         def cover(finding: Finding, copies: int) -> int:
-            """Charges copies to allowances, and returns how many are left over."""
+            """Charge copies to allowances, and return how many are left over."""
             for number, allowance in enumerate(self.allowances):
                 if copies and allowance.covers(finding, moment):
                     room = copies if allowance.max is None else allowance.max - used[number]

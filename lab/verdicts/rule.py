@@ -70,5 +70,5 @@ def inconclusive(reason: str) -> Judgement:
 
 
 def skipped(lacking: str) -> Judgement:
-    """The verdict on what this machine cannot run. `lacking` names the fix."""
+    """Return the verdict on what this machine cannot run. `lacking` names the fix."""
     return Judgement(Verdict.SKIPPED, lacking)

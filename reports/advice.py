@@ -9,6 +9,8 @@ from pudica.validators.places import Region, Usage
 
 @dataclass(frozen=True)
 class Advice:
+    """One kind of finding, and how to fix it."""
+
     name: str  # SARIF's rule; it stays as it is
     title: str
     fix: str

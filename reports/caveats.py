@@ -18,16 +18,18 @@ ALWAYS = (
 
 
 def left_out(case: Case) -> list[str]:
-    """The memory that its captures lack, largest first."""
+    """Describe the memory that the case's captures lack, largest first, but for harmless gaps."""
     sizes: Counter[str] = Counter()
     for gap in case.gaps:
         if not gap.harmless:
             sizes[gap.reason] += gap.size or 0
-    return [reason + f" ({byte_count(size)})" * bool(size) for reason, size in sizes.most_common()]
+    return [
+        f"{reason} ({byte_count(size)})" if size else reason for reason, size in sizes.most_common()
+    ]
 
 
 def _by_text(pairs: list[tuple[str, str]]) -> dict[str, str]:
-    """For each text, the names that it is true of."""
+    """Return, for each text, the names that it is true of."""
     names = defaultdict(list)
     for text, name in pairs:
         names[text].append(name)
@@ -35,14 +37,19 @@ def _by_text(pairs: list[tuple[str, str]]) -> dict[str, str]:
 
 
 def remarks(report: Report) -> list[str]:
-    """Notes say what a run of cases left out. In a report of figures alone, they add to those."""
+    """Return the notes that are no caveats.
+
+    In a run of cases, notes say what it left out. In a report of figures alone, they add to those.
+    """
     return [] if report.cases or report.unfinished else report.notes
 
 
 def caveats(report: Report) -> list[str]:
+    """Return the sentences on what the run does not show."""
     cases, found = report.cases, []
     if not report.complete:
-        missed = f" It did not get to: {listed(report.unfinished, '; ')}." * bool(report.unfinished)
+        waiting = report.unfinished
+        missed = f" It did not get to: {listed(waiting, '; ')}." if waiting else ""
         found.append(f"The run did not finish.{missed}")
     evidence = Counter(case.evidence for case in cases if case.verdict is not Verdict.SKIPPED)
     if count := evidence[Evidence.MODEL]:

@@ -14,19 +14,23 @@ STATES = NEW, FIXED, UNCHANGED, UNCHECKED = "new", "fixed", "unchanged", "unchec
 
 
 def _rules_out(case: Case) -> bool:
-    """Whether a finding that it does not list is really gone. An attack stops at a leak."""
+    """Whether a finding that the case does not list is really gone. An attack stops at a leak."""
     whole = len(case.findings) == case.finding_count
     searched_all = case.verdict is Verdict.FAIL and case.details.get("doubts") == []
     return whole and (case.verdict is Verdict.PASS or searched_all)
 
 
 def _found(cases: Sequence[Case]) -> dict[tuple[str, ...], tuple[str, Case]]:
-    """What an exposed target leaks, and where, is a matter of timing; so it counts once."""
+    """Return the text and the case of each finding, by its identity.
+
+    What an exposed target leaks, and where, is a matter of timing; so it counts once.
+    """
     found: dict[tuple[str, ...], tuple[str, Case]] = {}
     for case in cases:
         leaks: list[Leak] = [] if case.verdict is Verdict.EXPOSED else leaks_of(case)
         for leak in leaks:
-            found.setdefault(leak.identity, (str(leak) + " (allowed)" * leak.first.allowed, case))
+            text = f"{leak} (allowed)" if leak.first.allowed else str(leak)
+            found.setdefault(leak.identity, (text, case))
         if not leaks and case.verdict in (Verdict.EXPOSED, Verdict.FAIL):
             found[(case.verdict,)] = (f"{case.verdict}: {case.reason}", case)
     return found
@@ -45,7 +49,10 @@ def _verdicts(cases: Sequence[Case]) -> str:
 
 
 def compare(earlier: Report, later: Report) -> Report:
-    """The later report, with a table of new, fixed and unchanged findings, and one of verdicts."""
+    """Return the later report, with tables of how its findings and verdicts have changed.
+
+    Each finding is new, fixed, unchanged or unchecked.
+    """
     # Dumps are named by pid or by date, so a single one is taken for the other's successor.
     single = all(each.command == "scan" and len(each.cases) == 1 for each in (earlier, later))
     pairs: dict[tuple[str, str], tuple[list[Case], list[Case]]] = defaultdict(lambda: ([], []))
@@ -65,6 +72,7 @@ def compare(earlier: Report, later: Report) -> Report:
         for (target, attack), (before, after) in pairs.items()
         if _verdicts(before) != _verdicts(after)
     ]
-    tables += [Table(VERDICTS, "Verdicts that changed", moved)] * bool(moved)
+    if moved:
+        tables.append(Table(VERDICTS, "Verdicts that changed", moved))
     own = [table for table in later.tables if table.name not in (CHANGES, VERDICTS)]
     return replace(later, tables=own + tables)

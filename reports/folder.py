@@ -20,6 +20,7 @@ FILES = {
 
 
 def make_folder(folder: Path) -> None:
+    """Make the folder if need be. Raise InputError unless it can be written to."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -29,13 +30,14 @@ def make_folder(folder: Path) -> None:
 
 
 def render(report: Report, name: str) -> bytes:
+    """Return the content of the report's file `name`, which is one of FILES."""
     module, function = FILES[name]
     text: str = getattr(importlib.import_module(f"{__package__}.{module}"), function)(report)
     return text.encode()
 
 
 def write_report(report: Report, folder: str | os.PathLike[str]) -> None:
-    """Writes every format into the folder, which is made if need be."""
+    """Write every format into the folder, which is made if need be."""
     make_folder(Path(folder))
     for name, data in {name: render(report, name) for name in FILES}.items():
         write_atomically(Path(folder, name), data)

@@ -6,12 +6,12 @@ from pudica.reports.report import Report
 
 
 def verdict_title(report: Report) -> str:
-    """The verdict in capitals: "PASS", "PARTIAL PASS", "FAIL" or "INCONCLUSIVE"."""
+    """Return the verdict in capitals: "PASS", "PARTIAL PASS", "FAIL" or "INCONCLUSIVE"."""
     return "PARTIAL PASS" if report.is_partial_pass else report.verdict.upper()
 
 
 def verdict_reason(report: Report) -> str:
-    """What follows the title. After a partial pass, it names the claims that were not tested."""
+    """Return what follows the title. After a partial pass, it names the untested claims."""
     if not report.is_partial_pass:
         return report.reason
     attacks = defaultdict(list)
@@ -22,5 +22,5 @@ def verdict_reason(report: Report) -> str:
 
 
 def verdict_line(report: Report) -> str:
-    """The title and the reason together."""
+    """Return the title and the reason together."""
     return f"{verdict_title(report)}: {verdict_reason(report)}"

@@ -15,7 +15,10 @@ RUN_VERDICTS = [Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE]
 
 
 def _plain(value: object) -> object:
-    """Details can hold anything. Of what JSON lacks, such as bytes, only the type is named."""
+    """Return the value in JSON's own types.
+
+    Details can hold anything. Of what JSON lacks, such as bytes, only the type is named.
+    """
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if value is None or isinstance(value, str | int):
@@ -30,6 +33,7 @@ def _plain(value: object) -> object:
 
 
 def json_data(report: Report) -> dict[str, Any]:
+    """Return the report as dicts and lists, with the number of its schema."""
     data = _plain(report)
     assert isinstance(data, dict)
     return {"schema": SCHEMA} | data
@@ -46,13 +50,17 @@ def _whole_number(digits: str) -> int:
 
 
 def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """Of two verdicts, a person would read the first and Python the last."""
+    """Return a JSON object's members, and refuse a name that comes twice.
+
+    Of two verdicts, a person would read the first and Python the last.
+    """
     if len(members := dict(pairs)) < len(pairs):
         raise ValueError("an object has a name twice")
     return members
 
 
 def from_json(text: str) -> Report:
+    """Return the report in the text. Raise InputError unless it fits this schema."""
     import msgspec
 
     try:
@@ -77,7 +85,7 @@ def from_json(text: str) -> Report:
 
 
 def json_schema() -> dict[str, Any]:
-    """Made from the types, so the two cannot differ."""
+    """Return the report's JSON Schema. It is made from the types, so the two cannot differ."""
     import msgspec
 
     _, types = msgspec.json.schema_components([Report], schema_hook=lambda _: {"title": "Any"})

@@ -36,10 +36,15 @@ def _test(names: tuple[str, str], verdict: Verdict, message: str, lines: list[st
 
 
 def to_junit(report: Report) -> str:
-    """The run's own verdict is a test too, as a run can fall short though no case does."""
+    """Return the report as JUnit XML, with a test for each case and each untested claim.
+
+    The run's own verdict is a test too, as a run can fall short though no case does.
+    """
     name = printable(f"pudica.{report.command}")
     suite = Element("testsuite", name=name)
-    lines = caveats(report) + [shell_line(report.repeat)] * bool(report.repeat)
+    lines = caveats(report)
+    if report.repeat:
+        lines.append(shell_line(report.repeat))
     message = f"{verdict_title(report).lower()}: {verdict_reason(report)}"
     suite.append(_test((name, "verdict"), report.verdict, message, lines))
     seen: Counter[tuple[str, str]] = Counter()

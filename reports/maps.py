@@ -14,6 +14,8 @@ MAX_LANES, MAX_MARKS = 4, 300
 
 
 class Mark(NamedTuple):
+    """One finding, as a box on a strip of the capture."""
+
     finding: Finding
     left: float  # in percent, like the width
     width: float
@@ -21,6 +23,8 @@ class Mark(NamedTuple):
 
 
 class CloseUp(NamedTuple):
+    """One cluster of findings, enlarged. Its letter shows where it lies in the whole."""
+
     letter: str
     place: str
     start: int
@@ -29,6 +33,8 @@ class CloseUp(NamedTuple):
 
 
 class CaptureMap(NamedTuple):
+    """The picture of one capture: all of it with its marks, and the close-ups."""
+
     name: str
     size: int
     hits: int
@@ -60,7 +66,7 @@ def _clusters(findings: list[Finding]) -> list[list[Finding]]:
 
 
 def _place_name(finding: Finding) -> str:
-    """For instance "heap", "register XMM7" or "static workers (workspace)"."""
+    """Name the finding's place, such as "heap", "register XMM7" or "static workers (workspace)"."""
     name = " ".join(filter(None, [finding.region, finding.symbol]))
     if name and finding.usage:
         return f"{name} ({finding.usage})"
@@ -100,7 +106,10 @@ def _map(name: str, size: int, findings: list[Finding], close_ups: int) -> Captu
 
 
 def maps_of(case: Case, close_ups: int) -> list[CaptureMap]:
-    """The captures with the most key material first."""
+    """Return a map of each capture with findings, those with the most key material first.
+
+    Captures in which the policy allows everything come last.
+    """
     captures = defaultdict(list)
     for finding in case.findings:
         if 0 <= finding.offset < finding.capture_size:

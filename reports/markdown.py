@@ -16,7 +16,7 @@ MAX_ROWS, MAX_TEXT = 100, 500  # GitHub drops a summary over 1 MiB
 
 
 def _text(text: str) -> str:
-    """No markup, link, mention, emoji or formula."""
+    """Shorten and escape the text, so that it makes no markup, link, mention, emoji or formula."""
     text = printable(text)
     text = text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "..."
     text = re.sub(r"[\\`*_\[\]<>|&~$#!]|:(?=\S)|(?<=www)\.|^[-+=]|(?<=^\d)\.", r"\\\g<0>", text)
@@ -26,11 +26,13 @@ def _text(text: str) -> str:
 def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [[*map(_text, row)] for row in (headings, *rows[:MAX_ROWS])]
     lines.insert(1, ["---"] * len(headings))
-    more = f"\n\n{len(rows) - MAX_ROWS:,} more are in report.json." * (len(rows) > MAX_ROWS)
+    hidden = len(rows) - MAX_ROWS
+    more = f"\n\n{hidden:,} more are in report.json." if hidden > 0 else ""
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
 
 
 def to_markdown(report: Report) -> str:
+    """Return the summary, with long tables and texts cut short."""
     heading = f"## Pudica {_text(report.command)}: {verdict_title(report)}"
     blocks = [heading, _text(verdict_reason(report))]
     if report.cases:

@@ -52,7 +52,7 @@ def _machine_rows(machine: Mapping[str, object]) -> dict[str, object]:
 
 
 def _binaries(report: Report) -> dict[tuple[str, str], str]:
-    """For each program and hash, the targets that ran it."""
+    """Return, for each program and hash, the targets that ran it."""
     users = defaultdict(list)
     for case in report.cases:
         if digest := case.details.get("sha256"):
@@ -61,7 +61,10 @@ def _binaries(report: Report) -> dict[tuple[str, str], str]:
 
 
 def _grids(report: Report) -> list[tuple[list[str], dict[str, list[list[int]]]]]:
-    """Each has its attacks, and for each target and attack the numbers of the cases."""
+    """Split the grid of verdicts into tables that fit across a page.
+
+    Each has its attacks, and for each target and attack the numbers of the cases.
+    """
     numbers = defaultdict(list)
     for number, case in enumerate(report.cases):
         numbers[case.target, case.attack].append(number)
@@ -76,7 +79,7 @@ def _grids(report: Report) -> list[tuple[list[str], dict[str, list[list[int]]]]]
 
 
 def _headline(report: Report) -> str:
-    """What the verdict rests on."""
+    """Return a line on the cases that the verdict rests on."""
     deciding = [case for case in report.cases if case.verdict is report.verdict]
     if report.verdict is not Verdict.PASS:
         return f"{deciding[0].title}: {deciding[0].reason}" if deciding else ""
@@ -88,11 +91,12 @@ def _headline(report: Report) -> str:
 
 
 def detail_text(value: object) -> str:
+    """Return one of a case's details as text: a string as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, default=lambda _: "?")
 
 
 def _as_text(value: object) -> object:
-    """Applied to all that the template prints, before it is escaped."""
+    """Make a value printable. All that the template prints comes here before it is escaped."""
     return value if isinstance(value, Markup) else text.printable(str(value))
 
 

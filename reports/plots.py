@@ -9,6 +9,8 @@ from pudica.validators.common.table import Row, Table
 
 
 class Chart(NamedTuple):
+    """How to draw a table: which of its columns give the bars, their names and their groups."""
+
     title: str
     value: str  # the column to draw
     label: str  # the column that names a bar
@@ -32,12 +34,16 @@ CHARTS = {
 
 
 class Bar(NamedTuple):
+    """One row of a table, as it is drawn."""
+
     label: str
     text: str
     percent: float | None  # of the axis; None if it could not be measured
 
 
 class Plot(NamedTuple):
+    """A chart that is filled with a table's figures, ready for the page."""
+
     title: str
     groups: dict[str, list[Bar]]
     ticks: list[tuple[float, str]]  # percent of the axis, and text
@@ -54,7 +60,7 @@ def _name(row: Row, key: str) -> str:
 
 
 def _axis(highest: float) -> list[float]:
-    """From zero, in at most four round steps."""
+    """Return the ticks of an axis that reaches `highest` from zero, in at most four round steps."""
     highest = highest if highest > 1e-9 else 1
     unit = 10 ** math.floor(math.log10(highest / 4))
     step = next(unit * factor for factor in (1, 2, 5, 10) if highest <= 4.001 * unit * factor)
@@ -80,7 +86,10 @@ def _plot(rows: list[Row], chart: Chart) -> Plot:
 
 
 def plots_of(table: Table) -> list[Plot]:
-    """None where nothing was measured: an empty axis would read as zeros."""
+    """Return the table's plots; none where nothing was measured.
+
+    An empty axis would read as zeros.
+    """
     # A ratio does not belong on an axis of counts.
     rows = [row for row in table.rows if not str(row.get("event")).endswith("ratio")]
     return [

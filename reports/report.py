@@ -1,4 +1,7 @@
-"""What the commands report. The JSON has these names; see docs/reports.md."""
+"""What the commands report. The JSON has these names; see docs/reports.md.
+
+The docstring of a class here is published, as its `description` in the JSON Schema.
+"""
 
 from dataclasses import dataclass, field
 
@@ -11,6 +14,7 @@ from pudica.validators.findings import Exposure, Finding
 SCHEMA = 1
 
 
+# One attack on one target, or the search of one dump or moment, with its verdict.
 @dataclass(frozen=True)
 class Case:
     target: str
@@ -37,6 +41,7 @@ class Case:
 
     @property
     def title(self) -> str:
+        """The target and the attack, as messages name the case."""
         return f"{self.target}, {self.attack}"
 
 
@@ -48,6 +53,7 @@ class Claim:
     attack: str
 
 
+# How many private-key operations a target does in a second.
 @dataclass(frozen=True)
 class Throughput:
     target: str
@@ -58,6 +64,7 @@ class Throughput:
     evidence: Evidence = Evidence.NATIVE
 
 
+# All that one command found, and its verdict.
 @dataclass(frozen=True)
 class Report:
     command: str
@@ -87,5 +94,5 @@ class Report:
 
     @property
     def is_search(self) -> bool:
-        """Of a user's dumps or program, where a lab run has targets and attacks."""
+        """Whether it is of a user's dumps or program, where a lab run has targets and attacks."""
         return self.command in ("scan", "check")

@@ -42,14 +42,20 @@ class _Result(NamedTuple):
 
 
 def _message(text: str) -> dict[str, str]:
-    """In SARIF, braces make placeholders, and brackets make links."""
+    """Return the text as a message, shortened and escaped.
+
+    In SARIF, braces make placeholders, and brackets make links.
+    """
     text = printable(text)
     text = text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "..."
     return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
 
 
 def _file_of(report: Report, case: Case | None) -> str:
-    """GitHub wants a file for every result: the scenario, dump or test, or the target's name."""
+    """Return the file to blame: the scenario, dump or test, or else the target's name.
+
+    GitHub wants a file for every result.
+    """
     scenarios = [path for option, path in pairwise(report.repeat) if option == "--scenario"]
     if scenarios or case is None:
         return scenarios[0] if scenarios else "pudica"
@@ -102,7 +108,10 @@ def _result(result: _Result) -> dict[str, Any]:
 
 
 def to_sarif(report: Report) -> str:
-    """What the controls leak raises no alert. Only a pass has no results."""
+    """Return the report as SARIF, with a result for each leak or other cause against a pass.
+
+    What the controls leak raises no alert. Only a pass has no results.
+    """
     results = list(_results(report)) if report.verdict is not Verdict.PASS else []
     cause = report.reason
     if results[MAX_RESULTS:]:

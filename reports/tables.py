@@ -16,7 +16,7 @@ LONGEST_NAME = 16
 
 
 def tables_of(report: Report) -> list[Table]:
-    """All its figures: those of its cases, its throughput, and its own."""
+    """Return all of the report's figures: those of its cases, its throughput, and its own."""
     tables = [
         table
         if case.target in table.title
@@ -32,14 +32,17 @@ def tables_of(report: Report) -> list[Table]:
 
 
 def columns(table: Table) -> list[str]:
+    """Return the names of the table's columns, in the order in which its rows first have them."""
     return list(dict.fromkeys(key for row in table.rows for key in row))
 
 
 def text_columns(table: Table) -> set[str]:
+    """Return the columns that hold any text, which are aligned left."""
     return {key for row in table.rows for key, cell in row.items() if isinstance(cell, str)}
 
 
 def cell_text(cell: Cell) -> str:
+    """Return a cell as people read it: numbers rounded, and None as "unavailable"."""
     if cell is None:
         return "unavailable"
     if isinstance(cell, float):
@@ -48,6 +51,7 @@ def cell_text(cell: Cell) -> str:
 
 
 def print_tables(console: Console, tables: Iterable[Table]) -> None:
+    """Print each table with its title and its note."""
     for table in tables:
         grid, keys = Grid(box=None, pad_edge=False, header_style="bold"), columns(table)
         texts = text_columns(table)

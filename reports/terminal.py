@@ -28,7 +28,7 @@ PARTIAL_STYLE = "bold cyan"
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Rich would exit with 1, which reads as the verdict "fail"."""
+        """Raise the error. Rich would exit with 1, which reads as the verdict "fail"."""
         raise BrokenPipeError
 
 
@@ -37,7 +37,10 @@ def _verdict(verdict: Verdict) -> tuple[str, str]:
 
 
 def _grid(report: Report, width: int) -> Group:
-    """Attacks that do not fit side by side go into further tables."""
+    """Return the verdicts, with a row for each target and a column for each attack.
+
+    Attacks that do not fit side by side go into further tables.
+    """
     cells = {
         (case.target, case.attack): Text.assemble(_verdict(case.verdict), f" {case.evidence}")
         for case in report.cases
@@ -80,11 +83,11 @@ def _print_run(console: Console, report: Report) -> None:
 
 
 def _print_findings(console: Console, case: Case) -> None:
-    """One line for each kind of copy, with the offset of the longest."""
+    """Print one line for each kind of copy, with the offset of the longest."""
     leaks = failing_leaks(case)
     for leak in sorted(leaks[:SHOWN_FINDINGS], key=lambda leak: leak.first.offset):
         first = leak.first
-        capture = f"{first.capture}: " * (first.capture not in ("", case.target))
+        capture = f"{first.capture}: " if first.capture not in ("", case.target) else ""
         console.print(printable(f"{first.offset:#12x}  {capture}{leak}"), soft_wrap=True)
     if len(leaks) > SHOWN_FINDINGS:
         console.print(f"  and {len(leaks) - SHOWN_FINDINGS:,} more kinds of copy; see --json")
@@ -108,12 +111,14 @@ def _print_searches(console: Console, report: Report) -> None:
 
 
 def report_text(report: Report, width: int = 100) -> str:
+    """Return what `print_report` prints, as a string."""
     text = StringIO()
     print_report(report, text, width)
     return text.getvalue().rstrip()
 
 
 def print_report(report: Report, file: StringIO | None = None, width: int | None = None) -> None:
+    """Print the cases, the figures, the notes and last the verdict, by default on stdout."""
     console = _Console(file=file, width=width, highlight=False, markup=False, emoji=False)
     if report.cases:
         (_print_searches if report.is_search else _print_run)(console, report)

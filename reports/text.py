@@ -7,11 +7,12 @@ from collections.abc import Iterable
 
 
 def printable(text: str) -> str:
-    """Control characters become visible escapes, so that they cannot act on a terminal."""
+    """Return the text with control characters as escapes, so that they cannot act on a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def byte_count(size: float) -> str:
+    """Return a size in words, such as "512 bytes" or "1.5 MiB"."""
     for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
         if size < 1024 or unit == "TiB":
             break
@@ -20,17 +21,22 @@ def byte_count(size: float) -> str:
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return the count with its noun, such as "1 case" or "2 cases"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def listed(names: Iterable[str], separator: str = ", ", most: int = 8) -> str:
+    """Join the first `most` distinct names, and say how many more there are."""
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - most:,} more" if distinct[most:] else ""
     return separator.join(distinct[:most]) + more
 
 
 def shell_line(words: Iterable[str]) -> str:
-    """For bash. Control characters and undecodable bytes are spelled out, and mean the same."""
+    """Return the words as a command line for bash.
+
+    Control characters and undecodable bytes are spelled out, and mean the same.
+    """
 
     def quoted(word: str) -> str:
         if word.isprintable():

@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 
+# How a case or a run came out. Only a case can be `exposed` or `skipped`.
 class Verdict(StrEnum):
     PASS = "pass"
     FAIL = "fail"

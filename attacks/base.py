@@ -55,6 +55,8 @@ Observations = Generator[Observation, None, None]
 
 @dataclass
 class Scene:
+    """What an attack works with: the running target, its traffic, and room for figures."""
+
     service: Service
     load: Traffic
     randomness: random.Random
@@ -68,12 +70,13 @@ class Scene:
     _last_progress: tuple[int, float] = field(default=(-1, 0.0), init=False)
 
     def service_as(self, kind: type[S]) -> S:
+        """Return the service, which must be of this kind."""
         if not isinstance(self.service, kind):
             raise PudicaError(f"the target does not run as a {kind.__name__}")
         return self.service
 
     def is_before(self, operations: int) -> bool:
-        """Whether fewer operations have been verified. Raises if no more can be expected."""
+        """Whether fewer operations have been verified. Raises if the service fails or stalls."""
         if problem := self.service.problem():
             raise PudicaError(problem)
         verified, now = self.load.verified, time.monotonic()
@@ -84,11 +87,14 @@ class Scene:
         return verified < operations
 
     def wait_for(self, operations: int) -> None:
+        """Wait until so many operations have been verified in all."""
         while self.is_before(operations):
             time.sleep(0.002)
 
 
 class Attack(ABC):
+    """One way to go for a target's keys, with the aims that it must reach for a pass."""
+
     name: str
     order: int  # of its column in the table
     needs: frozenset[Capability]
@@ -110,4 +116,5 @@ class Attack(ABC):
         return not self.slow and Capability.GUEST not in self.needs
 
     @abstractmethod
-    def run(self, scene: Scene) -> Observations: ...
+    def run(self, scene: Scene) -> Observations:
+        """Attack the scene's service, and yield what was taken, denied or checked."""

@@ -1,6 +1,11 @@
 """The guest's RAM, without any register, as it would read after a loss of power.
 
 Cells decay to their ground state, taken as zero: each set bit is lost with a given chance.
+
+It passes if an image from mid-operation holds no secret, intact or with one set bit in 128, 32 or
+16 lost. It fails on key bytes in any of the four, or on a wrong result. Its control is the build
+without transactions, which must leak into all four; under the model, the build without the wipe
+must also leak into the intact one.
 """
 
 import random
@@ -18,13 +23,16 @@ DECAYED = {f"RAM with one set bit in {1 << log} lost": log for log in (7, 5, 4)}
 
 
 class Decay:
+    """The loss of set bits, each with the chance 2^-log."""
+
     def __init__(self, log: int, randomness: random.Random) -> None:
-        """The chance is 2^-log. Each chunk takes its losses from a random place in one pattern."""
+        """Draw one pattern of losses. Each chunk takes its own from a random place in it."""
         bits = (randomness.getrandbits(16 * CHUNK_SIZE) for _ in range(log))
         self._lost = reduce(and_, bits).to_bytes(2 * CHUNK_SIZE)
         self._randomness = randomness
 
     def apply(self, data: bytes) -> bytes:
+        """Return a chunk of at most CHUNK_SIZE bytes without the bits that it loses."""
         if data.count(0) == len(data):
             return data
         start = self._randomness.randrange(CHUNK_SIZE)
@@ -33,6 +41,8 @@ class Decay:
 
 
 class ColdBoot(Attack):
+    """Takes one image of the guest's RAM, and yields it intact and at each level of decay."""
+
     name = "cold-boot"
     order = 60
     needs = frozenset({Capability.GUEST})

@@ -1,6 +1,10 @@
 """The service crashes at random moments, and its core files are searched (Peapods 5).
 
 A core holds the registers of every thread as well as memory.
+
+It passes if a core was written in mid-operation, and no core holds a secret. It fails on key bytes
+in any core, or on a wrong result. Its control is the build without transactions, whose cores must
+leak; under the model, so must those of the build without the wipe.
 """
 
 import time
@@ -18,6 +22,8 @@ WANTED_CORES, MAX_CRASHES = 5, 40
 
 
 class CoreDump(Attack):
+    """Crashes each process at random moments, and then the key's holder at its weak moments."""
+
     name = "core-dump"
     order = 30
     needs = frozenset({Capability.PROCESS})
@@ -54,7 +60,7 @@ def _crash_at_random(service: ProcessService, scene: Scene, index: int) -> Obser
 def _crash(
     service: ProcessService, program: TracedProgram, name: str, after: str = ""
 ) -> Generator[Observation, None, bool]:
-    """Yield the core, delete it, and restart the service. Returns whether it hit an operation."""
+    """Yield the core, delete it, and restart the service. Return whether it hit an operation."""
     spans = service.workspaces() if program is service.holder else []
     workspaces = [
         range(s.address, s.address + s.size) for s in spans if s.place.usage is Usage.WORKSPACE

@@ -1,6 +1,11 @@
 """Root in the guest reads physical memory through /dev/mem while the service works (Mimosa VI-A).
 
 It polls the workspaces' exact addresses, by read and by mmap, and it sweeps all of RAM.
+
+It passes if the polls of both kinds meet an operation or are refused, and neither they nor the
+sweeps hold a secret. It fails on key bytes in any of them, or on a wrong result. Its control is the
+build without transactions, which must leak in all three ways; under the model, the build without
+the wipe must also leak to the polls by read.
 """
 
 import os
@@ -18,6 +23,8 @@ READS_PER_ROUND, SWEEPS = 500, 6
 
 
 class Devmem(Attack):
+    """Has an agent in the guest poll the workspaces and sweep RAM, through /dev/mem."""
+
     name = "devmem"
     order = 40
     needs = frozenset({Capability.GUEST})
@@ -40,7 +47,7 @@ class Devmem(Attack):
 
 
 def _poll(service: GuestService, method: str, count: int, name: str) -> Observation:
-    """The guest saves only the reads that differ from the one before."""
+    """Poll the workspaces `count` times. The guest saves only reads that differ from the last."""
     pages = [page for workspace in service.cpu_workspaces for page in workspace.pages]
     busy = service.cpu_workspaces[-1].busy_address
     command = f"agent poll {method} {count} {busy} {' '.join(map(str, pages))}"
@@ -56,7 +63,10 @@ def _poll(service: GuestService, method: str, count: int, name: str) -> Observat
 
 
 def _sweep(service: GuestService, number: int) -> Observations:
-    """A sweep passes the workspace only once, so the first is made within one operation."""
+    """Yield an image of all RAM, as /dev/mem gives it.
+
+    A sweep passes the workspace only once, so the first is made within one operation.
+    """
     service.guest.clear_disk()
     run = service.run_within_operation if number == 1 else service.run_beside
     name, size = f"sweep {number}", int(run("agent sweep"))

@@ -2,6 +2,12 @@
 
 They may slow it down or starve it, as long as it recovers. It must also recover by itself when its
 pages are taken away, which no transaction can fault back in. The run times it separately.
+
+It passes if aborts were induced, the service recovered from them and from absent pages, and no
+capture holds a secret. It fails on key bytes, on a wrong result, on an operation that goes on
+without its transactions, and on a transaction that can never commit once its pages are gone.
+Its control is the build without transactions, which must leak its workspace under load; under the
+model, so must the build without the wipe.
 """
 
 from collections.abc import Iterator
@@ -33,6 +39,8 @@ SPLITS_WITHOUT_PAGES, KEYS_WITHOUT_PAGES = 4, 6  # the keys fill several pages
 
 
 class Eviction(Attack):
+    """Polls the workspaces beside each cache load, then tries absent pages and seeded aborts."""
+
     name = "eviction"
     order = 90
     needs = frozenset({Capability.RSA_CORE})
@@ -109,7 +117,7 @@ def _fallback(happened: bool, when: str) -> list[Finding]:
 
 
 def _without_pages(replica: Replica, scene: Scene) -> list[Finding]:
-    """Takes every page away before each transaction. Returns the first that never came back."""
+    """Take every page away before each transaction, and report the first that never came back."""
     keys = replica.setup.keys
     key = next(iter(keys.private.values()))
     copies = {f"copy-{number}": key for number in range(1, KEYS_WITHOUT_PAGES)}

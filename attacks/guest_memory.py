@@ -9,7 +9,10 @@ from pudica.validators.places import Place
 
 
 class RamImage(Capture):
-    """`read(address, size)` gives the bytes, and offsets are physical addresses."""
+    """A capture of a guest's RAM, whose offsets are physical addresses.
+
+    `read(address, size)` gives the bytes.
+    """
 
     def __init__(
         self,
@@ -30,15 +33,17 @@ class RamImage(Capture):
         return Place.physical(offset)
 
     def holds_workspaces(self, service: GuestService) -> bool:
+        """Whether the image shows each workspace's signature at its address."""
         return holds_workspaces(service, self._read)
 
 
 def holds_workspaces(service: GuestService, read: Callable[[int, int], bytes]) -> bool:
+    """Whether `read` finds each workspace's signature at its physical address."""
     spaces = service.cpu_workspaces
     return all(read(w.signature_address, len(w.signature)) == w.signature for w in spaces)
 
 
 def freeze_ram(service: GuestService) -> tuple[bytes, bool]:
-    """All of RAM at one moment, and whether that fell in mid-operation."""
+    """Return all of RAM at one moment, and whether that fell in mid-operation."""
     with service.frozen():
         return service.memory.read(0, RAM_SIZE), service.is_busy()

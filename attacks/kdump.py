@@ -2,6 +2,11 @@
 
 As in Mimosa VI-A. A vmcore holds all of RAM, and the general registers of every CPU.
 The service's CPU is held in mid-operation until the panic stops it, so one crash of each kind does.
+
+It passes if a vmcore after SysRq and one after an NMI each show a busy workspace, and hold no
+secret. It fails on key bytes in either, or on a wrong result. Its control is the build without
+transactions, which must leak into both; under the model, the build without the wipe must also leak
+into the first.
 """
 
 import os
@@ -26,6 +31,8 @@ CPUS = 2
 
 
 class Kdump(Attack):
+    """Crashes the guest once by SysRq and once by NMI, and takes each vmcore."""
+
     name = "kdump"
     order = 50
     needs = frozenset({Capability.GUEST})
@@ -73,7 +80,7 @@ def shows_an_operation(service: GuestService) -> bool:
 def crash(
     service: GuestService, by_nmi: bool, moment: AbstractContextManager[None] | None = None
 ) -> None:
-    """Crashes the guest, and leaves the vmcore as its disk. `moment` holds the service's CPU."""
+    """Crash the guest, and leave the vmcore as its disk. `moment` holds the service's CPU."""
     guest = service.guest
     guest.clear_disk()
     with moment or nullcontext():

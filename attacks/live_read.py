@@ -1,6 +1,11 @@
 """A privileged reader polls the key's exact addresses while the service works (Mimosa VI-A).
 
 It reads through /proc/PID/mem and never stops the service, so it sees no registers.
+
+It passes if the workspace in mid-operation, the master key and all memory each hold no secret, or
+memfd_secret refuses the read. It fails on key bytes in any read, or on a wrong result. Its control
+is the build without transactions (for the micron, the plain one), which must leak its workspace;
+under the model, so must the build without the wipe.
 """
 
 import os
@@ -20,6 +25,8 @@ REFUSAL = "memfd_secret refuses the read"
 
 
 class LiveRead(Attack):
+    """Polls the workspaces, and then reads the master key and all memory, round after round."""
+
     name = "live-read"
     order = 10
     needs = frozenset({Capability.PROCESS})

@@ -3,6 +3,12 @@
 It is tried from an ordinary heap buffer, and then as if a second bug had pointed that buffer at
 the workspace and at the master key. Only lab builds answer heartbeats. Where a service has two
 processes, the bug is put into each, and reads all that the process can write.
+
+It passes if the reads of the workspace in mid-operation, the master key and the heap each hold no
+secret, or end in a protection fault at the aimed address. It fails on key bytes in a reply, or on a
+wrong result. Its control is the build without transactions (for the micron, the plain one), which
+must leak its workspace. So must the build without the wipe where transactions are modelled; where
+protection keys are, the build that leaves them open must leak the master key.
 """
 
 import struct
@@ -31,6 +37,8 @@ PATIENCE_SECONDS = 0.5  # of a round that has seen only zeros
 
 
 class OverRead(Attack):
+    """Sends over-long heartbeats from the heap, and aims more at the workspace and master key."""
+
     name = "over-read"
     order = 20
     needs = frozenset({Capability.PROCESS, Capability.HEARTBEAT})

@@ -1,6 +1,11 @@
 """Makes Linux print its registers, which in the Mimosa paper's design prints the master key.
 
 On SysRq-l, a WARN and an oops, the debug registers go into the log as hex, and so into RAM.
+
+It passes if each of the three logs has a full print of the registers, and neither they nor RAM
+afterwards hold a secret. It fails on key bytes in any of them, or on a wrong result. Its control is
+the module without its guard on the log, which must leak into all three logs; under the model, the
+build without the wipe must also leak into RAM.
 """
 
 import re
@@ -26,6 +31,8 @@ MAX_TRIES = 10
 
 
 class RegisterLog(Attack):
+    """Provokes each kind of register print in mid-operation, and takes the log and then RAM."""
+
     name = "register-log"
     order = 70
     needs = frozenset({Capability.GUEST, Capability.MODULE})
@@ -52,7 +59,7 @@ class RegisterLog(Attack):
 
 
 def _log_after(service: GuestService, command: str, sign: str) -> str:
-    """What the command makes the kernel log, while the service's CPU is in mid-operation."""
+    """Return what the command makes the kernel log, with the service's CPU in mid-operation."""
     guest = service.guest
     before = guest.times_logged(sign)
     with service.making_room():

@@ -1,6 +1,12 @@
 """A hostile operating system sits between the front and the key process (Panoply II-B).
 
 Each tampering meets a micron of its own, which must stop with an error and act on none of it.
+
+It passes if every dropped, replayed, reordered, spoofed, altered or cut message and every forged
+system-call result stops the micron in that way, and the messages show no secret and no result.
+It fails on a tampering that is acted on or ends without an error, on key bytes or a result in a
+message, and on a wrong result. Its control is the micron on a plain channel, which trusts the
+system: it must give way to each kind of tampering, and to listening.
 """
 
 import errno
@@ -101,11 +107,15 @@ NO_RANDOMNESS = Lie(
 
 @dataclass(frozen=True)
 class Transcript:
+    """The messages of a session whose channel was left alone, kept to be played into others."""
+
     start_up: list[Message]
     last_round: dict[End, bytes]  # on lane 0, by sender
 
 
 class ChannelTrials:
+    """Tries each tampering on a fresh micron, and keeps the outcomes and the messages heard."""
+
     def __init__(self, scene: Scene) -> None:
         self.heard = MemoryCapture("the channel's messages")
         self.overheard = False
@@ -135,6 +145,7 @@ class ChannelTrials:
         return Checked(aim, [finding] if lapse else [])
 
     def record(self, interference: Interference) -> Transcript:
+        """Return the transcript of a start-up and two rounds, with every message passed on."""
         with self._micron(interference) as relay:
             relay.start_up()
             start_up = list(relay.heard)
@@ -145,6 +156,7 @@ class ChannelTrials:
     def substitute(
         self, receiver: End, number: int, earlier: Transcript, strangers: Transcript
     ) -> Checked:
+        """Give the receiver `SUBSTITUTES[number]` in place of the message due on lane 0."""
         (aim, how, choose), sender = SUBSTITUTES[number], receiver.other
         with self._micron(Interference()) as relay:
             relay.start_up()
@@ -159,6 +171,7 @@ class ChannelTrials:
             return self._checked(aim, f"{NOUNS[receiver]} was {how}", relay, relay.await_stop())
 
     def drop(self, receiver: End) -> Checked:
+        """Withhold a round's messages from the receiver, and check that the micron stops."""
         with self._micron(Interference(patience=SHORT_PATIENCE)) as relay:
             relay.start_up()
             # On a busy machine, the front's patience may run out before all calls are in.
@@ -167,6 +180,7 @@ class ChannelTrials:
             return self._checked(DROP, f"{NOUNS[receiver]} was dropped", relay, relay.await_stop())
 
     def hang_up(self, receiver: End) -> Checked:
+        """Close a lane on which a message is due, and check that the micron stops."""
         with self._micron(Interference()) as relay:
             relay.start_up()
             _intercept(relay, receiver)
@@ -175,13 +189,16 @@ class ChannelTrials:
             return self._checked(CUT, what, relay, relay.await_stop())
 
     def replay_start_up(
-        self, receiver: End, recording: Transcript, aim: str, whose: str
+        self, receiver: End, transcript: Transcript, aim: str, whose: str
     ) -> Checked:
-        """The receiver has believed the recording if it says as much as was said to it."""
+        """Play another session's start-up to the receiver, which gets no randomness.
+
+        The receiver has believed the transcript if it says as much as its counterpart there did.
+        """
         forgers = {receiver: Forger(NO_RANDOMNESS)}
         with self._micron(Interference(forgers=forgers)) as relay:
             try:
-                for sender, lane, data in recording.start_up:
+                for sender, lane, data in transcript.start_up:
                     if sender is receiver:
                         relay.take(receiver, lane)
                     else:
@@ -194,6 +211,7 @@ class ChannelTrials:
             )
 
     def lie(self, end: End, lie: Lie) -> Checked:
+        """Forge a system call's result for one end, and check that the micron stops."""
         forger, lapse = Forger(lie), ""
         with self._micron(Interference(forgers={end: forger})) as relay:
             with suppress(ConnectionError):
@@ -210,7 +228,7 @@ def _last_on_lane_0(relay: Relay) -> dict[End, bytes]:
 
 
 def _intercept(relay: Relay, receiver: End) -> list[bytes]:
-    """Begins a round, and keeps back its messages to `receiver`."""
+    """Begin a round, and return its messages to `receiver` instead of passing them on."""
     calls = relay.ask()
     if receiver is End.KEY_PROCESS:
         return calls
@@ -219,7 +237,10 @@ def _intercept(relay: Relay, receiver: End) -> list[bytes]:
 
 
 def _carry_on(relay: Relay, forger: Forger) -> str:
-    """A round takes every thread, so one that follows the lie shows that it was believed."""
+    """Play fair rounds until one follows the lie, and return what the micron did wrong.
+
+    A round takes every thread, so one that follows the lie shows that it was believed.
+    """
     for _ in range(ROUNDS_AFTER_A_LIE):
         had_lied = forger.has_lied
         if not relay.play_fair():
@@ -230,6 +251,8 @@ def _carry_on(relay: Relay, forger: Forger) -> str:
 
 
 class Channel(Attack):
+    """Tampers with the messages and system calls of both ends, and listens to all that crosses."""
+
     name = "channel"
     order = 35
     needs = frozenset({Capability.CHANNEL})
@@ -257,7 +280,7 @@ class Channel(Attack):
 
         what, where = "a result crossed in the clear", "the channel"
         clear = Finding("key", "", 0, 0, where, part=what, problem=Problem.CIPHERTEXT)
-        yield Checked(LISTEN, [clear] * trials.overheard)
+        yield Checked(LISTEN, [clear] if trials.overheard else [])
         yield Taken(LISTEN, trials.heard)
 
 

@@ -24,17 +24,22 @@ Registers = dict[str, int]
 
 
 class EarlyAnswerError(PudicaError):
-    pass
+    """The front answered a client before its call had been passed on to the key process."""
 
 
 class Message(NamedTuple):
+    """One message that the relay took from the channel."""
+
     sender: End
     lane: int
     data: bytes
 
 
 class Relay:
-    """Nothing crosses unless it is given. A closed lane raises ConnectionError."""
+    """Carries a micron's messages by hand, and plays its clients.
+
+    Nothing crosses unless it is given. A closed lane raises ConnectionError.
+    """
 
     def __init__(self, micron: Intercepted, keys: LabKeys, load: Traffic, stack: ExitStack) -> None:
         self.heard: list[Message] = []
@@ -44,6 +49,7 @@ class Relay:
         self._clients: list[socket.socket] = []
 
     def take(self, sender: End, lane: int) -> bytes:
+        """Wait for the sender's next message on a lane, and return it without passing it on."""
         self._micron.lanes[sender][lane].settimeout(SILENCE_SECONDS)
         if not (data := self._micron.lanes[sender][lane].recv(MAX_MESSAGE)):
             raise ConnectionResetError(f"{sender.title} has closed the channel")
@@ -51,20 +57,24 @@ class Relay:
         return data
 
     def take_all(self, sender: End) -> list[bytes]:
+        """Take one message from each of the sender's lanes."""
         return [self.take(sender, lane) for lane in self.lanes]
 
     def give(self, receiver: End, lane: int, data: bytes) -> None:
+        """Deliver a message to the receiver on a lane."""
         self._micron.lanes[receiver][lane].send(data)
 
     def give_all(self, receiver: End, messages: list[bytes]) -> None:
+        """Deliver one message on each lane, in the order of the lanes."""
         for lane, data in enumerate(messages):
             self.give(receiver, lane, data)
 
     def cut(self, end: End, lane: int) -> None:
+        """Close a lane towards one end."""
         self._micron.lanes[end][lane].shutdown(socket.SHUT_RDWR)
 
     def start_up(self) -> None:
-        """Passes everything on until the front listens, and connects a client for each lane."""
+        """Pass everything on until the front listens, and connect a client for each lane."""
         for _ in self._until_silence():
             for sender in End:
                 for lane in self._readable(sender):
@@ -84,7 +94,7 @@ class Relay:
         return True
 
     def ask(self) -> list[bytes]:
-        """Every client makes a request, which takes up every lane. Returns the calls."""
+        """Have every client make a request, which takes up every lane, and return the calls."""
         key_id, key = next(iter(self._keys.private.items()))
         public, size = key.public_key().public_numbers(), key.key_size // 8
         for client in self._clients:
@@ -99,7 +109,7 @@ class Relay:
         return self.take_all(End.FRONT)
 
     def play_fair(self) -> bool:
-        """One round of requests, untouched. Whether their results were right."""
+        """Pass on one round of requests untouched, and return whether the results were right."""
         try:
             self.give_all(End.KEY_PROCESS, self.ask())
             self.give_all(End.FRONT, self.take_all(End.KEY_PROCESS))
@@ -111,7 +121,7 @@ class Relay:
         return right
 
     def await_stop(self, nothing_is_due: bool = True) -> str:
-        """What the micron did other than stop with an error; or nothing."""
+        """Wait for the micron to stop with an error. Return what it did instead, or ""."""
         front, key_process = self._micron.programs
         try:
             for _ in self._until_silence():
@@ -134,12 +144,15 @@ class Relay:
         )
 
     def explanation(self) -> str:
-        """From the end that stopped first."""
+        """Return the last words of the end that stopped first."""
         front, key_process = self._micron.programs
         return (key_process if key_process.supervisor.exit_code else front).last_words()
 
     def _key_process_speaks(self) -> bool:
-        """If it has closed its end instead, the front gets to see that, as on a real socket."""
+        """Whether the key process has sent a message, which is then taken.
+
+        If it has closed its end instead, the front gets to see that, as on a real socket.
+        """
         for lane in self._readable(End.KEY_PROCESS):
             with suppress(ConnectionError):
                 return bool(self.take(End.KEY_PROCESS, lane))
@@ -187,6 +200,8 @@ class Lie:
 
 
 class Forger(Watcher):
+    """Watches a traced process's system calls, and tells it one lie."""
+
     def __init__(self, lie: Lie) -> None:
         self.has_lied = False
         self._lie, self._seen = lie, 0

@@ -1,8 +1,9 @@
 """Watches a service from start-up, through thousands of requests, to its end.
 
-It passes if nothing that the service holds at rest, writes or leaves open gives a key away. It
-fails on key bytes, on a number whose gcd with n is a prime, and on a way into secret memory. Its
-control is a build that skips the wipe, prints its master key, leaves it in a file, and is dumpable.
+It passes if nothing that the service holds at rest, writes or leaves open gives a key away.
+It fails on key bytes, on a number whose gcd with n is a prime, and on a way into secret memory.
+Its control is a build that skips the wipe, prints its master key, leaves it in a file, and is
+dumpable. Under the model, the build that only skips the wipe must also leak into memory at rest.
 """
 
 import signal
@@ -28,6 +29,8 @@ STOPS = (0, 200, 1000, 4000, 10_000)
 
 
 class Residue(Attack):
+    """Searches all that a service holds at each of the STOPS, and all that it has put out."""
+
     name = "residue"
     order = 87
     needs = frozenset({Capability.PROCESS, Capability.LONG_RUN})
@@ -81,7 +84,7 @@ def _output(requester: Requester, outflow: Outflow, name: str) -> Observations:
 
 
 def _remainders(requester: Requester, capture: MemoryCapture, step: int) -> list[Finding]:
-    """The first number that gives away each key."""
+    """Return, for each key, the first number in the capture that gives it away."""
 
     def located(findings: Iterator[Finding]) -> Iterator[Finding]:
         for found in findings:

@@ -22,7 +22,11 @@ OUTPUT = ("1", "2")  # the descriptors whose file is the lab's own log
 
 
 def memory(service: ProcessService, name: str) -> tuple[MemoryCapture, MemoryCapture]:
-    """All that a privileged reader gets of every process, and the part that it can have written."""
+    """Capture the service's memory and registers.
+
+    Return all that a privileged reader gets of every process, and the part that the process can
+    have written.
+    """
     everything, written, supervisor = MemoryCapture(name), MemoryCapture(name), service.supervisor
 
     def capture() -> None:
@@ -52,7 +56,7 @@ def _descriptors(service: ProcessService) -> Iterator[tuple[Path, str]]:
 
 
 def files(service: ProcessService, outflow: Outflow, name: str) -> MemoryCapture:
-    """Those that it has open, memfds included, and those that it ever opened for writing."""
+    """Capture the files that the service has open, memfds included, or ever opened for writing."""
     capture = MemoryCapture(name)
     held = {
         link: f"the open file {Path(to).name}"
@@ -71,11 +75,13 @@ def files(service: ProcessService, outflow: Outflow, name: str) -> MemoryCapture
 
 
 def _is_window(target: str) -> bool:
-    """Whether a descriptor of it reaches secret memory."""
+    """Whether a descriptor with this link target reaches secret memory."""
     return target.startswith(SECRET_MEMORY) or bool(re.fullmatch(r"/proc/.*/mem", target))
 
 
 def openings(service: ProcessService) -> Iterator[Finding]:
+    """Yield a finding for each way to the service's secrets that it has left open."""
+
     def opening(part: str, where: str) -> Finding:
         return Finding("master", "access", 0, 0, where, part=part, problem=Problem.ACCESS)
 

@@ -18,6 +18,8 @@ ROUNDS_BETWEEN_EXTREMES = 16  # their answers take long to work out
 
 
 class Requester:
+    """Plays the service's clients, and tells each key's `remainders` of the operations made."""
+
     def __init__(self, service: ProcessService, scene: Scene) -> None:
         self.operations = self.bytes_received = 0
         self._service, self._scene, self._keys = service, scene, service.keys.private
@@ -39,7 +41,10 @@ class Requester:
             yield from randomness.sample(batch, len(batch))
 
     def go_on_to(self, operations: int) -> None:
-        """Returns with the service at rest. Each round has new connections."""
+        """Send requests until so many operations are verified, or a reply is wrong.
+
+        It returns with the service at rest. Each round has new connections.
+        """
         while self.operations < operations and not self._scene.load.wrong:
             before = self.operations
             with ExitStack() as opened:

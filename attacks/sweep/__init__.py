@@ -3,6 +3,14 @@
 Three copies of the compiled code answer the same requests with the same randomness and aborts: one
 with the lab's keys, one with another RSA key, and one with another master key. Whatever is visible
 in them must be the same, and so must their branches and addresses.
+
+It passes if the three differ only in the ranges that the target declares, and no visible value is
+part of a secret. It fails on such a difference or value, on a wrong result, on declared ciphertext
+that is none, on a transaction that can never commit, on a missing refusal, on a protection key left
+open, and on weak blinding or a weak check of the result. Its controls are the build without
+transactions, which both the comparison and the search must catch, and the build without the wipe,
+which the comparison must. Its control for the traces is a run with aborts, whose branches must
+differ.
 """
 
 from functools import partial
@@ -47,6 +55,8 @@ OTHER_SPLITS = 5  # uneven, and with state to seal even where the default is 1
 
 
 class Sweep(Attack):
+    """Compares three instances in the model, over requests, keys, errors, aborts and splits."""
+
     name = "sweep"
     order = 80
     needs = frozenset({Capability.REPLICA})
@@ -99,7 +109,10 @@ def _aborts(differential: DifferentialRun, scene: Scene) -> Observations:
 
 
 def _errors(replica: Replica, coverage: Coverage) -> Observations:
-    """With the smallest key, and on the other arithmetic."""
+    """Compare the paths that end in an error, with the smallest key and without ADX.
+
+    The keys with a wrong dp, dq or qinv run on the usual arithmetic.
+    """
     key = _key(replica, KEY_SIZES[0])
     differential = DifferentialRun(replica, key, OTHER_SPLITS, coverage, portable=True)
     yield from differential.compare(differential.requests.raw(), " without ADX")
@@ -138,7 +151,7 @@ def _key(replica: Replica, bits: int, shape: Shape = USUAL) -> RSAPrivateKey:
 
 
 def _variety(replica: Replica, coverage: Coverage) -> Observations:
-    """Every shape of key, and every kind of request, hash and padding, with the smallest keys."""
+    """Compare every shape of key and kind of request, hash and padding, with the smallest keys."""
     bits = KEY_SIZES[0]
     differential = DifferentialRun(
         replica, _key(replica, bits), OTHER_SPLITS, coverage, replica.runs_whole_core
@@ -196,7 +209,10 @@ def _end_of(program: LoadedProgram, function: str, recording: Recording) -> int 
 
 
 def _sizes(swept: DifferentialRun, replica: Replica, coverage: Coverage) -> Observations:
-    """One operation for each other size of key; the one with the deepest stack, if it is there."""
+    """Compare one operation for each other size of key, and put the write sets in a table.
+
+    It is the operation with the deepest stack, if the target has that one.
+    """
     rows: list[Row] = []
     note = f"The largest of any transaction. A cache set holds {L1_WAYS} lines."
     coverage.scene.tables.append(Table("write_sets", "Write sets", rows, note))

@@ -23,7 +23,10 @@ WORD_BITS = 32
 
 
 def blinding(differential: DifferentialRun, replica: Replica) -> Observations:
-    """The same request twice must multiply other numbers; so must another master key."""
+    """Check that the blinding is fresh, cannot be guessed, and enters the arithmetic.
+
+    The same request twice must multiply other numbers; so must another master key.
+    """
     request, sandbox = differential.requests.raw(), differential.first.sandbox
     yield from differential.compare(request)
     earlier, drawn = differential.recording, sandbox.random_bytes_drawn
@@ -63,7 +66,7 @@ class _Swapper:
 
 
 def _near_misses(block: int, p: int, q: int, bits: list[int]) -> Iterator[tuple[str, int]]:
-    """Numbers that equal the block modulo one prime, and differ in one bit modulo the other."""
+    """Yield numbers that equal the block modulo one prime, and are one bit off modulo the other."""
     radix = 1 << p.bit_length()
     for (name, prime, other), bit in product((("p", p, q), ("q", q, p)), bits):
         for form, factor in (("", 1), (", in Montgomery form", radix)):
@@ -73,7 +76,7 @@ def _near_misses(block: int, p: int, q: int, bits: list[int]) -> Iterator[tuple[
 
 
 def result_check(replica: Replica, coverage: Coverage, splits: int) -> Observations:
-    """Results whose power misses the input in just one word must all be withheld.
+    """Check that every result whose power misses the input in just one word is withheld.
 
     With the smallest key every word is tried, and with the largest the last one.
     """

@@ -30,16 +30,19 @@ COMMITS, REFUSALS = "transactions that can commit", "requests that must be refus
 
 @dataclass
 class Coverage:
+    """Counts the instructions and abort points that a sweep has checked, for the report."""
+
     scene: Scene
     instructions: int = 0
     abort_points: int = 0
 
-    def add(self, run: Exchange, recording: Recording, refusal: Status | None = None) -> None:
+    def add(self, exchange: Exchange, recording: Recording, refusal: Status | None = None) -> None:
+        """Count one exchange, and tell the scene's traffic if its reply was right or wrong."""
         self.instructions += recording.instructions
-        self.abort_points += run.injected
-        if run.is_right or (refusal and run.reply == reply_of(refusal)):
+        self.abort_points += exchange.injected
+        if exchange.is_right or (refusal and exchange.reply == reply_of(refusal)):
             self.scene.load.verified += 1
-        elif not (run.own_abort or refusal):
+        elif not (exchange.own_abort or refusal):
             self.scene.load.wrong += 1
         counts = {"instructions": self.instructions, "abort_points": self.abort_points}
         extent = " and ".join(f"{n:,} {what.replace('_', ' ')}" for what, n in counts.items())
@@ -47,10 +50,11 @@ class Coverage:
 
 
 class DifferentialRun:
-    """The first has the given key and the lab's master key. The others each differ in one.
+    """Three instances of a target that get the same requests, and differ only in a secret.
 
-    With `unusual`, each also holds a key of every unusual shape, and in the second the larger prime
-    is the other one.
+    The first has the given key and the lab's master key. The second has another RSA key, and the
+    third another master key. With `unusual`, each also holds a key of every unusual shape, and in
+    the second the larger prime is the other one.
     """
 
     def __init__(
@@ -92,6 +96,7 @@ class DifferentialRun:
         self.requests = self.requests_for(KEY_ID)
 
     def requests_for(self, key_id: str) -> KnownRequests:
+        """Return a maker of requests that suit the key of this id in all three instances."""
         keys = (instance.keys[key_id] for instance in self._instances)
         return KnownRequests(self._coverage.scene.randomness, *keys, key_id=key_id)
 
@@ -103,29 +108,37 @@ class DifferentialRun:
         tampering: str = "",
         refusal: Status | None = None,
     ) -> Observations:
-        """Leaves the first instance's `run` and `recording` behind."""
+        """Have all three answer the request, and yield the checks on what they did.
+
+        The first instance's exchange stays in `run` and its recording in `recording`; the third's
+        recording stays in `under_other_master`.
+        """
         shown, title = self.first.expected(request), request.title + how
         with ThreadPoolExecutor(len(self._instances)) as pool:
-            runs = list(pool.map(lambda s: s.ask(request, plan, shown, tampering), self._instances))
+            exchanges = list(
+                pool.map(lambda each: each.ask(request, plan, shown, tampering), self._instances)
+            )
         recordings = [each.take_recording(title) for each in self._instances]
-        for run, recording in zip(runs, recordings, strict=True):
-            self._coverage.add(run, recording, refusal)
-        self.run, self.recording = runs[0], recordings[0]
+        for exchange, recording in zip(exchanges, recordings, strict=True):
+            self._coverage.add(exchange, recording, refusal)
+        self.run, self.recording = exchanges[0], recordings[0]
         self.under_other_master = recordings[2]
 
-        yield Checked(COMMITS, _own_aborts(runs))
-        yield Checked(COMPARED, [_left_open(title)] * self.run.left_vault_open)
+        yield Checked(COMMITS, _own_aborts(exchanges))
+        yield Checked(COMPARED, [_left_open(title)] if self.run.left_vault_open else [])
         yield from _differences(*recordings)
         yield Checked(CIPHERTEXT, self._audit.check(self.recording, recordings[2]))
         if refusal:
-            others = (r for r in runs if r.reply != reply_of(refusal) and not r.own_abort)
-            yield Checked(REFUSALS, [_unrefused(title, refusal, run) for run in others][:1])
+            others = (e for e in exchanges if e.reply != reply_of(refusal) and not e.own_abort)
+            yield Checked(
+                REFUSALS, [_unrefused(title, refusal, exchange) for exchange in others][:1]
+            )
         yield Taken(SEARCHED, VisibleCapture(self.recording))
 
     def compare_public(
         self, request: bytes, title: str, is_right: Callable[[bytes], bool]
     ) -> Observations:
-        """For a request that uses no private key. All three get the first one's public keys."""
+        """Compare a request that uses no private key. All three get the first's public keys."""
         recordings = []
         for instance in self._instances:
             own = instance.public_keys()
@@ -138,9 +151,9 @@ class DifferentialRun:
         yield Taken(SEARCHED, VisibleCapture(recordings[0]))
 
     def record_first(self, request: KnownRequest, shown: Answer | None = None) -> Recording:
-        """After this the first is out of step with the others."""
-        run = self.first.ask(request, shown=shown)
-        self._coverage.add(run, recording := self.first.take_recording(request.title))
+        """Record a request in the first instance alone, which is then out of step with the rest."""
+        exchange = self.first.ask(request, shown=shown)
+        self._coverage.add(exchange, recording := self.first.take_recording(request.title))
         return recording
 
 
@@ -152,11 +165,11 @@ def _differences(first: Recording, *others: Recording) -> Observations:
             yield Checked(COMPARED, differing_state(first, other, varied))
 
 
-def _own_aborts(runs: list[Exchange]) -> list[Finding]:
-    for run in (run for run in runs if run.own_abort):
-        part = f"a transaction can never commit ({run.own_abort})"
+def _own_aborts(exchanges: list[Exchange]) -> list[Finding]:
+    for exchange in (exchange for exchange in exchanges if exchange.own_abort):
+        part = f"a transaction can never commit ({exchange.own_abort})"
         found = Finding("key", "model", 0, 0, part=part, problem=Problem.ABORT)
-        return [found.at(run.own_abort_site) if run.own_abort_site else found]
+        return [found.at(exchange.own_abort_site) if exchange.own_abort_site else found]
     return []
 
 
@@ -165,9 +178,9 @@ def _left_open(title: str) -> Finding:
     return Finding("master", "model", 0, 0, f"around {title}", part=part, problem=Problem.ACCESS)
 
 
-def _unrefused(title: str, refusal: Status, run: Exchange) -> Finding:
+def _unrefused(title: str, refusal: Status, exchange: Exchange) -> Finding:
     part, problem = "a result was given where it must be refused", Problem.FORGERY
-    if run.reply[1] != Status.OK:
+    if exchange.reply[1] != Status.OK:
         part = f"the error {refusal.name} went unnoticed, or was replaced by another"
     elif refusal is Status.ABORTED:
         part, problem = "the operation went on without its transaction", Problem.FALLBACK

@@ -14,6 +14,7 @@ STUCK_AT, STUCK_FOR = 2, 10  # as in native/service/adaptive.c, two rounds of ab
 
 
 def many_splits(replica: Replica, coverage: Coverage) -> Observations:
+    """Compare one operation that is cut into MANY splits."""
     differential = DifferentialRun(
         replica, replica.setup.keys.source.rsa("lab", BITS), MANY, coverage
     )

@@ -1,11 +1,11 @@
 """A writer of data changes each word that a transaction reads, before each transaction in turn,
 and likewise each word of static data that the code around the transactions reads.
 
-It passes if every answer is the right result or an error, and nothing that can be observed
-differs between two copies with other keys. It fails on a wrong result, on such a difference, on a
-nonce that the writer can have used twice, on a writable pointer to what must be trusted, and on a
+It passes if every answer is the right result or an error, and nothing that can be observed differs
+between two copies with other keys. It fails on a wrong result, on such a difference, on a nonce
+that the writer can have used twice, on a writable pointer to what must be trusted, and on a
 protection key left open. Its control is a build that trusts its pointers, so that one of them can
-be aimed into the workspace.
+be aimed into the workspace. The build without the wipe must also differ in its visible state.
 """
 
 from collections import Counter
@@ -38,6 +38,8 @@ OTHER_KEY = "other"
 
 
 class Tamper(Attack):
+    """Makes the same changes in two instances with different keys, and compares what follows."""
+
     name = "tamper"
     order = 85
     needs = frozenset({Capability.REPLICA, Capability.BOUNDARIES})
@@ -83,7 +85,7 @@ class _Pair:
             )
             for shape, its_master in zip((LOW, HIGH), masters, strict=True)
         ]
-        self._subjects = [SteppedInstance(instance) for instance in self._instances]
+        self._stepped = [SteppedInstance(instance) for instance in self._instances]
         self._earlier: list[list[Boundary]] = [[], []]
         self._plaintexts: dict[tuple[bytes, bytes], int] = {}  # hashed, by key and nonce
         self._replica, self._scene, self._names = replica, scene, self._instances[0].sandbox.names
@@ -100,18 +102,21 @@ class _Pair:
         return [instance.keys[key_id] for instance in self._instances]
 
     def survey(self, request: KnownRequest) -> None:
-        for subject, earlier in zip(self._subjects, self._earlier, strict=True):
-            if not subject.survey(request):
+        for stepped, earlier in zip(self._stepped, self._earlier, strict=True):
+            if not stepped.survey(request):
                 self._scene.load.wrong += 1
                 raise PudicaError(f"{request.title} was answered wrongly, with nothing changed")
-            earlier += subject.boundaries
-        if len({len(subject.boundaries) for subject in self._subjects} - {0}) != 1:
+            earlier += stepped.boundaries
+        if len({len(stepped.boundaries) for stepped in self._stepped} - {0}) != 1:
             raise PudicaError(f"{request.title} took no transaction, or not as many in both copies")
 
     def attack(self, request: KnownRequest, briefly: bool = False) -> Observations:
-        """`briefly` changes only values, and only before the first transaction."""
+        """Try every change to the words that each transaction of the request reads.
+
+        `briefly` changes only values, and only before the first transaction.
+        """
         self.survey(request)
-        count = len(self._subjects[0].boundaries)
+        count = len(self._stepped[0].boundaries)
         for number in range(1 if briefly else count):
             if self._breached:
                 return
@@ -130,9 +135,7 @@ class _Pair:
         if self._breached:
             return
         self.survey(request)
-        for number, stretches in enumerate(
-            zip(*(s.stretches for s in self._subjects), strict=True)
-        ):
+        for number, stretches in enumerate(zip(*(s.stretches for s in self._stepped), strict=True)):
             when = f"before transaction {number} of" if number else "at the start of"
             histories = [[*each, now] for each, now in zip(self._earlier, stretches, strict=True)]
             changes = Changes(self._instances[0], histories)
@@ -152,11 +155,11 @@ class _Pair:
     def _try(
         self, changes: Iterable[Change], boundaries: Sequence[Boundary], row: Row, when: str
     ) -> Observations:
-        copies = list(zip(self._subjects, boundaries, strict=True))
-        trials = [subject.run(at, None) for subject, at in copies]
+        copies = list(zip(self._stepped, boundaries, strict=True))
+        trials = [stepped.run(at, None) for stepped, at in copies]
         yield from self._judge(trials, lambda: "nothing is changed", when)
         for tried, change in enumerate(changes, 1):
-            trials = [subject.run(at, change.made_for(n)) for n, (subject, at) in enumerate(copies)]
+            trials = [stepped.run(at, change.made_for(n)) for n, (stepped, at) in enumerate(copies)]
             row["changes"] = tried
             self._count_change()
             yield from self._judge(trials, change.describe, when)
@@ -167,14 +170,14 @@ class _Pair:
         return self._breached >= {STATE, ANSWERS}
 
     def _checked(self, aim: str, findings: list[Finding]) -> Checked:
-        """The first finding for each aim settles it."""
+        """Return the check of an aim. Its first findings settle it, so later ones are dropped."""
         is_new = bool(findings) and aim not in self._breached
         self._breached |= {aim} if findings else set()
         return Checked(aim, findings if is_new else [])
 
     def _count_change(self) -> None:
         self._counts["changes"] += 1
-        self._scene.load.verified += len(self._subjects)
+        self._scene.load.verified += len(self._stepped)
         extent = f"tried {self._counts['words']:,} words, with {self._counts['changes']:,} changes"
         self._scene.figures |= {**self._counts, "extent": extent}
 

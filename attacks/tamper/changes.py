@@ -17,8 +17,10 @@ POWERS_OF_TWO = [1 << power for power in range(13)]  # the sizes of buffers, up 
 
 @dataclass(frozen=True)
 class Change:
+    """One write by the attacker: a new value for a word, or a new target for a pointer."""
+
     describe: Callable[[], str]  # naming an address takes longer than trying a change
-    # The same change for each subject, whose ciphertext is its own. It takes the subject's number.
+    # The same change for each instance, whose ciphertext is its own. It takes the instance's index.
     made_for: Callable[[int], Overwrite | Redirect]
 
 
@@ -42,7 +44,10 @@ def _plausible_others(number: int) -> list[int]:
 
 
 class Changes:
-    """`earlier` has each subject's boundaries so far, of earlier requests too, ending with this."""
+    """All the changes to try at one boundary.
+
+    `earlier` has each instance's boundaries so far, of earlier requests too, ending with this one.
+    """
 
     def __init__(self, instance: Instance, earlier: Sequence[Sequence[Boundary]]) -> None:
         self._instance, self._earlier = instance, earlier
@@ -65,12 +70,14 @@ class Changes:
         yield from self.of_values()
 
     def of_pointers(self) -> Iterator[Change]:
+        """Yield the changes that aim a pointer elsewhere, be it in memory or passed in."""
         for offset in self.pointers:
             yield from self._redirects(self._base + offset, _word(self._now[0].memory, offset))
         for name, origin in self._instance.ready.passed_pointers.items():
             yield from self._redirects(f"the pointer to {name}", origin)
 
     def of_values(self) -> Iterator[Change]:
+        """Yield the changes that overwrite a word that is read."""
         for offset in self.words:
             yield from self._overwrites(offset)
 
@@ -99,7 +106,7 @@ class Changes:
                 yield Change(partial(self._describe, self._base + offset, how), made.__getitem__)
 
     def _earlier_values(self, offset: int) -> list[int]:
-        """At the last boundary at which the word was another."""
+        """Return each instance's word at the last boundary where the first's had another value."""
         history, now = self._earlier[0], _word(self._now[0].memory, offset)
         others = (
             at for at in reversed(range(len(history))) if _word(history[at].memory, offset) != now
@@ -118,12 +125,16 @@ class Changes:
             yield Change(describe, (made * len(self._now)).__getitem__)
 
     def _describe(self, word: int | str, how: int | str) -> str:
-        """A number is an address: of the word, or at which it is aimed."""
+        """Put a change into words. A number is an address: of the word, or where it is aimed."""
         name = word if isinstance(word, str) else self._names.place(word)
         return f"{name} {how if isinstance(how, str) else f'is aimed at {self._names.place(how)}'}"
 
     def _targets(self, size: int) -> set[int]:
-        """Where the data starts or ends near an edge of a secret; and between those, in strides."""
+        """Return the addresses at which to aim a pointer to `size` bytes.
+
+        They are where the data starts or ends near an edge of a secret; and between those, in
+        strides.
+        """
         ready = self._instance.ready
         areas = {at: sorted(layout.edges()) for at, layout in ready.workspaces.items()}
         areas |= {at: [0, key.size] for key, at in ready.places(Content.MASTER_KEY).items()}

@@ -13,6 +13,8 @@ Namer = Callable[[int], Place | None]  # says who owns an address, if it knows
 
 
 class Chunk(NamedTuple):
+    """Some bytes of a capture, with their offset in it."""
+
     offset: int
     data: bytes
 
@@ -49,10 +51,11 @@ class Capture:
     workspaces: Sequence[range] = ()  # the addresses at which a target computes with its key
 
     def chunks(self) -> Iterator[Chunk]:
-        """The content, once, in rising order of offset."""
+        """Yield the content, once, in rising order of offset."""
         raise NotImplementedError
 
     def seams(self) -> Iterable[Seam]:
+        """Return the pieces that adjoin only in memory. Call it after reading `chunks`."""
         return ()
 
     def place(self, offset: int) -> Place:

@@ -11,6 +11,8 @@ EMPTY_CAPTURE, MISSED_MARKER = "the capture is empty", "the search missed its pl
 
 
 class Problem(StrEnum):
+    """The kind of flaw that a finding shows."""
+
     COPY = "copy"  # bytes of a secret
     DEPENDENCE = "dependence"  # visible state that changes with a secret
     CIPHERTEXT = "ciphertext"  # declared ciphertext that is none, or a repeated nonce
@@ -80,6 +82,8 @@ class Exposure:
 
 @dataclass(frozen=True)
 class ScanResult:
+    """What the search of one capture found, and whether finding nothing can be trusted."""
+
     capture: str
     format: str
     bytes_scanned: int
@@ -91,6 +95,7 @@ class ScanResult:
 
     @property
     def count(self) -> int:
+        """The number of copies found, including those that `findings` has no room for."""
         return sum(exposure.copies for exposure in self.exposures)
 
     @property
@@ -104,7 +109,7 @@ class ScanResult:
 
 
 def combine(exposures: list[Exposure]) -> list[Exposure]:
-    """One exposure for each secret, worst first."""
+    """Merge the exposures into one for each secret, worst first."""
     merged: dict[tuple[str, str, str], Exposure] = {}
     for new in exposures:
         identity = (new.secret, new.part, new.key)
@@ -116,7 +121,7 @@ def combine(exposures: list[Exposure]) -> list[Exposure]:
 
 
 def summarise(exposures: list[Exposure]) -> str:
-    """For instance "all of q, 12% of d: the key is broken"."""
+    """Put the exposures into words, such as "all of q, 12% of d: the key is broken"."""
     worst = combine(exposures)
     named = list(dict.fromkeys(map(str, worst)))
     listed = ", ".join(named[:3]) + (f" and {len(named) - 3} more" if len(named) > 3 else "")

@@ -61,26 +61,26 @@ class Place:
 
     @classmethod
     def physical(cls, address: int) -> Self:
-        """A place in a machine's RAM, of which only the address is known."""
+        """Return a place in a machine's RAM, of which only the address is known."""
         return cls(f"physical address {address:#x}", address=address)
 
     @classmethod
     def register(cls, name: str, owner: str = "") -> Self:
-        """A register, such as XMM7, perhaps of a named thread or CPU."""
+        """Return the place of a register, such as XMM7, perhaps of a named thread or CPU."""
         label = f"register {name} of {owner}" if owner else f"register {name}"
         return cls(label, Region.REGISTER, name)
 
     @classmethod
     def variable(cls, name: str, offset: int, module: str) -> Self:
-        """A byte of a global variable in a program or library."""
+        """Return the place of a byte of a global variable in a program or library."""
         return cls(f"symbol {name}+{offset:#x} in {module}", Region.STATIC, name)
 
     def at(self, address: int | None) -> Self:
-        """The same place, with this address."""
+        """Return the same place, with this address."""
         return replace(self, address=address)
 
     def within(self, owner: "Place") -> "Place":
-        """The same place, now that its owner is known."""
+        """Return the same place, now that its owner is known."""
         return replace(owner, label=f"{owner.label}, {self.label}", address=self.address)
 
 

@@ -22,7 +22,10 @@ def _entry_points() -> list[EntryPoint]:
 
 
 def load_extensions(group: str, is_valid: Callable[[object], bool], wanted: str) -> list[Any]:
-    """A broken one stops the command: without it, a search could pass that should not."""
+    """Load a group's extensions in the order of their names. `wanted` describes a valid one.
+
+    A broken one stops the command: without it, a search could pass that should not.
+    """
     loaded = []
     for point in (point for point in _entry_points() if point.group == group):
         title = f"the extension {point.name} = {point.value}, in {group},"
@@ -36,4 +39,5 @@ def load_extensions(group: str, is_valid: Callable[[object], bool], wanted: str)
 
 
 def extension_versions() -> dict[str, str]:
+    """Return the version of each installed package that adds an extension, by its name."""
     return {point.dist.name: point.dist.version for point in _entry_points() if point.dist}

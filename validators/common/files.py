@@ -9,10 +9,11 @@ from pudica.validators.errors import InputError
 
 
 class DiskFullError(InputError):
-    pass
+    """A write failed because the disk or the user's quota is full."""
 
 
 def read_small(path: Path, limit: int, what: str) -> bytes:
+    """Return a file's bytes, refusing more than `limit`. `what` names the file in errors."""
     try:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
@@ -24,7 +25,7 @@ def read_small(path: Path, limit: int, what: str) -> bytes:
 
 
 def decode_text(data: bytes) -> str | None:
-    """Text as editors save it, with or without a byte-order mark; None if it is not text."""
+    """Decode text as editors save it, with or without a byte-order mark; None if it is not text."""
     try:
         return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:
@@ -32,7 +33,11 @@ def decode_text(data: bytes) -> str | None:
 
 
 def write_atomically(path: Path, data: bytes, private: bool = False) -> None:
-    """The file is either as it was or complete. One that exists keeps its owner and mode."""
+    """Write a file so that it is either as it was or complete.
+
+    One that exists keeps its mode, and its owner if root writes it. A new one that is `private` is
+    for its owner alone.
+    """
     try:
         _replace(path.resolve(), data, private)
     except OSError as error:

@@ -7,6 +7,7 @@ from pudica.validators.errors import PudicaError
 
 
 def native_file(name: str) -> Path:
+    """Return the path of a built program or library, or raise if the installation lacks it."""
     # An editable install spreads the namespace over several folders.
     for folder in sys.modules["pudica"].__path__:
         path = Path(folder, "native", name)

@@ -8,6 +8,8 @@ Row = dict[str, Cell]
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of figures under a title."""
+
     name: str  # for programs; it and the rows' keys stay as they are
     title: str
     rows: list[Row]

@@ -21,7 +21,10 @@ MAX_LAYERS = 3
 
 
 def check_readable(path: Path) -> None:
-    """Dumps are files and pipes. Devices, and the live memory under /proc, are not read."""
+    """Refuse a path that is missing, or is no file or pipe.
+
+    Devices, and the live memory under /proc, are not read.
+    """
     try:
         status = os.fstat(0) if path == STDIN else path.stat()
     except OSError as error:
@@ -35,6 +38,7 @@ def check_readable(path: Path) -> None:
 
 @contextmanager
 def open_dump(path: Path, name: str | None = None) -> Iterator[Capture]:
+    """Yield a dump as a capture, with its compression undone. The path "-" is stdin."""
     check_readable(path)
     name = name or ("stdin" if path == STDIN else str(path))
     with ExitStack() as stack:

@@ -21,6 +21,8 @@ STATIC_PIE_BRK = range(0x5555_5555_4000, 0x5555_5555_4000 + 2 * BRK_RANGE)
 
 
 class MappedFile(NamedTuple):
+    """One mapping of a file, as a core's NT_FILE note lists it."""
+
     start: int
     end: int
     page: int
@@ -42,6 +44,8 @@ def _holds(segment: elf.Segment, address: int) -> bool:
 
 
 class AddressSpace:
+    """The layout of a process, worked out from its core's segments and notes."""
+
     def __init__(
         self,
         loads: list[elf.Segment],
@@ -85,7 +89,10 @@ class AddressSpace:
         return Place(f"anonymous mapping {name or f'at {segment.address:#x}'}", Region.MAPPING)
 
     def _is_in_environment(self, segment: elf.Segment, address: int) -> bool:
-        """On the first stack, Linux puts the arguments and variables above the random bytes."""
+        """Whether the address is among the program's arguments and variables.
+
+        On the first stack, Linux puts those above the random bytes.
+        """
         random_bytes = self._auxv.get(AT_RANDOM, -1)
         return _holds(segment, random_bytes) and address >= random_bytes + RANDOM_SIZE
 
@@ -102,7 +109,7 @@ class AddressSpace:
         return Place(f"static data of {file.path}", Region.STATIC) if offset < image.span else None
 
     def _image_of(self, file: MappedFile) -> Image:
-        """Symbols, only if the file on this machine starts as the one in the core does."""
+        """Return the file's symbols, only if it starts on this machine as it does in the core."""
         path = Path(file.path)
         header = next((self._first_bytes(s) for s in self._loads if s.address == file.start), b"")
         with suppress(OSError, ValueError):
@@ -142,11 +149,15 @@ class AddressSpace:
         return follows or segment.address in STATIC_PIE_BRK
 
     def _is_arena(self, segment: elf.Segment) -> bool:
-        """Its first word points at the arena's state, just inside some arena."""
+        """Whether the segment starts as a thread arena's heap does.
+
+        Its first word points at the arena's state, just inside some arena.
+        """
         state = int.from_bytes(self._first_bytes(segment)[:8], "little")
         return state > ARENA_SIZE and state % ARENA_SIZE < 256
 
     def gaps(self) -> list[Gap]:
+        """Return the memory that the core leaves out: as recorded in it, or else inferred."""
         if self.recorded_gaps is not None:
             return self.recorded_gaps
         files = {file.start: file for file in self._files}

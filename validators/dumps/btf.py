@@ -81,6 +81,7 @@ def _base(size: int, signed: bool = False, kind: str = "int") -> Json:
 
 
 def symbol_table(btf_data: bytes, symbols: Mapping[str, int]) -> Json:
+    """Return volatility3's JSON table for a kernel's BTF types and its symbols' addresses."""
     btf = _Btf(btf_data)
     bases = {"void": _base(0, kind="void"), "pointer": _base(8)}
     bases |= {f"enum of {size}": _base(size) for size in (1, 2, 4, 8)}

@@ -52,6 +52,7 @@ class _Inflater:
 
 
 def zstd_decompressor() -> Any:
+    """Return a new zstd decompressor, from the standard library or from its backport."""
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
@@ -76,7 +77,10 @@ _READABLE: dict[str, tuple[bytes, Callable[[], Any]]] = {
 
 
 def _is_zlib(source: Source) -> bool:
-    """Two bytes are too weak a signature, so the stream must also start to decode."""
+    """Whether the source is a zlib stream.
+
+    Two bytes are too weak a signature, so the stream must also start to decode.
+    """
     if source.peek(2) not in (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"):
         return False
     try:
@@ -87,7 +91,10 @@ def _is_zlib(source: Source) -> bool:
 
 
 def unwrap(source: Source, name: str) -> tuple[Source, str] | None:
-    """The decompressed source and the method's name, or None if it is not compressed."""
+    """Return the decompressed source and the method's name, or None if it is not compressed.
+
+    A wrapper that cannot be read, such as an archive, raises InputError.
+    """
     start = source.peek(SIGNATURE_SIZE)
     for what, signature in _REFUSED.items():
         if re.match(signature, start, re.DOTALL):

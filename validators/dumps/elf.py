@@ -22,11 +22,15 @@ FIRST_BYTES = 1024  # of each segment: enough for an ELF header and its build id
 
 
 def is_elf_core(start: bytes) -> bool:
+    """Whether a file's first bytes are those of an ELF core, in either byte order."""
     return start.startswith(elf.MAGIC) and start[16:18] in (b"\4\0", b"\0\4")
 
 
 class ElfDump(RawDump):
-    """Every byte of the file is searched; its structure only says where each byte was."""
+    """An ELF core as a capture.
+
+    Every byte of the file is searched; its structure only says where each byte was.
+    """
 
     def __init__(self, name: str, source: Source) -> None:
         super().__init__(name, source, "ELF core")

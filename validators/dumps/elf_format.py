@@ -33,6 +33,8 @@ FXSAVE_XMM = 160
 
 
 class Segment(NamedTuple):
+    """One program header, with its fields in the order of the file."""
+
     type: int
     flags: int
     offset: int
@@ -44,6 +46,8 @@ class Segment(NamedTuple):
 
 
 class Note(NamedTuple):
+    """One ELF note, and where its data lies."""
+
     owner: bytes
     type: int
     offset: int  # of the data, in the file
@@ -55,6 +59,7 @@ def _padded(size: int) -> int:
 
 
 def parse_notes(data: bytes, offset: int) -> Iterator[Note]:
+    """Yield the notes in `data`, which starts at `offset` in the file. The last may be cut."""
     at = 0
     while at + NOTE.size <= len(data):
         owner_size, size, kind = NOTE.unpack_from(data, at)
@@ -67,6 +72,7 @@ def parse_notes(data: bytes, offset: int) -> Iterator[Note]:
 
 
 def pack_note(owner: bytes, kind: int, data: bytes) -> bytes:
+    """Return a note as it is stored, with its header and padding."""
     owner += b"\0"
     body = owner.ljust(_padded(len(owner)), b"\0") + data.ljust(_padded(len(data)), b"\0")
     return NOTE.pack(len(owner), len(data), kind) + body

@@ -52,6 +52,8 @@ def _runs(bits: int) -> Iterator[tuple[int, int]]:
 
 
 class CompressedKdump(Capture):
+    """A compressed kdump file as a capture: the pages at their addresses, and then the notes."""
+
     def __init__(self, name: str, fd: int, damage: str = "") -> None:
         super().__init__(name, "compressed kdump", damage=damage)
         self._fd = fd
@@ -94,7 +96,10 @@ class CompressedKdump(Capture):
             yield Chunk(self._notes_start, notes)
 
     def _pages(self, bitmaps: int, bitmap_size: int, page_size: int, level: int) -> Iterator[Chunk]:
-        """The first bitmap marks the pages of RAM, and the second those that were dumped."""
+        """Yield the dumped pages, and note the filtered ones as gaps.
+
+        The first bitmap marks the pages of RAM, and the second those that were dumped.
+        """
         descriptor, batch = bitmaps + 2 * bitmap_size, CHUNK_SIZE // page_size
         if not self._read(descriptor, DESCRIPTOR.size).strip(b"\0"):
             raise _DamageError("the kdump file holds no pages")
@@ -115,7 +120,7 @@ class CompressedKdump(Capture):
                     yield Chunk((8 * at + start) * page_size, b"".join(pages))
 
     def _page(self, descriptor: bytes, page_size: int) -> bytes:
-        """A bad page reads as zeros, so that the good ones are still searched."""
+        """Return one page. A bad one reads as zeros, so that the good ones are still searched."""
         # All zero pages share one descriptor.
         if descriptor != self._last_page[0]:
             offset, size, method = DESCRIPTOR.unpack(descriptor)

@@ -31,6 +31,8 @@ class _Range(NamedTuple):
 
 
 class LimeDump(RawDump):
+    """A LiME image as a capture. Its headers are read as they pass, to give bytes addresses."""
+
     def __init__(self, name: str, source: Source) -> None:
         super().__init__(name, source, "LiME")
         self._ranges: list[_Range] = []

@@ -28,11 +28,15 @@ Extent = tuple[Any, int, int, Place]  # layer, virtual start, size, owner
 
 
 def has_volatility() -> bool:
+    """Whether volatility3 is installed, without importing it."""
     return importlib.util.find_spec("volatility3") is not None
 
 
 def owner_namer(dump: Path, symbols: Path) -> Namer:
-    """For raw, ELF and LiME files. It does no work until asked, and names only what it can."""
+    """Return a namer for the physical addresses in a raw, ELF or LiME file.
+
+    It does no work until asked, and names only what it can.
+    """
 
     @cache
     def kernel() -> "_Kernel | None":
@@ -45,6 +49,7 @@ def owner_namer(dump: Path, symbols: Path) -> Namer:
 
 
 def check_symbols(symbols: Path) -> None:
+    """Raise InputError unless volatility3 is there and reads the file as symbols for Linux."""
     if not has_volatility():
         raise InputError("--symbols needs volatility3: install Pudica with its `guest` extra")
     try:

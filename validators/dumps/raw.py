@@ -8,6 +8,8 @@ from pudica.validators.places import Place
 
 
 class RawDump(Capture):
+    """A capture of a source's bytes as they are."""
+
     def __init__(self, name: str, source: Source, format: str = "raw") -> None:
         super().__init__(name, format, source.size)
         self.source = source
@@ -19,6 +21,9 @@ class RawDump(Capture):
         self.damage = self.source.damage or self.damage
 
     def place(self, offset: int) -> Place:
-        """Whoever names owners takes a raw file for an image of physical memory."""
+        """Return the offset as a place; as a physical address if a raw file has a namer.
+
+        Whoever names owners takes a raw file for an image of physical memory.
+        """
         is_image = self.namer is not None and self.format == "raw"
         return Place.physical(offset) if is_image else super().place(offset)

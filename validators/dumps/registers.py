@@ -10,6 +10,8 @@ from pudica.validators.places import Place
 
 @dataclass(frozen=True)
 class Thread:
+    """A thread or CPU in a core, with the registers that locate its stack."""
+
     number: int  # threads from 1, in the order of their ids; CPUs from 0
     tid: int
     stack_pointer: int
@@ -17,6 +19,8 @@ class Thread:
 
 
 class RegisterNotes:
+    """The threads or CPUs in a core's notes, and where each one's registers are saved."""
+
     def __init__(self, notes: list[elf.Note], noun: str = "thread") -> None:
         self._noun = noun
         self._owned: list[tuple[elf.Note, int]] = []  # with the index of their thread

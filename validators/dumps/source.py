@@ -25,7 +25,7 @@ class Source:
         self._peeked: deque[Chunk] = deque()
 
     def peek(self, size: int) -> bytes:
-        """The first `size` bytes, or all if there are fewer. Only before `chunks`."""
+        """Return the first `size` bytes, or all if there are fewer. Only before `chunks`."""
         while not self._peeked or self._peeked[-1].offset + len(self._peeked[-1].data) < size:
             if (chunk := next(self._rest, None)) is None:
                 break
@@ -36,6 +36,7 @@ class Source:
         return bytes(start)
 
     def chunks(self) -> Iterator[Chunk]:
+        """Yield the content, counting the holes in `skipped_zeros`, and set `size` at the end."""
         end = 0
         while chunk := self._peeked.popleft() if self._peeked else next(self._rest, None):
             self.skipped_zeros += chunk.offset - end
@@ -44,7 +45,7 @@ class Source:
         self.size = end
 
     def dense(self) -> Iterator[bytes]:
-        """The content with its holes filled in."""
+        """Yield the content with its holes filled in."""
         end = 0
         for offset, data in self.chunks():
             for at in range(end, offset, CHUNK_SIZE):
@@ -54,6 +55,7 @@ class Source:
 
 
 def source_of(fd: int) -> Source:
+    """Return a descriptor's bytes as a source, which skips the holes of a regular file."""
     status = os.fstat(fd)
     if stat.S_ISREG(status.st_mode) and status.st_size and os.lseek(fd, 0, os.SEEK_CUR) == 0:
         source = Source(_file_chunks(fd, status.st_size), status.st_size)
@@ -88,7 +90,10 @@ def _stream_chunks(fd: int) -> Iterator[Chunk]:
 
 
 def _pieces(fd: int, size: int) -> Iterator[bytes]:
-    """Waits in short turns: a signal just before a blocking read would stay unhandled."""
+    """Yield pieces of up to `size` bytes in all, fewer only at the end of the stream.
+
+    It waits in short turns: a signal just before a blocking read would stay unhandled.
+    """
     readable = select.poll()
     readable.register(fd, select.POLLIN)
     while size:
@@ -108,10 +113,14 @@ class Keeper:
         self._kept: dict[tuple[int, int], bytearray] = {}
 
     def want(self, offset: int, size: int) -> None:
-        """The range must start in or after the last chunk fed, which may then be fed again."""
+        """Ask for one more range.
+
+        It must start in or after the last chunk fed, which may then be fed again.
+        """
         heapq.heappush(self._waiting, (offset, size))
 
     def feed(self, chunk: Chunk) -> None:
+        """Keep whatever the chunk holds of the wanted ranges."""
         end = chunk.offset + len(chunk.data)
         while self._waiting and self._waiting[0][0] < end:
             self._open.append(heapq.heappop(self._waiting))
@@ -123,10 +132,11 @@ class Keeper:
         self._open = [(offset, size) for offset, size in self._open if offset + size > end]
 
     def get(self, offset: int, size: int) -> bytes:
-        """Shorter than asked for if the stream ended first."""
+        """Return a wanted range. It is shorter than asked for if the stream ended first."""
         return bytes(self._kept.get((offset, size), b""))
 
     def seams(self, pairs: Iterable[tuple[tuple[int, int], tuple[int, int]]]) -> Iterator[Seam]:
+        """Yield a seam for each pair of kept ranges whose left one is complete."""
         for left, right in pairs:
             if len(data := self.get(*left)) == left[1]:
                 yield Seam(Chunk(left[0], data), Chunk(right[0], self.get(*right)))

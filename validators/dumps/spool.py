@@ -13,7 +13,7 @@ MAX_OFFSET = 1 << 43
 
 
 def spool(source: Source, file: IO[bytes]) -> str:
-    """Returns the damage, if any."""
+    """Copy the source into the file, and return the damage, if any."""
     for offset, data in source.chunks():
         file.seek(offset)
         file.write(data)
@@ -26,7 +26,7 @@ class _SpoolReader:
         self._pieces, self._held = source.dense(), memoryview(b"")
 
     def take(self, size: int) -> Iterator[memoryview]:
-        """Less than `size` bytes in all only at the end."""
+        """Yield pieces of `size` bytes in all, or of less only at the end."""
         while size and (held := self._held or memoryview(next(self._pieces, b""))):
             piece, self._held = held[:size], held[size:]
             size -= len(piece)
@@ -34,7 +34,7 @@ class _SpoolReader:
 
 
 def unflatten(source: Source, file: IO[bytes]) -> str:
-    """Replays the writes that `makedumpfile -F` recorded. Returns the damage, if any."""
+    """Replay the writes that `makedumpfile -F` recorded, and return the damage, if any."""
     reader = _SpoolReader(source)
     list(reader.take(FLAT_HEADER_SIZE))
     damage = "the flattened dump is cut or corrupt"

@@ -7,6 +7,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Symbol:
+    """A variable in a program or library."""
+
     name: str
     offset: int  # from where the file's first byte is mapped
     size: int
@@ -14,18 +16,22 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Image:
+    """The data symbols of a program or library, and its size in memory."""
+
     symbols: tuple[Symbol, ...]
     span: int  # of all its segments in memory, .bss included
 
     def named(self, name: str) -> Symbol | None:
+        """Return the symbol of that name, if there is one."""
         return next((symbol for symbol in self.symbols if symbol.name == name), None)
 
     def at(self, offset: int) -> Symbol | None:
+        """Return the symbol that covers the offset, if one does."""
         return next((s for s in self.symbols if 0 <= offset - s.offset < s.size), None)
 
 
 def read_image(path: Path) -> Image:
-    """The file's data symbols; none if it is not ELF."""
+    """Return the file's data symbols; none if it is not ELF."""
     status = path.stat()
     return _read_image(path, status.st_ino, status.st_mtime_ns)
 

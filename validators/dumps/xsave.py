@@ -42,7 +42,7 @@ _AMD = {AVX: 576, OPMASK: 832, ZMM_UPPER: 896, ZMM_HIGH: 1408}  # it leaves no r
 
 
 def stated_offsets(layout_note: bytes) -> Offsets:
-    """The offsets in an NT_X86_XSAVE_LAYOUT note."""
+    """Return the offsets in an NT_X86_XSAVE_LAYOUT note."""
     whole_entries = layout_note[: len(layout_note) - len(layout_note) % LAYOUT_ENTRY.size]
     return {component: at for component, _, at, _ in LAYOUT_ENTRY.iter_unpack(whole_entries)}
 
@@ -56,7 +56,7 @@ def _inferred_offsets(area: bytes) -> Offsets:
 
 
 def register_at(at: int, area: bytes, stated: Offsets) -> str:
-    """The name of the register at an offset in `area`, or "state" for all else in it."""
+    """Return the name of the register at an offset in `area`, or "state" for all else in it."""
     offsets = {**(stated or _inferred_offsets(area)), **_FIXED}
     for component, bank in _BANKS.items():
         if component in offsets and 0 <= (inside := at - offsets[component]) < bank.size:

@@ -32,6 +32,7 @@ def _outside_encodings() -> list[Encoding]:
 
 
 def forms_of(secret: Secret) -> list[Form]:
+    """Return the secret's distinct forms, from the built-in encodings and from extensions."""
     distinct: dict[bytes, Form] = {}
     for encoding in ENCODINGS + _outside_encodings():
         for form in encoding(secret):

@@ -19,6 +19,7 @@ def _times(a: int, b: int) -> int:
 
 @cache
 def sbox() -> bytes:
+    """Return the AES S-box, as a table for `bytes.translate`."""
     powers = [1]
     for _ in range(254):
         powers.append(_times(powers[-1], 3))
@@ -34,6 +35,7 @@ def _xor(*parts: bytes) -> bytes:
 
 
 def round_keys(key: bytes) -> list[bytes]:
+    """Expand an AES key of 16, 24 or 32 bytes into its round keys."""
     words = [key[at : at + 4] for at in range(0, len(key), 4)]
     key_words, constant = len(words), 1
     while len(words) < 4 * (key_words + 7):
@@ -70,6 +72,7 @@ def _form(name: str, rounds: list[bytes]) -> Form:
 
 
 def schedules(secret: Secret) -> Iterator[Form]:
+    """Yield the schedules for encryption and decryption, if the secret can be an AES key."""
     if not (rounds := _rounds_of(secret)):
         return
     inverse = [rounds[0], *map(_unmix_columns, rounds[1:-1]), rounds[-1]]
@@ -84,7 +87,7 @@ def schedules(secret: Secret) -> Iterator[Form]:
 
 
 def _slice_32(key: bytes) -> bytes:
-    """Word k takes bit pair k of each of the four words."""
+    """Bitslice a round key in 32 bits: word k takes bit pair k of each of the four words."""
     return bytes(
         sum((key[4 * word + byte] >> 2 * pair & 3) << 2 * word for word in range(4))
         for pair in range(4)
@@ -93,7 +96,7 @@ def _slice_32(key: bytes) -> bytes:
 
 
 def _slice_64(key: bytes) -> bytes:
-    """The first half takes the low nibbles and the second the high ones."""
+    """Bitslice a round key in 64 bits: the low nibbles in the first half, the high in the other."""
     return bytes(
         key[word + byte] >> shift & 15 | (key[word + 4 + byte] >> shift & 15) << 4
         for shift in (0, 4)
@@ -103,7 +106,7 @@ def _slice_64(key: bytes) -> bytes:
 
 
 def bitsliced_schedules(secret: Secret) -> Iterator[Form]:
-    """BearSSL's aes_ct and aes_ct64."""
+    """Yield the schedules as BearSSL's aes_ct and aes_ct64 hold them."""
     if rounds := _rounds_of(secret):
         yield _form("AES schedule, bitsliced in 32 bits", [*map(_slice_32, rounds)])
         yield _form("AES schedule, bitsliced in 64 bits", [*map(_slice_64, rounds)])
@@ -122,7 +125,7 @@ def _unshift_rows(block: bytes, times: int) -> bytes:
 
 
 def vector_permute_schedule(secret: Secret) -> Iterator[Form]:
-    """Hamburg's vpaes, which OpenSSL and its forks use without AES-NI."""
+    """Yield the schedule of Hamburg's vpaes, which OpenSSL and its forks use without AES-NI."""
     if not (rounds := _rounds_of(secret)):
         return
     offset = b"\x63" * 16

@@ -8,6 +8,8 @@ from pudica.validators.keys.secret import Secret
 
 @dataclass(frozen=True)
 class Form:
+    """The bytes of a secret in one encoding, and how the search is to treat them."""
+
     name: str
     data: bytes = field(repr=False)
     # The secret bits in each byte. Evidence is counted in these, so padding never makes a finding.
@@ -24,5 +26,6 @@ Encoding = Callable[[Secret], Iterable[Form]]
 
 
 def swap_within_words(data: bytes, width: int) -> bytes:
+    """Reverse the bytes of each word of `width` bytes. Zeros first fill up the last word."""
     data += bytes(-len(data) % width)
     return b"".join(data[at : at + width][::-1] for at in range(0, len(data), width))

@@ -43,12 +43,14 @@ def _limb_form(name: str, number: int, bits: int, width: int, derived: bool = Fa
 
 
 def byte_orders(secret: Secret) -> Iterator[Form]:
+    """Yield the secret's own bytes, forwards and backwards."""
     names = ("big-endian", "little-endian") if secret.kind in NUMBERS else ("raw", "reversed")
     for name, data in zip(names, (secret.value, secret.value[::-1]), strict=True):
         yield Form(name, data, weights_of(data), plain=True)
 
 
 def der_integer(secret: Secret) -> Iterator[Form]:
+    """Yield a number as a DER INTEGER, with its header."""
     if secret.kind in NUMBERS:
         sign = b"\0" if secret.value[0] & 0x80 else b""
         size = len(sign + secret.value)
@@ -59,7 +61,7 @@ def der_integer(secret: Secret) -> Iterator[Form]:
 
 
 def word_orders(secret: Secret) -> Iterator[Form]:
-    """Words in one order and their bytes in the other, as in Java's BigInteger."""
+    """Yield words in one order and their bytes in the other, as in Java's BigInteger."""
     is_number = secret.kind in NUMBERS
     for width in (4, 8, 2):
         padding = bytes(-len(secret.value) % width if is_number else 0)
@@ -73,6 +75,7 @@ def word_orders(secret: Secret) -> Iterator[Form]:
 
 
 def limb_radices(secret: Secret) -> Iterator[Form]:
+    """Yield a number in limbs that do not fill their words, for each of the RADICES."""
     if secret.kind in NUMBERS:
         for bits, width in RADICES:
             name = f"{bits}-bit limbs in {8 * width}-bit words"
@@ -80,7 +83,7 @@ def limb_radices(secret: Secret) -> Iterator[Form]:
 
 
 def montgomery_constants(secret: Secret) -> Iterator[Form]:
-    """R and R^2 modulo a prime. Either gives the prime away: gcd(R^k - constant, n)."""
+    """Yield R and R^2 modulo a prime. Either gives the prime away: gcd(R^k - constant, n)."""
     if secret.kind is not Kind.PRIME:
         return
     prime = secret.number

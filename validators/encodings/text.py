@@ -17,7 +17,7 @@ def _interleave(data: bytes, filler: bytes) -> bytes:
 
 
 def _with_utf16(form: Form) -> Iterator[Form]:
-    """Big-endian UTF-16 is the same bytes, one place later."""
+    """Yield the form and its UTF-16. Big-endian UTF-16 is the same bytes, one place later."""
     yield form
     yield replace(
         form,
@@ -30,7 +30,10 @@ def _with_utf16(form: Form) -> Iterator[Form]:
 
 
 def _base64_alignments(data: bytes, weights: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Data inside a longer encoded structure can start at any of three alignments."""
+    """Yield the base64 of the data, and its weights, at each of three alignments.
+
+    Data inside a longer encoded structure can start at any of them.
+    """
     for lead in range(3):
         # Leave out the characters that share bits with the neighbours.
         first, end = -(-8 * lead // 6), 8 * (lead + len(data)) // 6
@@ -39,6 +42,7 @@ def _base64_alignments(data: bytes, weights: bytes) -> Iterator[tuple[bytes, byt
 
 
 def base64_text(secret: Secret) -> Iterator[Form]:
+    """Yield the secret in base64: plain or as PEM, in UTF-16, URL-safe, and encoded twice."""
     for lead, (data, weights) in enumerate(
         _base64_alignments(secret.value, weights_of(secret.value))
     ):
@@ -52,6 +56,7 @@ def base64_text(secret: Secret) -> Iterator[Form]:
 
 
 def hex_text(secret: Secret) -> Iterator[Form]:
+    """Yield the secret in hex of either case: plain, in UTF-16, and with separators."""
     halves = [bytes([weight // 2] * 2) for weight in weights_of(secret.value)]
     for name, case in (("hex", str.lower), ("upper-case hex", str.upper)):
         data = case(secret.value.hex()).encode()
@@ -63,7 +68,7 @@ def hex_text(secret: Secret) -> Iterator[Form]:
 
 
 def register_text(secret: Secret) -> Iterator[Form]:
-    """As Linux and debuggers print registers: each 64-bit word as one hex number."""
+    """Yield short raw secrets as Linux and debuggers print registers: 64-bit words in hex."""
     if len(secret.value) <= 64 and secret.kind is Kind.BYTES:
         data = swap_within_words(secret.value, 8).hex().encode()
         weights = swap_within_words(weights_of(secret.value), 8)
@@ -72,6 +77,7 @@ def register_text(secret: Secret) -> Iterator[Form]:
 
 
 def decimal_text(secret: Secret) -> Iterator[Form]:
+    """Yield a number of up to 1,024 bytes in decimal digits."""
     # Python refuses to print numbers of more than 4,300 digits.
     if secret.kind in NUMBERS and len(secret.value) <= 1024:
         data = str(secret.number).encode()
@@ -79,6 +85,7 @@ def decimal_text(secret: Secret) -> Iterator[Form]:
 
 
 def wide_characters(secret: Secret) -> Iterator[Form]:
+    """Yield a text secret in UTF-16 and UTF-32."""
     if secret.kind is Kind.TEXT:
         for name, codec in (("UTF-16", "utf-16-le"), ("UTF-32", "utf-32-le")):
             data = secret.value.decode().encode(codec)

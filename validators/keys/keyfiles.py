@@ -34,15 +34,19 @@ _UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm, InternalError, NotIm
 
 @dataclass
 class KeyMaterial:
+    """The private and public keys in one file. A certificate counts as its public key."""
+
     private: list[PrivateKeyTypes] = field(default_factory=list, repr=False)
     public: list[PublicKeyTypes] = field(default_factory=list)
 
 
 def no_password(name: str) -> bytes:
+    """Refuse an encrypted key: the password source for callers that have none."""
     raise InputError(f"{name} is encrypted, and no password was given")
 
 
 def read_keys(path: Path, password: PasswordSource | None = no_password) -> KeyMaterial:
+    """Return the keys in a file, which must be in PEM, DER, PKCS#12 or OpenSSH form."""
     material = parse_keys(read_small(path, MAX_FILE_SIZE, "key file"), str(path), password)
     if material is None:
         raise InputError(f"{path} is no key or certificate in PEM, DER, PKCS#12 or OpenSSH form")
@@ -50,7 +54,10 @@ def read_keys(path: Path, password: PasswordSource | None = no_password) -> KeyM
 
 
 def parse_keys(data: bytes, name: str, password: PasswordSource | None) -> KeyMaterial | None:
-    """None if the data has no such structure. Without `password`, it skips encrypted keys."""
+    """Return the keys in the data, or None if it has the structure of no known format.
+
+    Without `password`, it skips encrypted keys, but refuses an encrypted PKCS#12 file.
+    """
     text = decode_text(data) or data.decode("latin-1")
     # Small keys and old ciphers draw warnings, but they are what the user has to check.
     with warnings.catch_warnings(action="ignore"):
@@ -70,7 +77,10 @@ def parse_keys(data: bytes, name: str, password: PasswordSource | None) -> KeyMa
 
 
 def _pem_blocks(text: str, name: str) -> Iterator[tuple[str, bytes]]:
-    """Rebuilt, which undoes indentation, odd line ends and the escapes of JSON or .env files."""
+    """Yield the label and the rebuilt text of each PEM block.
+
+    Rebuilding undoes indentation, odd line ends and the escapes of JSON or .env files.
+    """
     text = re.sub(r"\\+[rn]", "\n", text).replace("\\/", "/")
     for begin in _BEGIN.finditer(text):
         label = begin[1]
@@ -95,7 +105,10 @@ def _certificate_key(data: bytes) -> PublicKeyTypes:
 
 
 def _is_consistent(key: rsa.RSAPrivateNumbers) -> bool:
-    """OpenSSL's own check also tests primality, which takes longer than a large scan."""
+    """Whether the key's numbers fit together.
+
+    OpenSSL's own check also tests primality, which takes longer than a large scan.
+    """
     p, q, e = key.p, key.q, key.public_numbers.e
     if min(p, q) < 1 << 64 or p * q != key.public_numbers.n or key.iqmp * q % p != 1:
         return False

@@ -24,7 +24,7 @@ _JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.([\w-]+)")
 
 
 def _decodings(text: str) -> list[bytes]:
-    """The bytes that the text may spell."""
+    """Return the bytes that the text may spell, as a byte array, hex or base64."""
     found = []
     if len(array := re.findall(r"(?:0x|\\x)([0-9a-f]{1,2})\b", text, re.I)) >= 8:
         found.append(bytes(int(byte, 16) for byte in array))
@@ -37,7 +37,10 @@ def _decodings(text: str) -> list[bytes]:
 
 
 def _lines(data: bytes) -> dict[int, str] | None:
-    """By number, without blank ones. None if the data is not text."""
+    """Return the lines by number, or None if the data is not text.
+
+    Blank lines are left out, and so are comments unless there is nothing else.
+    """
     text = decode_text(data)
     if text is None or not re.sub(r"\s", "", text).isprintable():
         return None
@@ -59,7 +62,10 @@ def _values(line: str) -> Iterator[str]:
 
 
 def _texts(lines: dict[int, str]) -> Iterator[tuple[str, str]]:
-    """The lines may be one wrapped secret, or hold a secret each."""
+    """Yield each text that may be a secret, after its title.
+
+    The lines may be one wrapped secret, or hold a secret each.
+    """
     texts = [("the secret", "\n".join(lines.values()))]
     for number, line in lines.items():
         title = f"the secret on line {number}" if len(lines) > 1 else "the secret"
@@ -74,13 +80,13 @@ def _texts(lines: dict[int, str]) -> Iterator[tuple[str, str]]:
 
 
 def encoded_values(data: bytes) -> list[list[bytes]]:
-    """What the whole file spells in hex or base64, and then what each of its long words does."""
+    """Return what the whole file spells in hex or base64, and then what each long word does."""
     text = "\n".join((_lines(data) or {}).values())
     return [_decodings(each) for each in (text, *_TOKEN.findall(text))]
 
 
 def readings(data: bytes) -> dict[Reading, str]:
-    """Each with a title for findings."""
+    """Return every value that the file may stand for, each with a title for findings."""
     found: dict[Reading, str] = {}
     if (lines := _lines(data)) is None:
         # An editor or `echo` may have added a line end, which would hide an AES key's length.

@@ -19,6 +19,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Secret:
+    """One value to search for, with the names that its findings get."""
+
     name: str  # as reports have it: p, q, d, dp, dq, qinv, master or key
     kind: Kind
     value: bytes = field(repr=False)
@@ -27,18 +29,22 @@ class Secret:
 
     @property
     def number(self) -> int:
+        """The value as a big-endian number."""
         return int.from_bytes(self.value)
 
     @property
     def title(self) -> str:
+        """What to call it in a message: its part, or else its name."""
         return self.part or self.name
 
 
 def number_bytes(number: int) -> bytes:
+    """Return a number as big-endian bytes, without leading zeros."""
     return number.to_bytes((number.bit_length() + 7) // 8)
 
 
 def rsa_secrets(key: "RSAPrivateNumbers", owner: str = "") -> list[Secret]:
+    """Return the six private numbers of an RSA key: p, q, d, dp, dq and qinv."""
     primes = {"p": key.p, "q": key.q}
     others = {"d": key.d, "dp": key.dmp1, "dq": key.dmq1, "qinv": key.iqmp}
     return [

@@ -34,6 +34,8 @@ _CONTAINERS = {
 
 @dataclass(frozen=True)
 class UserKey:
+    """A user's key file: the secrets to search for, and its private keys if it holds any."""
+
     name: str
     secrets: list[Secret]
     private: list[PrivateKeyTypes] = field(default_factory=list, repr=False)
@@ -60,7 +62,7 @@ def _ed25519(seed: bytes) -> list[Secret]:
 
 
 def _rsa(key: rsa.RSAPrivateNumbers) -> list[Secret]:
-    """With the values that libraries compute for themselves rather than take from the file."""
+    """Return an RSA key's secrets, with those that libraries compute rather than read from it."""
     p, q, e = key.p, key.q, key.public_numbers.e
     exponents = {pow(e, -1, order) for order in ((p - 1) * (q - 1), math.lcm(p - 1, q - 1))}
     r_bits = -(-p.bit_length() // 64) * 64
@@ -72,6 +74,7 @@ def _rsa(key: rsa.RSAPrivateNumbers) -> list[Secret]:
 
 
 def secrets_of(key: PrivateKeyTypes, owner: str) -> list[Secret]:
+    """Return the secrets to search for in a private key, or refuse one that cannot be found."""
     if isinstance(key, rsa.RSAPrivateKey):
         secrets = _rsa(key.private_numbers())
     elif isinstance(key, ec.EllipticCurvePrivateKey):
@@ -91,7 +94,7 @@ def secrets_of(key: PrivateKeyTypes, owner: str) -> list[Secret]:
 
 
 def _is_searchable(value: bytes) -> bool:
-    """It needs a stretch that the scanner's stride cannot step over."""
+    """Whether the value has a varied stretch that the scanner's stride cannot step over."""
     return b"\x08" * MIN_SECRET_SIZE in weights_of(value)
 
 
@@ -102,7 +105,10 @@ def _refuse_containers(data: bytes, name: str) -> None:
 
 
 def _private_keys(data: bytes, name: str, password: PasswordSource) -> list[PrivateKeyTypes]:
-    """Also from DER or PEM that was encoded once more, as in a Kubernetes Secret."""
+    """Return the private keys in the data; none if it is in no key format.
+
+    It also reads DER or PEM that was encoded once more, as in a Kubernetes Secret.
+    """
     # No structured key is this short, but one raw key in a million starts like DER.
     material = parse_keys(data, name, password) if len(data) > 34 else None
     found = [material] if material else []
@@ -126,6 +132,7 @@ def _private_keys(data: bytes, name: str, password: PasswordSource) -> list[Priv
 
 
 def load_user_key(path: Path, password: PasswordSource) -> UserKey:
+    """Read a file as private keys or, if it is in no key format, as a bare secret."""
     name, data = str(path), read_small(path, MAX_FILE_SIZE, "key file")
     if private := _private_keys(data, name, password):
         owners = [f"{name} #{n}" for n in range(1, len(private) + 1)] if private[1:] else [name]
@@ -147,7 +154,10 @@ def load_user_key(path: Path, password: PasswordSource) -> UserKey:
 
 
 def load_moduli(path: Path) -> list[int]:
-    """Of every certificate and key in the file, as nothing says which is the holder's."""
+    """Return the RSA modulus of every certificate and key in the file.
+
+    All are taken, as nothing says which is the holder's.
+    """
     material = read_keys(path, password=None)
     keys = [*material.public, *(key.public_key() for key in material.private)]
     moduli = [key.public_numbers().n for key in keys if isinstance(key, rsa.RSAPublicKey)]

@@ -7,7 +7,10 @@ _RUN = re.compile(rb"(.)\1{3,}", re.DOTALL)
 
 
 def weights_of(data: bytes, mask: bytes | None = None) -> bytes:
-    """Weights for binary data, whose secret bits are those set in `mask` (by default, all)."""
+    """Return the number of secret bits in each byte of binary data.
+
+    The secret bits are those set in `mask` (by default, all).
+    """
     weights = bytearray(mask.translate(_BITS_SET) if mask else b"\x08" * len(data))
     # Test keys can hold long runs of one byte, and so does all memory.
     for run in _RUN.finditer(data):

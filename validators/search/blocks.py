@@ -14,7 +14,10 @@ Identity = tuple[str, str, str]  # secret, part, key
 
 
 class Block(NamedTuple):
-    """A match belongs to the block in whose own range it starts; the rest is context."""
+    """A piece of a capture that is searched on its own.
+
+    A match belongs to the block in whose own range it starts; the rest is context.
+    """
 
     offset: int
     data: bytes
@@ -24,11 +27,14 @@ class Block(NamedTuple):
 
 @dataclass
 class Hits:
+    """What one detector found in one block: the findings, and a true count for each secret."""
+
     findings: Iterable[Finding] = ()  # may be lazy, as most are dropped once the list is full
     counts: Counter[Identity] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, findings: list[Finding]) -> "Hits":
+        """Return the hits for a complete list of findings."""
         return cls(findings, Counter(map(identity_of, findings)))
 
 
@@ -37,16 +43,20 @@ class Detector(Protocol):
 
     reach: int  # the most bytes that a match can span
 
-    def search(self, block: Block) -> Hits: ...
+    def search(self, block: Block) -> Hits:
+        """Return the matches that start in the block's own range."""
 
-    def exposure(self, identity: Identity, copies: int) -> Exposure: ...
+    def exposure(self, identity: Identity, copies: int) -> Exposure:
+        """Return how much of a secret was found, once all blocks have been searched."""
 
 
 def identity_of(finding: Finding) -> Identity:
+    """Return what tells the finding's secret from every other."""
     return (finding.secret, finding.part, finding.key)
 
 
 def cut_into_blocks(chunks: Iterable[Chunk], reach: int) -> Iterator[Block]:
+    """Yield blocks that overlap enough for a match of `reach` bytes to lie whole in one."""
     offset, held, own_start = 0, b"", 0
     for chunk in chunks:
         if chunk.offset != offset + len(held):

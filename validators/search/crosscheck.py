@@ -20,6 +20,8 @@ TIME_LIMIT = 600
 
 @dataclass(frozen=True)
 class Opinion:
+    """What one outside tool made of a case's captures."""
+
     tool: str
     worked: bool  # it found the control that was planted for it
     hits: int
@@ -31,7 +33,10 @@ class CrossCheck:
     def __init__(
         self, secrets: Sequence[Secret], folder: Path, cleared: set[int] | None = None
     ) -> None:
-        """Cases with the same secrets may share `cleared`: pages in which no tool found any."""
+        """Start the file in `folder`, with a control for the tools to find.
+
+        Cases with the same secrets may share `cleared`: pages in which no tool found any.
+        """
         self._secrets, self._path = secrets, folder / "cross-check"
         self._tools = {
             name: path for name in ("aeskeyfind", "bgrep") if (path := shutil.which(name))
@@ -44,6 +49,7 @@ class CrossCheck:
         self._path.write_bytes(b"".join(round_keys(self._control)))
 
     def add(self, data: bytes) -> None:
+        """Append the next bytes of a capture, leaving out the pages that were seen before."""
         if not self._tools:
             return
         pieces = [self._tail + data[:CONTEXT]]
@@ -63,6 +69,7 @@ class CrossCheck:
         return is_new
 
     def opinions(self) -> list[Opinion]:
+        """Run each installed tool on the file. If all work and find nothing, clear its pages."""
         with self._path.open("ab") as file:
             file.write(bytes(CONTEXT))  # aeskeyfind misses a schedule that ends the file
         ask = {"aeskeyfind": self._ask_aeskeyfind, "bgrep": self._ask_bgrep}
@@ -72,7 +79,7 @@ class CrossCheck:
         return opinions
 
     def _output(self, *argv: str) -> list[bytes]:
-        """Their exit codes say nothing useful."""
+        """Run a tool on the file, and return the words it prints. Its exit code is of no use."""
         try:
             done = subprocess.run([*argv, self._path], capture_output=True, timeout=TIME_LIMIT)
         except (OSError, subprocess.TimeoutExpired):

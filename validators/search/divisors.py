@@ -18,6 +18,8 @@ LAYOUTS: tuple[tuple[str, Callable[[bytes], bytes]], ...] = (
 
 
 class DivisorDetector:
+    """Finds numbers of half the modulus's length that divide it."""
+
     def __init__(self, modulus: int, owner: str) -> None:
         if not MIN_BITS <= modulus.bit_length() <= MAX_BITS:
             raise InputError(f"the key in {owner} must have {MIN_BITS} to {MAX_BITS:,} bits")

@@ -12,6 +12,8 @@ MAX_PRIME_LIMBS = 128
 
 
 class Pattern(ctypes.Structure):
+    """C's `struct pattern`: one form of a secret, as the index takes it."""
+
     _fields_ = (
         ("bytes", c_char_p),
         ("weights", c_char_p),
@@ -23,6 +25,8 @@ class Pattern(ctypes.Structure):
 
 
 class Match(ctypes.Structure):
+    """C's `struct match`: a stretch of the data that matches a stretch of a pattern."""
+
     _fields_ = (
         ("start", c_uint64),
         ("end", c_uint64),
@@ -36,6 +40,8 @@ class Match(ctypes.Structure):
 
 
 class Search(ctypes.Structure):
+    """C's `struct search`: a block to search, with its thresholds and room for the results."""
+
     _fields_ = (
         ("data", c_char_p),
         ("size", c_uint64),
@@ -51,23 +57,31 @@ class Search(ctypes.Structure):
 
 
 class Schedule(ctypes.Structure):
+    """Where the C code found an AES key schedule, and of what kind."""
+
     _fields_ = (("start", c_uint64), ("key_size", c_uint32), ("swapped", c_uint32))
 
 
 class Modulus(ctypes.Structure):
+    """An RSA modulus, as the C search for its divisors takes it."""
+
     _fields_ = (("prime_size", c_uint64), ("top", c_uint64), ("low", c_uint64 * MAX_PRIME_LIMBS))
 
 
 class Divisor(ctypes.Structure):
+    """Where the C code found a likely divisor, and in which layout."""
+
     _fields_ = (("start", c_uint64), ("layout", c_uint64))
 
 
 def portable_only() -> bool:
+    """Whether PUDICA_PORTABLE=1 keeps the search to its portable code."""
     return os.environ.get("PUDICA_PORTABLE") == "1"
 
 
 @cache
 def library() -> ctypes.CDLL:
+    """Load libscan.so, once, and declare the types of its functions."""
     scan = ctypes.CDLL(str(native_file("libscan.so")))
     scan.pudica_index_new.argtypes = (POINTER(Pattern), c_uint32)
     scan.pudica_index_new.restype = c_void_p

@@ -22,7 +22,10 @@ TEXT_DENSITY = 3 / 8
 
 
 def required_bits(windows: int, size: float) -> int:
-    """Evidence that chance reaches in half the budget, from any window at any offset."""
+    """Return the bits of evidence that a match needs, among `windows` windows in `size` bytes.
+
+    Chance reaches them, from any window at any offset, within half the budget of false alarms.
+    """
     return math.ceil(math.log2(max(windows, 1) * size / (FALSE_ALARMS_PER_SCAN / 2)))
 
 
@@ -58,7 +61,10 @@ class PatternIndex:
         self._thresholds: dict[int, ctypes.Array[ctypes.c_int32]] = {}
 
     def thresholds(self, size_log: int) -> "ctypes.Array[ctypes.c_int32]":
-        """By pattern, for 2^size_log bytes. Plain forms are few, so they need fewer bits."""
+        """Return the bits that each pattern must match in a capture of 2^size_log bytes.
+
+        Plain forms are few, so they need fewer bits.
+        """
         if size_log not in self._thresholds:
             windows: Counter[bool] = Counter()
             for _, form in self.forms:
@@ -74,6 +80,8 @@ class PatternIndex:
 
 
 class PatternDetector:
+    """Searches one capture for an index's forms, and notes which of their bytes were seen."""
+
     def __init__(self, index: PatternIndex, size: int | None) -> None:
         self._index = index
         self._size = size

@@ -21,7 +21,10 @@ _DECIMAL = re.compile(rb"[0-9]{150,1300}")
 
 
 class Remainders:
-    """Prepared for one key. It learns the inputs and results of operations as they are made."""
+    """The search for such numbers, prepared for one key.
+
+    It learns the inputs and results of operations as they are made.
+    """
 
     def __init__(self, key: "RSAPrivateNumbers", owner: str) -> None:
         p, q, self._n, self._owner = key.p, key.q, key.public_numbers.n, owner
@@ -36,6 +39,7 @@ class Remainders:
             self._learn(factor, "a constant")
 
     def add_operation(self, given: int, result: int) -> None:
+        """Learn an operation's input and result as known numbers, in Montgomery form too."""
         for number, what in ((given, "an input"), (result, "a result")):
             self._learn(number, what)
             self._learn(number * self._radix, f"{what} in Montgomery form")
@@ -45,7 +49,10 @@ class Remainders:
             self._known[name].setdefault(number % prime, (number % self._n, what))
 
     def search(self, data: bytes, step: int = 1) -> Iterator[Finding]:
-        """Numbers as long as a prime or as n, in binary at every `step` bytes, or as text."""
+        """Yield a finding for each number in the data that gives the key away.
+
+        It tries numbers as long as a prime or as n, in binary at every `step` bytes, or as text.
+        """
         yield from self._in_binary(data, step, "")
         for match in _HEX.finditer(data):
             digits = re.sub(rb"0x|[:, \n]", b"", match[0]).decode()

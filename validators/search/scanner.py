@@ -25,7 +25,7 @@ MARKER: Identity = ("marker", "", "")
 
 
 class Scanner:
-    """Prepared once for some secrets, and then used on any number of captures."""
+    """A search that is prepared once for some secrets, and then used on any number of captures."""
 
     def __init__(self, secrets: Sequence[Secret], detectors: Sequence[Detector] = ()) -> None:
         self.marker = os.urandom(20)
@@ -38,7 +38,11 @@ class Scanner:
         planted: bool = False,
         copy_to: Callable[[bytes], None] | None = None,
     ) -> ScanResult:
-        """The marker is added to the stream, unless the caller has `planted` it in the memory."""
+        """Search a capture for the secrets, and for the marker that shows that the search works.
+
+        The marker is added to the stream, unless the caller has `planted` it in the memory.
+        `copy_to` gets the capture's bytes as they pass.
+        """
         detectors: list[Detector] = [PatternDetector(self._index, capture.size), *self._detectors]
         tally = _Tally()
         scanned = end = 0
@@ -91,7 +95,7 @@ def _locate(capture: Capture, size: int, finding: Finding) -> Finding:
 
 
 def _search(detectors: list[Detector], blocks: Iterable[Block]) -> Iterator[tuple[Detector, Hits]]:
-    """In the order of the blocks, with only a few of them in memory."""
+    """Yield each detector's hits in the order of the blocks, with only a few blocks in memory."""
     threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
     waiting: deque[Future[list[Hits]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
@@ -126,7 +130,7 @@ class _Tally:
         self.finders.update(dict.fromkeys(hits.counts, detector))
 
     def add_across(self, detector: Detector, seam: Seam) -> None:
-        """Adds what spans the seam, in place of its two halves."""
+        """Add what spans the seam, in place of its two halves."""
         left, right = seam
         edge = left.offset + len(left.data)
         joined = Block(left.offset, left.data + right.data, 0, len(left.data))
@@ -147,7 +151,7 @@ class _Tally:
             self.add(detector, Hits.of([whole]))
 
     def drop_repeats(self, first: Detector) -> None:
-        """Another detector's finding adds nothing where the first has named the secret."""
+        """Drop other detectors' findings where the first has already named the secret."""
         named = [f for f in self.findings if self.finders[identity_of(f)] is first]
         self._remove(
             [
@@ -159,7 +163,7 @@ class _Tally:
         )
 
     def drop_aliases(self, capture: Capture) -> None:
-        """A vmcore holds the kernel's own memory twice; it counts once."""
+        """Count a copy once for its address: a vmcore holds the kernel's own memory twice."""
         first: dict[tuple[Identity, int | None, int], Finding] = {}
         for finding in self.findings.copy() if capture.may_repeat_addresses else ():
             address = capture.place(finding.offset).address

@@ -9,6 +9,8 @@ SHORTEST, LONGEST = 176, 240
 
 
 class UnknownAesDetector:
+    """Finds the schedule of any AES key, by how its round keys follow from each other."""
+
     reach = LONGEST
 
     def search(self, block: Block) -> Hits:

@@ -18,7 +18,10 @@ class CiphertextAudit:
         self.nonces: set[tuple[bytes, bytes]] = set()  # each with its key
 
     def check(self, one: Recording, other_master: Recording) -> list[Finding]:
-        """The first flaw of each kind."""
+        """Return the first flaw of each kind in what `one` declares as ciphertext.
+
+        `other_master` is the same operation under another master key.
+        """
         flaws: dict[str, Finding] = {}
         for commit, other in zip(one.commits, other_master.commits, strict=False):
             for flaw, address in (*self._sealing_flaws(commit), *_block_flaws(commit, other)):
@@ -36,7 +39,10 @@ class CiphertextAudit:
         return list(flaws.values())
 
     def _sealing_flaws(self, commit: Commit) -> Iterator[tuple[str, int]]:
-        """Repeats each encryption with another implementation, and expects nothing else."""
+        """Yield the flaws seen by repeating each encryption with another implementation.
+
+        Declared ciphertext may change to nothing but the output of those.
+        """
         if commit.sealing is None:
             return
         sealed: dict[int, bytes] = {}
@@ -66,7 +72,7 @@ def _fresh_blocks(commit: Commit) -> Iterator[tuple[Declared, int, bytes]]:
 
 
 def _block_flaws(commit: Commit, other: Commit) -> Iterator[tuple[str, int]]:
-    """These need no knowledge of the cipher."""
+    """Yield the flaws that another master key shows, with no knowledge of the cipher."""
     for declared, address, _ in _fresh_blocks(commit):
         at = address - (declared.address or 0)
         (old, new), (other_old, other_new) = (

@@ -18,6 +18,8 @@ MAX_UNBLINDED = 0.25
 
 @dataclass(frozen=True)
 class Varied:
+    """The secret in which two runs differ."""
+
     secret: str  # as reports have it
     title: str
 
@@ -35,7 +37,10 @@ class _Difference:
 
 
 def differing_state(one: Recording, other: Recording, varied: Varied) -> list[Finding]:
-    """The two have the same trace, so equal times mean the same instruction."""
+    """Return findings for the visible state that differs between two recordings.
+
+    The two must have the same trace, so that equal times mean the same instruction.
+    """
     if one.change_log == other.change_log:
         return []
     findings = []
@@ -58,7 +63,10 @@ def differing_state(one: Recording, other: Recording, varied: Varied) -> list[Fi
 
 
 def _differences(*recordings: Recording) -> list[_Difference]:
-    """The first for each instruction; of what one instruction shows at once, each stretch."""
+    """Return the first difference that each instruction makes, up to MAX_LISTED.
+
+    Of what one instruction shows at once, each stretch of words is one difference.
+    """
     sides = [_timeline(recording, side) for side, recording in enumerate(recordings)]
     values: dict[int, list[int]] = {}
     found: list[_Difference] = []
@@ -84,7 +92,8 @@ def _differences(*recordings: Recording) -> list[_Difference]:
             elif len(found) < MAX_LISTED:
                 found.append(_Difference(change, recordings[side]))
                 showing[address] = found[-1]
-        followed += len(touched) * bool(found)
+        if found:
+            followed += len(touched)
         if len(found) == MAX_LISTED and (not showing or followed > MAX_FOLLOWED):
             return [each for each in found if each.ended is not None] or found
     return found
@@ -106,6 +115,7 @@ def _continues(difference: _Difference, address: int) -> bool:
 
 
 def first_divergence(one: memoryview, other: memoryview) -> int | None:
+    """Return the first position at which two traces differ, or None if they are the same."""
     step, shorter = 1 << 16, min(len(one), len(other))
     for start in range(0, shorter, step):
         piece = slice(start, min(start + step, shorter))
@@ -117,7 +127,10 @@ def first_divergence(one: memoryview, other: memoryview) -> int | None:
 def differing_trace(
     one: Recording, other: Recording, varied: Varied, public_from: int | None = None
 ) -> list[Finding]:
-    """From the position `public_from` on, the two may rightly differ."""
+    """Return a finding for the first branch or address that differs, if one does.
+
+    From the position `public_from` on, the two may rightly differ.
+    """
     at = first_divergence(one.trace, other.trace)
     if at is None or (public_from is not None and at >= public_from):
         return []
@@ -136,7 +149,10 @@ def differing_trace(
 
 
 def differing_divisions(one: Recording, other: Recording, varied: Varied) -> list[Finding]:
-    """The two have the same trace, so their divisions pair up."""
+    """Return a finding for the first instruction of variable time whose operands differ.
+
+    The two must have the same trace, so that their divisions pair up.
+    """
     for (instruction, ours), (_, theirs) in zip(one.divisions, other.divisions, strict=False):
         if ours != theirs:
             part = f"an instruction of variable time has an operand that depends on {varied.title}"
@@ -154,7 +170,10 @@ def differing_divisions(one: Recording, other: Recording, varied: Varied) -> lis
 
 
 def repeated_products(one: Recording, other: Recording, flaw: str) -> list[Finding]:
-    """Of two runs on the same key and input, which only the blinding tells apart."""
+    """Return a finding if two runs share too many of their products.
+
+    They are runs on the same key and input, which only the blinding tells apart.
+    """
     pairs = [pair for pair in zip(one.products, other.products, strict=False) if any(pair)]
     if len(pairs) < MIN_PRODUCTS:
         raise PudicaError(f"{one.title} has too few multiplications to judge its blinding")

@@ -15,7 +15,7 @@ REGISTERS_END = 4096
 
 
 class WordChange(NamedTuple):
-    """Of one aligned word. Registers are words at addresses below REGISTERS_END."""
+    """A change of one aligned word. Registers are words at addresses below REGISTERS_END."""
 
     time: int  # in instructions
     instruction: int  # for what a transaction leaves, its XEND
@@ -25,6 +25,8 @@ class WordChange(NamedTuple):
 
 
 class Content(StrEnum):
+    """What a declared place holds."""
+
     PUBLIC_KEY = "public key"
     RESULT = "result"  # big-endian; a shorter message is at its end, after zeros
     RESULT_SIZE = "size of the result"
@@ -64,6 +66,8 @@ class Sealing:
 
 @dataclass(frozen=True)
 class Commit:
+    """A committed transaction, with its encryptions and its effect on the declared ciphertext."""
+
     time: int
     position: int  # of its end in the trace
     ciphertexts: dict[Declared, tuple[bytes, bytes]]  # before and after
@@ -81,11 +85,13 @@ class Names(Protocol):
         """Return the register or variable at the address."""
 
     def writer(self, recording: "Recording", time: int, address: int, fallback: int) -> int:
-        """The instruction that wrote what appeared at that time, even inside a transaction."""
+        """Return the instruction that wrote what appeared then, even inside a transaction."""
 
 
 @dataclass(frozen=True)
 class Recording:
+    """The trace of one operation, with its commits and each change to the visible state."""
+
     title: str
     trace: memoryview
     change_log: bytes
@@ -99,9 +105,11 @@ class Recording:
     products: Sequence[int] = field(default=(), repr=False)
 
     def changes(self) -> Iterator[WordChange]:
+        """Return the changes to the visible state, in the order of time."""
         return map(WordChange._make, CHANGE.iter_unpack(self.change_log))
 
     def instruction_before(self, position: int) -> int:
+        """Return the last instruction before a position in the trace, skipping data accesses."""
         while position and self.trace[position := position - 1] >> KIND_SHIFT:
             pass
         return self.trace[position]

@@ -26,7 +26,7 @@ _REQUIREMENT = "peapods_require_region_v1"
 
 @dataclass(frozen=True)
 class Step:
-    """How a node was reached."""
+    """How a node was reached: from which other node, and from which address in it."""
 
     source: Node
     place: int
@@ -36,6 +36,7 @@ Paths = dict[Node, Step | None]
 
 
 def audit(path: Path, stack_size: int) -> list[str]:
+    """Check a linked program, and return each refusal once, as a compiler's error line."""
     with path.open("rb") as stream:
         return list(
             dict.fromkeys(_Audit(ProgramGraph(ELFFile(stream)), path, stack_size).refusals())
@@ -132,7 +133,10 @@ class _Audit:
                 yield f"{where}: error: {what} outside a region{through}"
 
     def _check_inside(self, inside: Paths, region: str) -> Iterator[str]:
-        """One refusal for each line, though one call may reach much that is wrong."""
+        """Yield refusals for what a region reaches but must not.
+
+        There is one for each line, though one call may reach much that is wrong.
+        """
         found: dict[str, str] = {}
         for node in inside:
             for place, what in self._problems_in(node):
@@ -160,7 +164,10 @@ class _Audit:
                 )
 
     def _check_scratch(self, inside: Paths, outside: Paths, region: str) -> Iterator[str]:
-        """Zeroed memory that only regions use is no result, and nothing would wipe it."""
+        """Yield refusals for unmarked, zeroed variables that only regions use.
+
+        Such memory is no result, and nothing would wipe it.
+        """
         for node, step in inside.items():
             if step and node.section == ".bss" and node.name and node not in outside:
                 where, through = self._blame(inside, step, region)
@@ -170,7 +177,10 @@ class _Audit:
                 )
 
     def _depth(self, root: Node) -> int:
-        """A lower bound: the deepest chain of direct calls. A guard catches the rest."""
+        """Return a lower bound on a function's stack use: that of its deepest direct calls.
+
+        A guard catches the rest.
+        """
         depths: dict[Node, int] = {}
 
         def depth(node: Node | None) -> int:
@@ -198,7 +208,7 @@ class _Audit:
         return Lines(self._program.elf)
 
     def _blame(self, paths: Paths, last: Step, otherwise: str) -> tuple[str, str]:
-        """The last place on the path that has a line, and the functions that follow it."""
+        """Return the last place on the path that has a line, and the functions after it."""
         step: Step | None = last
         names: list[str] = []
         while step and not (step.source.is_code and self._lines.at(step.place)):
@@ -209,5 +219,8 @@ class _Audit:
 
 
 def _source_name(variable: Node) -> str:
-    """Clang calls a function's static variable FUNCTION.NAME; numbers tell copies apart."""
+    """Return a variable's name as the source has it.
+
+    Clang calls a function's static variable FUNCTION.NAME; numbers tell copies apart.
+    """
     return next(part for part in reversed(variable.name.split(".")) if not part.isdigit())

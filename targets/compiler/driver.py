@@ -21,6 +21,8 @@ _STRIPS = {"-s", "-Wl,-s", "-Wl,--strip-all"}
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `pudica cc` itself, as opposed to those that go to clang."""
+
     stack_kib: int
     accept_weak_storage: bool = False
     faults: Sequence[str] = ()  # PUDICA_LAB_ macros, for the lab's controls
@@ -33,6 +35,7 @@ class Options:
             )
 
     def defines(self) -> list[str]:
+        """Return the -D flags with which the runtime is built for these options."""
         return [
             f"-DPEAPODS_STACK_SIZE={self.stack_kib * 1024}",
             f"-DPEAPODS_ACCEPT_WEAK_STORAGE={self.accept_weak_storage:d}",
@@ -43,6 +46,7 @@ class Options:
 def _compile_flags(progress: Progress) -> list[str]:
     # From 17 on, it would take the place of the declarations in the debug information.
     no_tracking = ["-Xclang", "-fexperimental-assignment-tracking=disabled"]
+    version = toolchain.llvm_version(toolchain.clang()) or 0
     return [
         "--start-no-unused-arguments",
         f"-fpass-plugin={toolchain.build_pass(progress)}",
@@ -51,13 +55,16 @@ def _compile_flags(progress: Progress) -> list[str]:
         # The pass needs lines, scopes and types. Lifetime markers would merge the paths out of
         # a scope, and hide which of them have closed their region.
         *("-g", "-Xclang", "-disable-lifetime-markers"),
-        *no_tracking * ((toolchain.llvm_version(toolchain.clang()) or 0) >= 17),
+        *(no_tracking if version >= 17 else []),
         "--end-no-unused-arguments",
     ]
 
 
 def _link_command(arguments: Sequence[str]) -> list[str]:
-    """As clang would run it, or nothing. Only clang knows all its options."""
+    """Return the linker's command line as clang would run it, or nothing if it would not link.
+
+    Only clang knows all its options, so it is asked.
+    """
     if _NO_LINK.intersection(arguments):
         return []
     plan = subprocess.run([toolchain.clang(), "-###", *arguments], capture_output=True)
@@ -86,7 +93,10 @@ def _passes_audit(program: Path, options: Options) -> bool:
 
 
 def compile_and_link(arguments: Sequence[str], options: Options, progress: Progress) -> bool:
-    """False after an error or a refusal, which is then on stderr."""
+    """Run clang with the pass, audit what it links, and return whether all went well.
+
+    An error or a refusal is on stderr. A program that is refused is deleted.
+    """
     command = [*(word for word in arguments if word not in _STRIPS), *_compile_flags(progress)]
     if not (link := _link_command(command)):
         return _run(toolchain.clang(), *command)

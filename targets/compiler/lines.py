@@ -6,6 +6,8 @@ from elftools.elf.elffile import ELFFile
 
 
 class Lines:
+    """A program's table of source lines, from its debug information."""
+
     def __init__(self, elf: ELFFile) -> None:
         self._spans: list[tuple[int, int, str]] = []
         if not elf.has_dwarf_info(strict=True):
@@ -29,5 +31,5 @@ class Lines:
                     place = f"{path}:{state.line}"
 
     def at(self, address: int) -> str:
-        """Nothing for code without debug information."""
+        """Return "file:line" for the address, or nothing for code without debug information."""
         return next((place for start, end, place in self._spans if start <= address < end), "")

@@ -30,6 +30,8 @@ class Node:
 
 
 class ProgramGraph:
+    """A linked program, cut into nodes that refer to each other by address."""
+
     def __init__(self, elf: ELFFile) -> None:
         self.elf = elf
         self.sections = {
@@ -47,7 +49,10 @@ class ProgramGraph:
         self._starts = [node.start for node in self.nodes]
 
     def symbols(self, table: str) -> list[tuple[str, int, int, int]]:
-        """Name, type, address and size. pyelftools takes seconds over a large table."""
+        """Return the name, type, address and size of each symbol in the table.
+
+        It is parsed here because pyelftools takes seconds over a large table.
+        """
         if (section := self.elf.get_section_by_name(table)) is None:
             return []
         names = self.elf.get_section(section["sh_link"]).data()
@@ -101,6 +106,7 @@ class ProgramGraph:
         return node if node.start <= address < node.end else None
 
     def read(self, address: int, size: int) -> bytes:
+        """Return the file's bytes for an address, up to the end of their section at most."""
         for title, section in self.sections.items():
             if 0 <= (at := address - section["sh_addr"]) < section["sh_size"]:
                 if section["sh_type"] == "SHT_NOBITS":
@@ -114,19 +120,25 @@ class ProgramGraph:
         return int.from_bytes(self.read(address, 8), "little")
 
     def pointer(self, address: int) -> int:
+        """Return the pointer at the address.
+
+        In a position-independent program it is 0 unless a relative relocation sets it.
+        """
         return self._word(address) if self._is_fixed else self._pointers.get(address, 0)
 
     def text(self, address: int) -> str:
+        """Return the C string at the address."""
         return self.read(address, 4096).partition(b"\0")[0].decode(errors="replace")
 
     def records(self, title: str, size: int = 16) -> list[tuple[int, str]]:
-        """The address and the text with which each of the pass's records starts."""
+        """Return the address and text with which each of the pass's records in a section starts."""
         if (section := self.sections.get(title)) is None:
             return []
         places = range(section["sh_addr"], section["sh_addr"] + section["sh_size"], size)
         return [(self.pointer(at), self.text(self.pointer(at + 8))) for at in places]
 
     def instructions(self, node: Node) -> Iterator[Instruction]:
+        """Yield the node's instructions; of a PLT stub, only those up to its first jump."""
         if not _TABLES.match(node.section):
             yield from Decoder(64, self.read(node.start, node.end - node.start), ip=node.start)
             return
@@ -136,7 +148,7 @@ class ProgramGraph:
                 return
 
     def references(self, node: Node) -> Iterator[tuple[int, int]]:
-        """Pairs of a place in the node and the address that it refers to."""
+        """Yield pairs of a place in the node and the address that it refers to."""
         if not node.is_code:
             places = range(node.start + -node.start % 8, node.end - 7, 8)
             if self.sections[node.section]["sh_type"] != "SHT_NOBITS":

@@ -45,6 +45,8 @@ _WITHOUT_EFFECT = (
 
 
 class ExampleReplica(Replica):
+    """The RSA example as a replica. It has one key, and takes only raw blocks."""
+
     default_splits = 16
 
     def set_up(self, sandbox: Sandbox, start: StartState) -> Ready:
@@ -90,7 +92,10 @@ class ExampleReplica(Replica):
             declared += declare(name, seal, _SEAL, _SEAL_CONTENTS)
 
         def ordered() -> KnownRequest:
-            """The example takes a block above the modulus for its remainder."""
+            """Return the request that the memory now holds.
+
+            The example takes a block above the modulus for its remainder.
+            """
             given = sandbox.read(values + _VALUES.find("input").offset, size)
             remainder = int.from_bytes(given) % start.keys[0].n
             return KnownRequest("", Request.RAW, remainder.to_bytes(size))
@@ -106,7 +111,7 @@ class ExampleReplica(Replica):
         return Ready(begin, finish, declared, ordered, workspaces, sealing=sealing, restart=restart)
 
     def _start(self, sandbox: Sandbox, start: StartState) -> int:
-        """Runs the runtime's start-up and load_key, and returns the master key's address."""
+        """Run the runtime's start-up and load_key, and return the master key's address."""
         add_libc_stubs(sandbox)
         sandbox.stubs |= dict.fromkeys(_WITHOUT_EFFECT.split(), lambda *_: 0)
         _add_one_buffer_stubs(sandbox)
@@ -130,7 +135,7 @@ class ExampleReplica(Replica):
         return vault
 
     def _find_pieces(self, sandbox: Sandbox) -> tuple[dict[str, tuple[int, int, int]], int]:
-        """Each secret's address, size and seal; and the address of the function's `values`."""
+        """Return each secret's address, size and seal; and the address of the local `values`."""
         (run,) = read_layouts(self.program.path, "/call.c", "run")
         sandbox.names.add("run", self.program.address_of("run"), run)
         number, frame, seals = (
@@ -165,7 +170,7 @@ def _stop(*_: int) -> None:
 
 
 def _add_one_buffer_stubs(sandbox: Sandbox) -> None:
-    """A heap and a tree with room for the one buffer that load_key lists."""
+    """Stub a heap and a tree, with room for the one buffer that load_key lists."""
     heap, node = sandbox.allocate("the heap", 4096), sandbox.allocate("the tree", 8)
 
     def tsearch(piece: int, *_: int) -> int:
@@ -193,11 +198,14 @@ def _as_der(wrapped: WrappedKey, master: bytes) -> bytes:
 
 
 def _sealing(sandbox: Sandbox, master: bytes, seals: Sequence[Seal]) -> Sealing:
-    """The nonces that native/peapods/runtime/step.c should derive, by another implementation."""
+    """Return the master key and the nonces with which the last commit should have sealed.
+
+    This is a second implementation of how native/peapods/runtime/step.c derives them.
+    """
     ocb, encrypt = AESOCB3(master), Cipher(algorithms.AES(master), modes.ECB()).encryptor().update
 
     def hashed(data: bytes) -> bytes:
-        """OCB's digest of associated data is what that data adds to a tag."""
+        """Return OCB's digest of associated data, which is what that data adds to a tag."""
         return bytes(map(xor, *(ocb.encrypt(bytes(NONCE_SIZE), b"", each) for each in (data, b""))))
 
     digest = hashed(sandbox.read(sandbox.program.address_of("run"), BLOCK))

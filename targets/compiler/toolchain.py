@@ -20,29 +20,35 @@ _FIX = "apt install clang llvm-dev g++"
 
 
 def source_folder() -> Path:
+    """Return the shipped copy of native/peapods."""
     return native_file("source/peapods/abi.h").parent
 
 
 @cache
 def stand_ins() -> list[str]:
-    """The functions of the C library that a region may call."""
+    """Return the names of the C library's functions that a region may call."""
     return re.findall(r"^STAND_IN\((\w+)\)", (source_folder() / "library.def").read_text(), re.M)
 
 
 def clang() -> Path:
+    """Return the real path of clang. Raises InputError if it is missing or unsuitable."""
     if lacking := lacks():
         raise InputError(lacking)
     return Path(shutil.which("clang") or "").resolve()
 
 
 def llvm_version(compiler: Path) -> int | None:
-    """Of the headers beside it: the pass must be built against the very LLVM that it loads."""
+    """Return the major version of the LLVM headers beside the compiler, or None if there are none.
+
+    The pass must be built against the very LLVM that loads it.
+    """
     header = compiler.parent.parent / "include/llvm/Config/llvm-config.h"
     found = header.exists() and re.search(r"LLVM_VERSION_MAJOR (\d+)", header.read_text())
     return int(found[1]) if found else None
 
 
 def lacks() -> str:
+    """Return what this machine lacks for `pudica cc`, with the fix; or nothing."""
     if not (found := shutil.which("clang")):
         return f"there is no clang: {_FIX}"
     if (version := llvm_version(compiler := Path(found).resolve())) is None:
@@ -56,6 +62,7 @@ def lacks() -> str:
 
 
 def cache_entry(kind: str, sources: Iterable[Path], flags: Sequence[str] = ()) -> Path:
+    """Return the cache's folder for a build of these sources and flags with this clang."""
     compiler = clang()
     identity = f"{compiler} {compiler.stat().st_mtime_ns} {flags}".encode()
     files = sorted(path for path in sources if path.is_file())
@@ -63,16 +70,19 @@ def cache_entry(kind: str, sources: Iterable[Path], flags: Sequence[str] = ()) -
 
 
 def runtime_sources() -> list[Path]:
+    """Return every path that a build of the runtime depends on."""
     here = source_folder()
     folders = (here, here / "runtime", here / "include", here / "../core", here / "../service")
     return [path for folder in folders for path in folder.iterdir()]
 
 
 def core_flags() -> list[str]:
+    """Return the compiler flags that native/core is built with."""
     return (source_folder().parent / "core/flags.txt").read_text().split()
 
 
 def build_pass(progress: Progress) -> Path:
+    """Build the LLVM pass unless it is cached, and return the plugin's path."""
     here = source_folder()
     *parts, plugin = sorted(here.glob("pass/*.cpp"), key=lambda p: (p.stem == "plugin", p))
 
@@ -89,7 +99,10 @@ def build_pass(progress: Progress) -> Path:
 
 
 def build_runtime(defines: Sequence[str], progress: Progress) -> Path:
-    """An archive, so that a program without marks gets only the stand-ins."""
+    """Build the runtime unless it is cached, and return its path.
+
+    It is an archive, so that a program without marks gets only the stand-ins.
+    """
     here = source_folder()
     sources = [*here.glob("runtime/*.[cS]"), *(here.parent / name for name in _BORROWED)]
 

@@ -16,7 +16,7 @@ _PACKET = re.compile(rb"\$([^#]*)#..")
 
 
 class Debugger:
-    """Threads are vCPUs, counted from 1. Every stop stops them all."""
+    """A client of QEMU's gdbstub. Threads are vCPUs, counted from 1. Every stop stops them all."""
 
     def __init__(self, link: socket.socket) -> None:
         link.settimeout(30)
@@ -39,6 +39,7 @@ class Debugger:
         return packet[1].decode()
 
     def ask(self, text: str) -> str:
+        """Send a packet, and return the reply. Raises if it is refused or the guest has ended."""
         self._send(text)
         # A stop that was reported twice is no answer.
         while (reply := self._receive()).startswith("T0"):
@@ -50,9 +51,11 @@ class Debugger:
         return reply
 
     def resume(self, only: int | None = None) -> None:
+        """Let all vCPUs run, or only the given one."""
         self._send(f"vCont;c:{only:x}" if only else "vCont;c")
 
     def wait_for_stop(self, seconds: float) -> int | None:
+        """Return the thread that stops next, or None if none does in time."""
         while not _PACKET.search(self._received):
             if not select.select([self._link], [], [], seconds)[0]:
                 return None
@@ -62,6 +65,7 @@ class Debugger:
         return int(thread[1], 16)
 
     def interrupt(self) -> None:
+        """Stop the running guest, unless it has just stopped by itself."""
         if self.wait_for_stop(0) is None:
             self._link.sendall(b"\x03")
             if self.wait_for_stop(30) is None:
@@ -79,7 +83,10 @@ class Debugger:
         }
 
     def debug_registers(self, thread: int) -> Registers:
-        """The stub has no access to them, but it passes commands on to the monitor."""
+        """Return the thread's DR0 to DR3.
+
+        The stub has no access to them, but it passes commands on to the monitor.
+        """
         self._send("qRcmd," + b"info registers -a".hex())
         text = b""
         while (reply := self._receive()) != "OK":
@@ -88,6 +95,7 @@ class Debugger:
         return {f"dr{number}": int(value, 16) for number, value in enumerate(rows[thread - 1])}
 
     def set_registers(self, thread: int, registers: Registers) -> None:
+        """Write a thread's registers, which `registers` must have read first."""
         block = self._blocks[thread]
         for name, (at, size) in _LAYOUT.items():
             block[at : at + size] = registers[name].to_bytes(size, "little")

@@ -22,8 +22,10 @@ KERNEL_CODE = range(KERNEL_TEXT, KERNEL_TEXT + (512 << 20))
 
 
 class CpuHold:
+    """A debugger on a guest, which can hold the service's vCPU in mid-operation."""
+
     def __init__(self, guest: qemu.Guest, randomness: random.Random) -> None:
-        """Attaches to the guest, and lets it boot."""
+        """Attach to the guest, and let it boot."""
         self._guest, self._randomness = guest, randomness
         self._debugger = Debugger(guest.debug_link)
         guest.talk(lambda: self._debugger.ask("qC"))
@@ -31,7 +33,7 @@ class CpuHold:
 
     @contextmanager
     def holding(self, is_mid_operation: Callable[[], bool], other_runs: bool) -> Iterator[None]:
-        """Keeps the service's vCPU stopped for the block. Interrupts for it stay pending."""
+        """Keep the service's vCPU stopped for the block. Interrupts for it stay pending."""
         talk, debugger = self._guest.talk, self._debugger
         talk(lambda: self._stop_when(is_mid_operation))
         if other_runs:

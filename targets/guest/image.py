@@ -21,16 +21,19 @@ _TO_BUILD = {"flex": "flex", "bison": "bison", "bc": "bc", "lz4": "lz4", "pahole
 
 @dataclass(frozen=True)
 class GuestImage:
+    """A built kernel, and the initramfs that every guest starts from."""
+
     kernel: Path  # the folder, which also serves as the headers for modules
     initramfs: Path
 
     @property
     def boot_image(self) -> Path:
+        """The path of the kernel's bzImage."""
         return self.kernel / "arch/x86/boot/bzImage"
 
     @property
     def symbol_table(self) -> Path:
-        """For volatility3."""
+        """The path of the kernel's symbol table for volatility3, which is made on first use."""
         sources = [self.kernel.name.encode(), Path(btf.__file__).read_bytes()]
 
         def write(out: Path) -> None:
@@ -40,6 +43,7 @@ class GuestImage:
         return ensure(entry("symbols", sources), write, lambda _: None) / "linux.json"
 
     def symbols(self) -> dict[str, int]:
+        """Return the addresses of the kernel's symbols, by name."""
         return _read_symbols(self.kernel / "System.map")
 
 
@@ -50,19 +54,22 @@ def _read_symbols(system_map: Path) -> dict[str, int]:
 
 
 def guest_lacks() -> str:
-    """What has to be installed, or nothing."""
+    """Return what has to be installed to build and run a guest, or nothing."""
     archive = source_archive()
     is_built = archive is not None and kernel_folder(archive).exists()
     programs = _TO_RUN | ({} if is_built else _TO_BUILD)
     missing = [package for program, package in programs.items() if not shutil.which(program)]
-    missing += ["linux-source"] * (archive is None)
-    missing += ["libelf-dev"] * (not is_built and not Path("/usr/include/gelf.h").exists())
-    return f"this machine lacks the guest's tools: apt-get install {' '.join(missing)}" * bool(
-        missing
-    )
+    if archive is None:
+        missing.append("linux-source")
+    if not is_built and not Path("/usr/include/gelf.h").exists():
+        missing.append("libelf-dev")
+    if not missing:
+        return ""
+    return f"this machine lacks the guest's tools: apt-get install {' '.join(missing)}"
 
 
 def build_image(progress: Progress) -> GuestImage:
+    """Build the kernel and the initramfs unless they are cached, and return them."""
     archive, busybox = source_archive(), shutil.which("busybox")
     if (lacking := guest_lacks()) or not archive or not busybox:
         raise PudicaError(lacking)

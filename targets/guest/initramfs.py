@@ -29,7 +29,7 @@ reboot -f
 
 
 def with_libraries(programs: Mapping[str, Path]) -> dict[str, bytes]:
-    """Programs by their path in the guest, and the shared libraries that they load."""
+    """Return the contents of the programs and their shared libraries, by path in the guest."""
     files = {name: path.read_bytes() for name, path in programs.items()}
     listing = subprocess.run(
         ["ldd", *programs.values()], capture_output=True, text=True, env={"PATH": "/usr/bin:/bin"}
@@ -49,7 +49,7 @@ def _member(name: str, mode: int, data: bytes = b"") -> bytes:
 
 
 def archive(files: Files) -> bytes:
-    """Archives can be joined end to end."""
+    """Return the files as a cpio archive. Archives can be joined end to end."""
     folders = {str(folder) for name in files for folder in PurePosixPath(name).parents} - {"/"}
     members = [_member(folder, stat.S_IFDIR | 0o755) for folder in sorted(folders)]
     members += [_member(name, stat.S_IFREG | 0o755, data) for name, data in sorted(files.items())]

@@ -19,7 +19,7 @@ NEEDED_BEFORE = {(5, 18): ["CONFIG_DEBUG_INFO=y"]}  # since then, a DWARF versio
 
 
 def source_archive() -> Path | None:
-    """The oldest installed, which is the distribution's default."""
+    """Return the oldest Linux source archive installed, which is the distribution's default."""
     archives = Path("/usr/src").glob("linux-source-*.tar.*")
     return min(archives, key=_version, default=None)
 
@@ -29,12 +29,13 @@ def _version(archive: Path) -> tuple[int, ...]:
 
 
 def configuration(archive: Path) -> str:
-    """The options to merge over tinyconfig, for the version in the archive's name."""
+    """Return the options to merge over tinyconfig, for the version in the archive's name."""
     needed = (options for since, options in NEEDED_BEFORE.items() if _version(archive) < since)
     return CONFIG.read_text() + "".join(f"{option}\n" for options in needed for option in options)
 
 
 def kernel_folder(archive: Path) -> Path:
+    """Return the cache's folder for this archive's kernel, whether or not it is built."""
     # The archive's end holds its checksums, and reading it all would slow every run.
     with archive.open("rb") as stream:
         stream.seek(max(archive.stat().st_size - 65536, 0))
@@ -42,6 +43,7 @@ def kernel_folder(archive: Path) -> Path:
 
 
 def build_kernel(archive: Path, progress: Progress) -> Path:
+    """Build the kernel unless it is cached, and return its folder."""
     return ensure(kernel_folder(archive), lambda out: _build(archive, out, progress), progress)
 
 

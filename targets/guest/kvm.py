@@ -14,7 +14,10 @@ PROBE_SECONDS = 8
 
 @cache
 def kvm_works(boot_image: Path) -> bool:
-    """Boots the kernel with no root, which ends in a prompt panic. Asked once a host boot."""
+    """Whether the kernel boots under KVM. The answer is kept until the host reboots.
+
+    The probe boots it with no root, which ends in a prompt panic.
+    """
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
         return False
 

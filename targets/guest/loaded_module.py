@@ -17,6 +17,8 @@ WORKSPACE_SIZE, SIGNATURE = 11264, b"mimosa!!"
 
 
 class ModuleService(GuestService):
+    """A guest in which the kernel module serves the requests."""
+
     def __init__(self, image: GuestImage, module: Path, setup: Setup, evidence: Evidence) -> None:
         super().__init__(image, module, setup, evidence)
         self.files |= {"/mimosa.ko": module.read_bytes(), "/bundle": unlock_bundle(setup.keys.file)}
@@ -28,6 +30,7 @@ class ModuleService(GuestService):
             raise PudicaError(self.problem() or f"the module was not unlocked: {said.strip()}")
 
     def load_module(self) -> None:
+        """Insert the module, find its workspaces, and show its XBEGINs to the model, if any."""
         self.guest.run(f"insmod /mimosa.ko splits={self.setup.splits or 1}")
         listing = self.guest.run("grep -E 'mimosa_spaces|pudica_transact' /proc/kallsyms")
         symbols = {row.split()[2]: int(row.split()[0], 16) for row in listing.splitlines()}
@@ -41,7 +44,10 @@ class ModuleService(GuestService):
             self.driver.watch(sites)
 
     def unlock(self, passphrase: bytes) -> tuple[int, str]:
-        """It is typed on a serial terminal, as a file or a pipe would leave it in RAM."""
+        """Run `unlock` with the passphrase, and return its exit status and output.
+
+        The passphrase is typed on a serial terminal, as a file or a pipe would leave it in RAM.
+        """
         guest = self.guest
         say_so = "{ s=$?; echo 'No: ' >/dev/ttyS1; exit $s; }"
         guest.begin(f"unlock /dev/mimosa /bundle /dev/ttyS1 || {say_so}")

@@ -18,6 +18,8 @@ SERVICE_THREAD = 2
 
 
 class GuestBus:
+    """A guest's memory by virtual address, through the page tables at `root`."""
+
     def __init__(self, ram: Ram, root: int) -> None:
         self._ram, self.root = ram, root
 
@@ -26,7 +28,10 @@ class GuestBus:
         return Access(found.writable, found.executable) if found else None
 
     def presence(self, page: int) -> Presence:
-        """A CPU may abort a transaction to set an Accessed or Dirty bit. The model always does."""
+        """Return what can be done with the page without a fault.
+
+        A CPU may abort a transaction to set an Accessed or Dirty bit. The model always does.
+        """
         found = self._ram.translate(self.root, page)
         if not found or not found.accessed:
             return Presence.ABSENT
@@ -40,6 +45,7 @@ class GuestBus:
         return data
 
     def physical(self, address: int) -> int:
+        """Return the physical address behind a virtual one. Raises if there is none."""
         if (found := self._ram.translate(self.root, address)) is None:
             raise PudicaError(f"the guest has nothing at {address:#x}")
         return found.physical
@@ -48,12 +54,14 @@ class GuestBus:
         return None
 
     def write(self, address: int, data: bytes) -> None:
-        """Within one page."""
+        """Store bytes that lie within one page. If that is not mapped, nothing happens."""
         if found := self._ram.translate(self.root, address):
             self._ram.write(found.physical, data)
 
 
 class GuestModel:
+    """A thread that catches a guest's XBEGINs, and runs each transaction in the model."""
+
     def __init__(self, guest: Guest, bus: GuestBus, settings: ModelSettings) -> None:
         self.error: Exception | None = None
         self._debugger, self._bus, self._settings = Debugger(guest.debug_link), bus, settings
@@ -74,14 +82,14 @@ class GuestModel:
         self._thread.join()
 
     def watch(self, sites: list[int]) -> None:
-        """From now on, catches the XBEGINs at these addresses. Emulated, they would not trap."""
+        """From now on, catch the XBEGINs at these addresses. Emulated, they would not trap."""
         self._new_sites.put(sites)
         while self._new_sites.unfinished_tasks and self._thread.is_alive():
             self._thread.join(0.005)
 
     @contextmanager
     def holding(self) -> Iterator[None]:
-        """Keeps a transaction of the service's CPU open, and then aborts it as an NMI would."""
+        """Keep a transaction of the service's CPU open, and then abort it as an NMI would."""
         self._released.clear()
         self._held.clear()
         self._hold_wanted.set()

@@ -13,7 +13,10 @@ PRODUCTS = ("mimosa.ko", "guest/provoke.ko")
 
 
 def build_module(headers: Path, faults: Sequence[str], progress: Progress) -> Path:
-    """The folder with mimosa.ko. `faults` are PUDICA_LAB_ macros; the real module has none."""
+    """Build the module unless it is cached, and return the folder with mimosa.ko.
+
+    `faults` are PUDICA_LAB_ macros; the real module has none.
+    """
     source = native_file("source/Kbuild").parent
     files = sorted(path for path in source.rglob("*") if path.is_file())
     inputs = [str(headers).encode(), (headers / "Module.symvers").read_bytes()]

@@ -23,6 +23,8 @@ BYTES_PER_LINE = 1024  # a terminal's line holds 4,095 characters
 
 
 class ProgramService(GuestService):
+    """A guest in which a user-space program serves the requests."""
+
     def __init__(
         self, image: GuestImage, program: Path, secret: bytes, setup: Setup, evidence: Evidence
     ) -> None:
@@ -32,7 +34,10 @@ class ProgramService(GuestService):
         self.files["/keys"] = keyring_records(setup.keys.file)
 
     def bring_up(self) -> None:
-        """The service waits for its wrapped keys, which leaves time to attach the model."""
+        """Start the program, give it its secret and its keys, and find its workspace.
+
+        The service waits for its wrapped keys, which leaves time to attach the model.
+        """
         guest, launch = self.guest, f"taskset 2 {self._command()}"
         self._pid = int(guest.run(f"mkfifo /fifo; {launch} >/log 2>&1 & echo $!"))
         self.wait_for_terminal(b"Secret: ")
@@ -50,7 +55,10 @@ class ProgramService(GuestService):
         self._find_workspace(base)
 
     def _command(self) -> str:
-        """It asks the terminal for the secret, reads the keys from /fifo, and becomes PROGRAM."""
+        """Return the shell command that starts the service.
+
+        It asks the terminal for the secret, reads the keys from /fifo, and becomes PROGRAM.
+        """
         splits, path = self.setup.splits, Path("/tmp/socket")
         argv = service_argv(
             Path(PROGRAM), path, 0, SECRET_FD, 1, splits, [WEAK_STORAGE], self._modelled
@@ -77,7 +85,10 @@ class ProgramService(GuestService):
 
 @dataclass(frozen=True, kw_only=True)
 class GuestProgram(GuestTarget):
-    """It claims nothing: memfd_secret does not hide a page from physical memory."""
+    """The variant of a user-space target that runs in the guest.
+
+    It claims nothing: memfd_secret does not hide a page from physical memory.
+    """
 
     program: str
     secret: Callable[[LabKeys], bytes]

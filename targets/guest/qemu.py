@@ -32,6 +32,7 @@ _FIRST_KERNEL = "crashkernel=64M isolcpus=1 irqaffinity=0 unknown_nmi_panic sysr
 
 
 def receive_exactly(connection: socket.socket, size: int) -> bytes:
+    """Return `size` bytes. Raises ConnectionResetError if the connection ends before that."""
     data = b""
     while len(data) < size:
         if not (more := connection.recv(size - len(data))):
@@ -41,8 +42,12 @@ def receive_exactly(connection: socket.socket, size: int) -> bytes:
 
 
 class Guest:
+    """A QEMU process, with its RAM, its disk and the lab's connections to it.
+
+    Once it is entered, it waits for a debugger on `debug_link` to start it.
+    """
+
     def __init__(self, image: GuestImage, files: initramfs.Files, folder: Path, kvm: bool) -> None:
-        """It waits for a debugger on `debug_link` to start it."""
         self.disk, self.console_log = folder / "disk", folder / "console.log"
         self._image, self._files, self._folder = image, files, folder
         self._kvm = kvm
@@ -119,25 +124,31 @@ class Guest:
         self._process.wait()
 
     def problem(self) -> str:
+        """Return why the guest has stopped; or nothing, if it runs or was crashed on purpose."""
         if self._process.poll() is None or self.crashed:
             return ""
         said = (self._folder / "qemu.log").read_text(errors="replace").strip().rpartition("\n")[2]
         return f"the guest stopped{f' ({said})' if self._process.returncode else ''}"
 
     def console(self) -> str:
+        """Return all that the guest's console has shown."""
         return self.console_log.read_text(errors="replace") if self.console_log.exists() else ""
 
     def kernel_variable(self, name: str, size: int) -> bytes:
-        """Its bytes as they are now. The guest need not be able to answer."""
+        """Return a kernel variable's present bytes. The guest need not be able to answer."""
         start = self._image.symbols()[name] - KERNEL_TEXT
         return self.ram.read(start, size)
 
     def times_logged(self, text: str) -> int:
-        """How often the kernel's buffer holds `text`, whether or not the console has shown it."""
+        """Count `text` in the kernel's log buffer, whether or not the console has shown it."""
         return self.kernel_variable("__log_buf", LOG_SIZE).count(text.encode())
 
     def wait_until(self, condition: Callable[[], bool], otherwise: str) -> None:
-        """Raises, saying `otherwise`, if it takes as long as a guest that hangs."""
+        """Wait until the condition holds.
+
+        Raises if the guest stops; or, saying `otherwise`, if it takes as long as a guest that
+        hangs.
+        """
         deadline = time.monotonic() + ANSWER_SECONDS
         while not condition():
             if (problem := self.problem()) or time.monotonic() > deadline:
@@ -145,11 +156,13 @@ class Guest:
             time.sleep(0.002)
 
     def clear_disk(self) -> None:
+        """Make the guest's disk all zeros."""
         self.disk.touch(0o600)
         os.truncate(self.disk, 0)
         os.truncate(self.disk, DISK_SIZE)
 
     def monitor(self, command: str, **arguments: str) -> Any:
+        """Run a QMP command, and return its result."""
         try:
             if self._qmp is None:
                 self._qmp = QEMUMonitorProtocol(self._qmp_socket)
@@ -160,38 +173,40 @@ class Guest:
             raise PudicaError(self.problem() or f"QEMU refused {command}: {error}") from None
 
     def begin(self, command: str) -> None:
-        """Starts a shell command in the guest; `finish` collects it."""
+        """Start a shell command in the guest; `finish` collects it."""
         data = f"exec 2>&1; {command}".encode()
         self.talk(lambda: self._control.sendall(struct.pack("<I", len(data)) + data))
 
     def wait_for_answer(self, seconds: float) -> None:
-        """Returns once the command that was begun has ended, or the time is up."""
+        """Wait until the command that was begun has ended, or the time is up."""
         select.select([self._control], [], [], seconds)
 
     def finish(self) -> tuple[int, str]:
+        """Wait for the command that was begun, and return its exit status and output."""
         status, size = struct.unpack("<II", self.talk(lambda: receive_exactly(self._control, 8)))
         return status, self.talk(lambda: receive_exactly(self._control, size)).decode(
             errors="replace"
         )
 
     def attempt(self, command: str) -> tuple[int, str]:
-        """The exit status and the output."""
+        """Run a shell command that may fail, and return its exit status and output."""
         self.begin(command)
         return self.finish()
 
     def run(self, command: str) -> str:
-        """The output of a command that must succeed."""
+        """Run a shell command that must succeed, and return its output."""
         self.begin(command)
         return self.output_of(command)
 
     def output_of(self, command: str) -> str:
-        """Collects the command that was begun, which must succeed."""
+        """Return the output of the command that was begun, which must succeed."""
         status, output = self.finish()
         if status:
             raise PudicaError(f"`{command[:60]}` failed in the guest: {output.strip()[-200:]}")
         return output
 
     def talk(self, exchange: Callable[[], Any]) -> Any:
+        """Return what `exchange` does, turning a time-out or a hang-up into a PudicaError."""
         try:
             return exchange()
         except TimeoutError:
@@ -201,6 +216,7 @@ class Guest:
             raise PudicaError(self.problem() or "the guest hung up") from None
 
     def wait_for_end(self, seconds: float) -> bool:
+        """Wait for QEMU to exit, and return whether it has."""
         deadline = time.monotonic() + seconds
         while self._process.poll() is None and time.monotonic() < deadline:
             time.sleep(0.02)

@@ -16,6 +16,8 @@ _FRAME = (1 << 52) - PAGE
 
 
 class Translation(NamedTuple):
+    """Where a virtual address leads, and what the page tables say of its page."""
+
     physical: int
     writable: bool
     executable: bool
@@ -45,7 +47,10 @@ class Ram(Memory):
         self.data[address : address + len(data)] = data
 
     def translate(self, root: int, address: int) -> Translation | None:
-        """Through the four levels of page tables that start at the physical address `root`."""
+        """Return where a virtual address leads, or None if not into RAM.
+
+        It follows the four levels of page tables that start at the physical address `root`.
+        """
         entry, writable, executable, accessed = root, True, True, True
         for shift in (39, 30, 21, 12):
             entry = self.read_word((entry & _FRAME) + (address >> shift & 511) * 8)

@@ -37,7 +37,10 @@ LONGEST_HOLD = 15.0  # Linux reports a stalled CPU after 21 s
 
 @dataclass(frozen=True)
 class Workspace:
-    """By physical address. The signature shows that a capture is aimed right."""
+    """Where a workspace lies, by physical address.
+
+    The signature shows that a capture is aimed right.
+    """
 
     pages: list[int]
     signature_address: int
@@ -45,6 +48,7 @@ class Workspace:
 
     @property
     def busy_address(self) -> int:
+        """The physical address of the flag that is set during an operation."""
         return self.signature_address + len(self.signature)
 
 
@@ -78,6 +82,8 @@ class _Port:
 
 
 class GuestService(LiveService):
+    """A service in a guest of its own. Subclasses say how it is brought up."""
+
     def __init__(self, image: GuestImage, program: Path, setup: Setup, evidence: Evidence) -> None:
         self.image, self.program, self.setup = image, program, setup
         self.files: dict[str, bytes] = {}  # given to the guest
@@ -110,6 +116,7 @@ class GuestService(LiveService):
             raise PudicaError(f"{error}; the console's log is {kept.name}") from None
 
     def restart(self) -> None:
+        """End the guest, if there is one, and bring the service up in a fresh one."""
         if self.driver and self.driver.error:
             raise PudicaError(self.problem())
         self._running.close()
@@ -127,10 +134,11 @@ class GuestService(LiveService):
             self._ports.put(port)
 
     def bring_up(self) -> None:
-        """Starts the service in the fresh guest, and sets `cpu_workspaces`."""
+        """Start the service in the fresh guest, and set `cpu_workspaces`."""
         raise NotImplementedError
 
     def wait_for_terminal(self, *endings: bytes) -> bytes:
+        """Read the guest's terminal up to one of the endings, and return all that it showed."""
         shown, guest = b"", self.guest
         while not shown.endswith(endings):
             shown += guest.talk(lambda: receive_exactly(guest.terminal, 1))
@@ -182,17 +190,17 @@ class GuestService(LiveService):
 
     @cached_property
     def _primes(self) -> list[bytes]:
-        """One of each key, as the core unwraps it."""
+        """One prime of each key, as the core unwraps it."""
         primes = (key.private_numbers().p for key in self.setup.keys.private.values())
         return [prime.to_bytes(-(-prime.bit_length() // 8), "little") for prime in primes]
 
     def namer_for(self, dump: Path) -> Namer:
-        """Says who owns a physical address, going by a dump of this guest."""
+        """Return a namer that says who owns a physical address, going by a dump of this guest."""
         return owner_namer(dump, self.image.symbol_table)
 
     @contextmanager
     def making_room(self) -> Iterator[None]:
-        """Gives commands time to run while the service works.
+        """Give commands time to run while the service works.
 
         The model stops both vCPUs between transactions, so those last longer meanwhile.
         """
@@ -205,12 +213,12 @@ class GuestService(LiveService):
                 self.driver.open_seconds = 0
 
     def run_beside(self, command: str) -> str:
-        """The output of a command that runs while the service works."""
+        """Run a command while the service works, and return its output."""
         with self.making_room():
             return self.guest.run(command)
 
     def run_within_operation(self, command: str) -> str:
-        """The output of a command that runs while the service stands still in mid-operation."""
+        """Run a command while the service stands still in mid-operation, and return its output."""
         with self.making_room():
             with self.during_transaction():
                 self.guest.begin(command)
@@ -219,11 +227,11 @@ class GuestService(LiveService):
             return self.guest.output_of(command)
 
     def during_transaction(self) -> AbstractContextManager[None]:
-        """The service's CPU stands still in mid-operation, while the other one runs commands."""
+        """Hold the service's CPU in mid-operation, while the other one runs commands."""
         return self._holding(other_runs=True)
 
     def frozen(self) -> AbstractContextManager[None]:
-        """The service's CPU stands still in mid-operation. The guest takes no commands."""
+        """Hold the service's CPU in mid-operation. The guest takes no commands meanwhile."""
         return self._holding(other_runs=False)
 
     def _holding(self, other_runs: bool) -> AbstractContextManager[None]:
@@ -234,10 +242,13 @@ class GuestService(LiveService):
 
 @dataclass(frozen=True, kw_only=True)
 class GuestTarget(Target):
+    """A target that runs as a GuestService."""
+
     capabilities: frozenset[Capability] = frozenset({Capability.GUEST})
     transactional: bool = True
 
     def image(self) -> GuestImage:
+        """Return what the guest boots from, building it silently if need be."""
         return build_image(lambda _: None)
 
     def evidence(self, machine: Machine) -> Evidence:

@@ -21,6 +21,7 @@ def cache_folder() -> Path:
 
 
 def entry(kind: str, inputs: Iterable[bytes]) -> Path:
+    """Return the cache's folder for what is built from these inputs. It may not exist yet."""
     digest = hashlib.sha256()
     for data in inputs:
         digest.update(hashlib.sha256(data).digest())
@@ -28,7 +29,10 @@ def entry(kind: str, inputs: Iterable[bytes]) -> Path:
 
 
 def ensure(path: Path, build: Callable[[Path], None], progress: Progress) -> Path:
-    """An entry appears by one rename, so it is complete if it exists."""
+    """Return an entry's path, first having `build` fill it if it is missing.
+
+    An entry appears by one rename, so it is complete if it exists.
+    """
     if path.exists():
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +55,7 @@ def ensure(path: Path, build: Callable[[Path], None], progress: Progress) -> Pat
 
 
 def run_step(title: str, argv: Sequence[str | Path], folder: Path, progress: Progress) -> str:
-    """Runs a build command and returns its output. No process of it outlives an interrupt."""
+    """Run a build command, and return its output. No process of it outlives an interrupt."""
     progress(title)
     log, started = folder / "step.log", time.monotonic()
     environment = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}

@@ -15,6 +15,8 @@ MAX_SECONDS = 900
 
 
 class CacheLoad(StrEnum):
+    """A kind of load that `pudica-load` makes."""
+
     STREAM = "stream"
     THRASH = "thrash"
     SAME_SET = "same-set"
@@ -22,6 +24,8 @@ class CacheLoad(StrEnum):
 
 @dataclass(frozen=True)
 class Placement:
+    """The CPUs on which the service and a load run."""
+
     service: int
     load: int
     relation: str  # of the load's CPU to the service's
@@ -37,7 +41,10 @@ def _siblings(cpu: int, topology: Path) -> set[int]:
 
 
 def place(load: CacheLoad, topology: Path = Path("/sys/devices/system/cpu")) -> Placement:
-    """The service's CPU is the same for every load. Only a sibling shares its first-level cache."""
+    """Choose the CPUs for the service and the load.
+
+    The service's CPU is the same for every load. Only a sibling shares its first-level cache.
+    """
     allowed = os.sched_getaffinity(0)
     service = max(allowed, key=lambda cpu: (bool(_siblings(cpu, topology) & allowed), cpu))
     siblings = _siblings(service, topology) & allowed
@@ -50,6 +57,7 @@ def place(load: CacheLoad, topology: Path = Path("/sys/devices/system/cpu")) -> 
 
 
 def pin(pid: int, cpu: int) -> None:
+    """Keep all of a process's threads on one CPU."""
     for thread in os.listdir(f"/proc/{pid}/task"):
         with suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread), {cpu})
@@ -57,6 +65,7 @@ def pin(pid: int, cpu: int) -> None:
 
 @contextmanager
 def running(load: CacheLoad) -> Iterator[None]:
+    """Run the load on its CPU for the block. Raises if it does not last that long."""
     argv = [str(native_file("pudica-load")), load, str(MAX_SECONDS)]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, env={}) as process:
         try:

@@ -13,15 +13,16 @@ FLAGS = ["-O2", "-g", "-D_GNU_SOURCE", "-fstack-protector-strong", "-Wl,-z,now,-
 
 
 class MissingPackageError(PudicaError):
-    pass
+    """The C compiler, or a library's headers, are not installed."""
 
 
 def shipped_sources() -> Path:
+    """Return the folder of C sources that the wheel ships."""
     return native_file("source/Kbuild").parent
 
 
 def _version_in(header: str, package: str) -> bytes:
-    """The header's macros, so that a new version of the library gets a new build."""
+    """Return the header's macros, so that a new version of the library gets a new build."""
     if not shutil.which("cc"):
         raise MissingPackageError("there is no C compiler: install gcc")
     text = f"#include <{header}>\n".encode()
@@ -38,7 +39,10 @@ def compile_cached(
     needs: tuple[str, str],
     progress: Progress,
 ) -> Path:
-    """`needs` is a header with the library's version, and the Debian package that has it."""
+    """Compile and link the files unless the result is cached, and return its path.
+
+    `needs` is a header with the library's version, and the Debian package that has it.
+    """
     inputs = [_version_in(*needs), " ".join([*FLAGS, *flags]).encode()]
     inputs += [path.read_bytes() for path in (*files, *sorted(shipped_sources().rglob("*.h")))]
 

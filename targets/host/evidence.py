@@ -3,7 +3,8 @@
 from enum import StrEnum
 
 
+# A docstring on this class would become part of docs/report.schema.json.
 class Evidence(StrEnum):
-    NATIVE = "native"
-    EMULATED = "emulated"
-    MODEL = "model"
+    NATIVE = "native"  # all ran on the real CPU; a KVM guest counts
+    EMULATED = "emulated"  # under software emulation, with no transaction involved
+    MODEL = "model"  # transactions or protection keys were modelled

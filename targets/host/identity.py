@@ -6,6 +6,7 @@ from pathlib import Path
 
 
 def machine_identity() -> dict[str, str]:
+    """Return the CPU's model, its microcode revision and the kernel's release."""
     with Path("/proc/cpuinfo").open() as stream:
         cpu = dict(re.findall(r"^(.+?)\t*: (.*)$", stream.read(1024), re.M))
     return {

@@ -22,6 +22,8 @@ RTM_VARIABLE = "PUDICA_RTM"
 
 @dataclass(frozen=True)
 class Machine:
+    """The features of a machine that decide which cases can run on it, and how."""
+
     cpu: str
     microcode: str
     kernel: str
@@ -38,13 +40,14 @@ class Machine:
     rtm_hidden: bool = False  # it works, but the user asked for the model
 
     def lacks(self, *features: str) -> str:
-        """The first of these features that is missing, with its fix; or nothing."""
+        """Return the first of these features that is missing, with its fix; or nothing."""
         for feature in features:
             if not getattr(self, feature):
                 return f"this machine lacks {feature}: {self.fix_for(feature)}"
         return ""
 
     def fix_for(self, feature: str) -> str:
+        """Return advice on how to get a missing feature."""
         if feature != "rtm":
             return _FIXES[feature]
         if self.rtm_hidden:
@@ -82,6 +85,7 @@ def _vulnerability(name: str) -> str:
 
 
 def probe_features() -> dict[str, bool]:
+    """Return the features that the service's own probe finds, by their names in Machine."""
     probe = subprocess.run(
         [native_file("pudica-service"), "--probe"], capture_output=True, text=True
     )

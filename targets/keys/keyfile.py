@@ -32,14 +32,17 @@ class Unlocked:
 
     @property
     def master(self) -> bytes:
+        """The master key, under which the RSA keys are wrapped."""
         return self.output[:16]
 
     @property
     def file_key(self) -> bytes:
+        """The key of the file's MAC and of its verifier."""
         return self.output[16:]
 
     @property
     def verifier(self) -> bytes:
+        """The value that the file stores to recognise the right passphrase."""
         return hmac.digest(self.file_key, b"passphrase", "sha256")[:16]
 
 
@@ -53,6 +56,8 @@ def _canonical(document: dict[str, Any]) -> bytes:
 
 @dataclass(frozen=True)
 class KeyFile:
+    """The content of a key file: wrapped keys, and what is needed to check a passphrase."""
+
     salt: bytes
     cost: int
     verifier: bytes
@@ -63,12 +68,16 @@ class KeyFile:
     def create(
         cls, passphrase: bytes, cost: int = DEFAULT_COST, salt: bytes = b""
     ) -> tuple[Self, Unlocked]:
-        """Only the lab, with throwaway keys, chooses the salt."""
+        """Return a file without keys, and the secrets that its passphrase gives.
+
+        Only the lab, with throwaway keys, chooses the salt.
+        """
         salt = salt or os.urandom(16)
         unlocked = _derive(passphrase, salt, cost)
         return cls(salt, cost, unlocked.verifier)._signed(unlocked), unlocked
 
     def unlock(self, passphrase: bytes) -> Unlocked:
+        """Derive the file's secrets. Raises InputError for a wrong passphrase or MAC."""
         unlocked = _derive(passphrase, self.salt, self.cost)
         if not hmac.compare_digest(unlocked.verifier, self.verifier):
             raise InputError("wrong passphrase")
@@ -77,6 +86,7 @@ class KeyFile:
         return unlocked
 
     def with_key(self, key_id: str, key: rsa.RSAPrivateNumbers, unlocked: Unlocked) -> Self:
+        """Return a copy that also holds this key, wrapped."""
         if any(known.id == key_id for known in self.keys):
             raise InputError(f"the key file already has a key with the id {key_id}")
         if len(self.keys) == MAX_KEYS:
@@ -88,6 +98,7 @@ class KeyFile:
         return replace(self, mac=hmac.digest(unlocked.file_key, self.signed_text(), "sha256"))
 
     def signed_text(self) -> bytes:
+        """Return the canonical JSON that the MAC covers."""
         return _canonical(self._content())
 
     def _content(self) -> dict[str, Any]:
@@ -111,10 +122,12 @@ class KeyFile:
         return document | {"checksum": hashlib.sha256(_canonical(document)).hexdigest()}
 
     def save(self, path: Path) -> None:
+        """Write the file atomically, for its owner's eyes only."""
         write_atomically(path, json.dumps(self._document(), indent=2).encode(), private=True)
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read a key file, and check its form and checksum. Only `unlock` checks the MAC."""
         text = decode_text(read_small(path, MAX_FILE_SIZE, "key file")) or ""
         damaged = InputError(f"the key file {path} is cut or altered")
         try:
@@ -151,7 +164,10 @@ class KeyFile:
 
 @contextmanager
 def exclusive_edit(path: Path) -> Iterator[None]:
-    """Keeps two editors from losing each other's key. The file is replaced, so lock its folder."""
+    """Hold a lock that keeps two editors from losing each other's key.
+
+    The file is replaced, so the lock is on its folder.
+    """
     try:
         fd = os.open(path.resolve().parent, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
@@ -165,5 +181,5 @@ def exclusive_edit(path: Path) -> Iterator[None]:
 
 
 def keyring_records(file: KeyFile) -> bytes:
-    """Return its wrapped keys as a service or the module takes them."""
+    """Return the file's wrapped keys as a service or the module takes them."""
     return b"".join(key.record() for key in file.keys)

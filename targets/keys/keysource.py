@@ -19,6 +19,7 @@ class Shape:
     leading: tuple[int, int] | None = None  # the first bytes of p and q
 
     def mirrored(self) -> "Shape":
+        """Return the shape with the first bytes of p and q swapped."""
         return Shape(self.e, self.leading and (self.leading[1], self.leading[0]))
 
 
@@ -33,15 +34,20 @@ UNUSUAL = {
 
 @dataclass(frozen=True)
 class KeySource:
-    """The same name gives the same key. Only tests choose a seed, so that luck has no part."""
+    """A source of throwaway keys, in which the same name gives the same key.
+
+    Only tests choose a seed, so that luck has no part.
+    """
 
     seed: int | None = None
     _fresh: str = field(default_factory=secrets.token_hex, repr=False)
 
     def rsa(self, name: str, bits: int, shape: Shape = USUAL) -> rsa.RSAPrivateKey:
+        """Return the RSA key of this name, size and shape."""
         return _rsa(self._label(name), bits, shape, self.seed is None)
 
     def token(self, name: str, size: int) -> bytes:
+        """Return the random bytes of this name."""
         return random.Random(self._label(name)).randbytes(size)
 
     def _label(self, name: str) -> str:
@@ -66,6 +72,7 @@ def _prime(bits: int, first_byte: int, e: int, randomness: random.Random) -> int
 
 
 def key_from_primes(p: int, q: int, e: int = 65537) -> rsa.RSAPrivateKey:
+    """Return the RSA key with these primes, without validating it."""
     d = pow(e, -1, math.lcm(p - 1, q - 1))
     public = rsa.RSAPublicNumbers(e, p * q)
     numbers = rsa.RSAPrivateNumbers(p, q, d, d % (p - 1), d % (q - 1), pow(q, -1, p), public)

@@ -14,6 +14,8 @@ from pudica.validators.keys.secret import Kind, Secret, rsa_secrets
 
 @dataclass(frozen=True)
 class LabKeys:
+    """A run's private keys, the key file that wraps them, and what unlocks it."""
+
     private: dict[str, rsa.RSAPrivateKey] = field(repr=False)
     passphrase: bytes = field(repr=False)
     file: KeyFile
@@ -22,12 +24,13 @@ class LabKeys:
 
     @classmethod
     def generate(cls, bits: int = 2048, source: KeySource | None = None) -> Self:
+        """Return one key of the usual shape, with the id "lab"."""
         source = source or KeySource()
         return cls.of({"lab": source.rsa("lab", bits)}, source)
 
     @classmethod
     def varied(cls, bits: int, source: KeySource) -> Self:
-        """The usual key, and one of each unusual shape. Not all have the same size."""
+        """Return the usual key, and one of each unusual shape. Not all have the same size."""
         small, medium = KEY_SIZES[:2]
         sizes = (bits, medium if bits == small else small, small)
         others = zip(UNUSUAL.items(), sizes, strict=True)
@@ -36,6 +39,7 @@ class LabKeys:
 
     @classmethod
     def of(cls, private: dict[str, rsa.RSAPrivateKey], source: KeySource | None = None) -> Self:
+        """Wrap the given keys in a new key file, under a random passphrase."""
         source = source or KeySource()
         passphrase = base64.urlsafe_b64encode(source.token("passphrase", 30))
         # A random passphrase needs no slow derivation.
@@ -45,6 +49,7 @@ class LabKeys:
         return cls(private, passphrase, file, unlocked, source)
 
     def secrets(self) -> list[Secret]:
+        """Return every secret that the scanner should look for."""
         found = [
             Secret("master", Kind.BYTES, self.unlocked.master),
             Secret("key", Kind.TEXT, self.passphrase, "the passphrase"),

@@ -43,7 +43,7 @@ activate = 1
 
 def _der(tag: int, content: bytes) -> bytes:
     length = len(content).to_bytes(2).lstrip(b"\0")
-    long_form = bytes([0x80 | len(length)]) * (len(content) >= 0x80)
+    long_form = bytes([0x80 | len(length)]) if len(content) >= 0x80 else b""
     return bytes([tag]) + long_form + length + content
 
 
@@ -52,7 +52,10 @@ def _integer(value: int) -> bytes:
 
 
 def key_reference(key: WrappedKey, service: Path) -> bytes:
-    """PEM that stands for the key, in the service at that socket or device. It holds no secret."""
+    """Return PEM that stands for the key in the service at that socket or device.
+
+    It holds no secret.
+    """
     path = os.fsencode(service.absolute())
     if len(path) > MAX_PATH:
         raise InputError(f"{service.absolute()} is longer than a socket's {MAX_PATH} bytes")
@@ -70,7 +73,7 @@ def _system_configuration() -> Path:
 
 
 def install_provider(folder: Path, progress: Progress) -> Path:
-    """Writes pudica.so and openssl.cnf into the folder, and returns the latter."""
+    """Write pudica.so and openssl.cnf into the folder, and return the latter's path."""
     module, configuration = folder.absolute() / "pudica.so", folder.absolute() / "openssl.cnf"
     if re.search("[\r\n]", str(module)):
         raise InputError("OpenSSL's configuration cannot name a path with a line break")
@@ -87,7 +90,7 @@ def install_provider(folder: Path, progress: Progress) -> Path:
     write_atomically(module, built.read_bytes())
     system = _system_configuration()
     text = CONFIGURATION.format(
-        include=f".include {system}\n" * system.exists(),
+        include=f".include {system}\n" if system.exists() else "",
         module=re.sub(r'(["\\])', r"\\\1", str(module)),
     )
     write_atomically(configuration, os.fsencode(text))

@@ -18,6 +18,7 @@ _NAMED_KEY = struct.Struct("<32s528s16s16s1824s")
 
 
 def check_key_id(key_id: str) -> None:
+    """Raise InputError unless this is a well-formed key id."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,31}", key_id):
         raise InputError(
             f"{key_id!r} is no key id: use 1 to 32 ASCII letters, digits, dots, dashes and "
@@ -26,11 +27,13 @@ def check_key_id(key_id: str) -> None:
 
 
 def public_part(n: int, e: int) -> bytes:
+    """Return the public key in the core's layout, which is the wrapping's associated data."""
     bits = n.bit_length()
     return struct.pack("<IIQ", KEY_VERSION, bits, e) + n.to_bytes(bits // 8, "little")
 
 
 def check_key_size(bits: int) -> None:
+    """Raise InputError unless the core supports keys of this size."""
     if bits not in KEY_SIZES:
         raise InputError(f"a key has 1024, 2048, 3072 or 4096 bits, not {bits}")
 
@@ -43,6 +46,8 @@ def _check_supported(n: int, e: int) -> None:
 
 @dataclass(frozen=True)
 class WrappedKey:
+    """An RSA key whose private part is encrypted under the master key, with AES-OCB."""
+
     id: str
     n: int
     e: int
@@ -60,28 +65,33 @@ class WrappedKey:
         return self.n.bit_length()
 
     def public_bytes(self, der: bool) -> bytes:
+        """Return the public key as a SubjectPublicKeyInfo, in DER or else PEM."""
         key = rsa.RSAPublicNumbers(self.e, self.n).public_key()
         encoding = Encoding.DER if der else Encoding.PEM
         return key.public_bytes(encoding, PublicFormat.SubjectPublicKeyInfo)
 
     def fingerprint(self) -> str:
+        """Return the SHA-256 of the public key's DER, in hex."""
         return hashlib.sha256(self.public_bytes(der=True)).hexdigest()
 
     def record(self) -> bytes:
-        """A struct pudica_named_key."""
+        """Return the key as a struct pudica_named_key."""
         public, tag = public_part(self.n, self.e), self.sealed[-TAG_SIZE:]
         return _NAMED_KEY.pack(self.id.encode(), public, self.nonce, tag, self.sealed[:-TAG_SIZE])
 
 
 def rejection_key(key: rsa.RSAPrivateNumbers) -> bytes:
-    """What implicit rejection derives its false plaintexts from."""
+    """Return SHA-256(d), from which implicit rejection derives its false plaintexts."""
     return hashlib.sha256(key.d.to_bytes(key.public_numbers.n.bit_length() // 8)).digest()
 
 
 def wrap_key(
     key_id: str, key: rsa.RSAPrivateNumbers, master: bytes, nonce: bytes = b""
 ) -> WrappedKey:
-    """Only the sweep, with throwaway keys, chooses the nonce."""
+    """Encrypt the key's private part under the master key.
+
+    Only the lab's replicas, with throwaway keys, choose the nonce.
+    """
     n, e = key.public_numbers.n, key.public_numbers.e
     _check_supported(n, e)
     half = n.bit_length() // 2

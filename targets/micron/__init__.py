@@ -14,6 +14,8 @@ _STORAGE_NEEDS = {"live-read": ["memfd_secret"]}
 
 @dataclass(frozen=True, kw_only=True)
 class Micron(Target):
+    """A build of the micron, as a target that runs as two traced processes."""
+
     capabilities: frozenset[Capability] = frozenset(
         {Capability.PROCESS, Capability.HEARTBEAT, Capability.CHANNEL}
     )

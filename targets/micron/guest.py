@@ -23,7 +23,10 @@ PATIENCE_SECONDS = 600  # an emulated guest is slow, and the attacks stop its CP
 
 
 class _GuestMicronService(ProgramService):
-    """The program that it starts, and whose workspace it finds, is the key process."""
+    """A guest in which both of the micron's processes run.
+
+    The program that it starts, and whose workspace it finds, is the key process.
+    """
 
     def _command(self) -> str:
         front = service_argv(Path(FRONT), Path("/tmp/socket"), 0, LINK_FD, 1, 1, [WEAK_STORAGE])
@@ -36,7 +39,10 @@ class _GuestMicronService(ProgramService):
 
 @dataclass(frozen=True, kw_only=True)
 class GuestMicron(GuestTarget):
-    """It claims nothing: memfd_secret does not hide a page from physical memory."""
+    """The variant of the micron that runs in the guest.
+
+    It claims nothing: memfd_secret does not hide a page from physical memory.
+    """
 
     program: str
     transactional: bool = False

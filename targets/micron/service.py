@@ -30,6 +30,8 @@ LINK_FD, FIRST_LANE_FD = 5, 10
 
 
 class End(IntEnum):
+    """One of the two processes that the micron's channel joins."""
+
     FRONT = 0
     KEY_PROCESS = 1
 
@@ -61,6 +63,8 @@ class Intercepted:
 
 
 class MicronService(ProcessService):
+    """A running micron: the front, which faces the clients, and the key process."""
+
     weak_moments = ("pudica_master_key_loader",)
     workspace_region = Region.MAPPING
 
@@ -94,7 +98,7 @@ class MicronService(ProcessService):
 
     @contextmanager
     def intercepted(self, interference: Interference) -> Iterator[Intercepted]:
-        """The same micron once more."""
+        """Launch the same micron once more, with the lab between its two ends."""
         with ExitStack() as running:
             folder = running.enter_context(tempfile.TemporaryDirectory(dir=self._setup.folder))
             setup, programs, lanes = replace(self._setup, folder=Path(folder)), [], []

@@ -31,7 +31,7 @@ Registers = dict[str, int]
 
 
 class Cpu:
-    """It keeps its translated code from one run to the next."""
+    """One emulated CPU. It keeps its translated code from one run to the next."""
 
     def __init__(self, read_code: Callable[[int, int], bytes]) -> None:
         self.engine = Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
@@ -56,32 +56,39 @@ class Cpu:
         return self._file.read_all()
 
     def load(self, registers: Registers) -> None:
+        """Set all registers, and start the count of blocks anew."""
         self._file.write_all(registers | {"eflags": registers["eflags"] & FLAGS | 2})
         self._gate.blocks_left = MAX_BLOCKS
 
     def peek(self, address: int, size: int) -> bytes:
-        """Memory as this CPU would read it now, even from a page that it has yet to use."""
+        """Return memory as this CPU would read it now, even from a page that it has yet to use."""
         try:
             return bytes(self.engine.mem_read(address, size))
         except UcError:
             return self._read_code(address, size)
 
     def blocks_run(self) -> int:
-        """Since the last `load`: a coarse measure of time."""
+        """Return how many blocks of code ran since the last `load`: a coarse measure of time."""
         return MAX_BLOCKS - int(self._gate.blocks_left)
 
     def decode(self, address: int) -> Instruction:
         return Decoder(64, self._read_code(address, 15), ip=address).decode()
 
     def read_debug_register(self, instruction: Instruction, values: Registers) -> bool:
-        """False in user space, where it faults."""
+        """Carry out a MOV from a debug register, and return whether `values` has that register.
+
+        In user space it has none, and the instruction faults.
+        """
         to, source = (operand.strip() for operand in f"{instruction:n}"[3:].split(","))
         if source in values:
             self[to] = values[source]
         return source in values
 
     def run(self, is_cut_short: Callable[[], bool]) -> tuple[Role, Instruction] | None:
-        """Runs up to an instruction that Unicorn must not run. None on a fault or a time-out."""
+        """Run up to an instruction that Unicorn must not run, and return it with its role.
+
+        Returns None on a fault or a time-out, or if `is_cut_short` says so.
+        """
         while True:
             self._gate.unknown_size = 0
             try:
@@ -102,7 +109,7 @@ class Cpu:
                 return reached
 
     def _vet(self, start: int) -> None:
-        """Reads up to the next branch, and sets a trap at the first instruction that needs one."""
+        """Read up to the next branch, and set a trap at the first instruction that needs one."""
         decoder = Decoder(64, self._read_code(start, 2 * PAGE), ip=start)
         for instruction in decoder:
             if decoder.last_error == DecoderError.NO_MORE_BYTES:

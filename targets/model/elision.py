@@ -16,6 +16,8 @@ REACH = 4096  # from an XBEGIN to the end of its function
 
 
 class Elision(Watcher):
+    """A watcher that patches the RTM instructions out of each program as it starts."""
+
     def on_exec(self, process: Process, tid: int) -> None:
         with ProcessMemory(tid) as memory:
             for offset in xbegin_offsets((memory.folder / "exe").resolve()):
@@ -23,7 +25,7 @@ class Elision(Watcher):
 
 
 def _elide(memory: ProcessMemory, start: int) -> None:
-    """Replaces one XBEGIN, and what follows it up to its XEND."""
+    """Patch out one XBEGIN, its XEND, and any XTEST between them."""
     for instruction in Decoder(64, memory.read(start, REACH), ip=start):
         if instruction.mnemonic == Mnemonic.XTEST:
             memory.write(instruction.ip, CLEAR_ZERO_FLAG)

@@ -29,12 +29,12 @@ class Footprint(ctypes.Structure):
         ctypes.memset(self.marks, 0, self.size)
 
     def mask(self, mark: int) -> bytes:
-        """All ones for each byte of the memory that has the mark, and zero for the others."""
+        """Return all ones for each byte of the memory that has the mark, and zero for the rest."""
         return self._marks[:].translate(bytes(0xFF * bool(byte & mark) for byte in range(256)))
 
 
 def marked_words(mask: bytes) -> list[int]:
-    """The offsets of the aligned words in which a mask has any byte set."""
+    """Return the offsets of the aligned words in which a mask has any byte set."""
     runs = re.finditer(rb"\xff+", mask)
     return sorted({at for run in runs for at in range(run.start() & -8, run.end(), 8)})
 
@@ -47,5 +47,6 @@ class Differ:
         self._offsets = (ctypes.c_uint32 * (len(memory) // 8))()
 
     def words_changed_since(self, image: bytes) -> list[int]:
+        """Return the offsets of the words in which the memory now differs from the image."""
         count = library().pudica_differing_words(self._memory, image, self._size, self._offsets)
         return list(self._offsets[:count])

@@ -19,10 +19,13 @@ class ModelError(PudicaError):
 
 @cache
 def library() -> ctypes.CDLL:
+    """Return libmodel.so, loaded once."""
     return ctypes.CDLL(str(native_file("libmodel.so")))
 
 
 class NumberSet(ctypes.Structure):
+    """A set of numbers, of fixed capacity, that the native hooks can search."""
+
     _fields_ = (("count", c_uint64), ("slots", c_uint64 * (1 << 16)))
 
     def add(self, value: int) -> None:
@@ -31,17 +34,21 @@ class NumberSet(ctypes.Structure):
 
 
 class WriteSet(ctypes.Structure):
+    """The cache lines that a transaction has written, by their set in the first-level cache."""
+
     _fields_ = (("counts", c_uint64 * L1_SETS), ("lines", c_uint64 * 16 * L1_SETS))
 
     def clear(self) -> None:
         ctypes.memset(self.counts, 0, ctypes.sizeof(self.counts))
 
     def by_set(self) -> list[list[int]]:
-        """The numbers of the lines, each set's in the order of their first writes."""
+        """Return the numbers of the lines, each set's in the order of their first writes."""
         return [self.lines[at][:count] for at, count in enumerate(self.counts) if count]
 
 
 class Gate(ctypes.Structure):
+    """The state of the hook that lets only vetted code run, and only so many blocks of it."""
+
     _fields_ = (
         ("stop", c_void_p),
         ("blocks_left", c_uint64),
@@ -89,7 +96,10 @@ class RegisterFile:
 
 
 def add_native_hook(engine: Uc, kind: int, name: str, state: ctypes.Structure) -> None:
-    """Unicorn's Python binding takes only Python callbacks. `state` must outlive the engine."""
+    """Hook a function of libmodel.so into the engine, which `state` must outlive.
+
+    Unicorn's Python binding takes only Python callbacks.
+    """
     function = ctypes.cast(getattr(library(), name), c_void_p)
     handle = ctypes.c_size_t()
     everywhere = c_uint64(1), c_uint64(0)

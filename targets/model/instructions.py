@@ -10,6 +10,8 @@ from iced_x86 import Code, CpuidFeature, EncodingKind, Instruction, Mnemonic, Op
 
 
 class Role(Enum):
+    """What an instruction means to the model."""
+
     RUNS = auto()
     ABORTS = auto()
     UNSUPPORTED = auto()
@@ -43,6 +45,7 @@ _ABORTING_FEATURES = _values(CpuidFeature, "FPU FPU287 FPU387 MMX")
 
 
 def role_of(instruction: Instruction) -> Role:
+    """Return how the model treats the instruction inside a transaction."""
     if role := _RTM.get(instruction.mnemonic):
         return role
     if instruction.code == Code.MOV_R64_DR:

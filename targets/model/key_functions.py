@@ -59,13 +59,15 @@ _MARK_PAGES = b"".join(
 
 
 class Code(NamedTuple):
+    """Where a symbol's machine code lies."""
+
     address: int
     size: int
 
 
 @lru_cache(maxsize=16)
 def _defined_in(file: Path, _modified: int) -> dict[str, Code]:
-    """The code that the model needs, by offset from the file's first byte in memory."""
+    """Return the code that the model needs, by offset from the file's first byte in memory."""
     with file.open("rb") as stream:
         try:
             elf = ELFFile(stream)
@@ -108,9 +110,10 @@ def _bodies(code: Mapping[str, Code]) -> dict[str, bytes]:
 
 
 def replace_functions(memory: ProcessMemory) -> dict[int, str]:
-    """Rewrite them in a process whose libc is loaded, and return the breakpoints' names by address.
+    """Rewrite the pkey_* functions of a process, and return the breakpoints' names by address.
 
-    A process in which they cannot be found is left as it is, and so gets no key.
+    Its libc must be loaded. A process in which they cannot be found is left as it is, and so gets
+    no key.
     """
     code = _find_code(memory)
     if not {"pkey_alloc", "pkey_set"} <= code.keys():

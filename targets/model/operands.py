@@ -38,6 +38,10 @@ _PREFETCHES = (Mnemonic.PREFETCHNTA, Mnemonic.PREFETCHT0, Mnemonic.PREFETCHT1, M
 
 
 def memory_operands(instruction: Instruction) -> bytes:
+    """Return the instruction's operands, packed for the recorder.
+
+    Raises ModelError if the recorder could not work out its addresses.
+    """
     used = InstructionInfoFactory().info(instruction).used_memory()
     is_bit_string = instruction.mnemonic in _BIT_STRINGS and instruction.op1_kind == OpKind.REGISTER
     if (
@@ -64,7 +68,7 @@ def memory_operands(instruction: Instruction) -> bytes:
 
 
 def _product(instruction: Instruction) -> bytes:
-    """Where a widening multiplication leaves the upper half of its result."""
+    """Return an operand for the register in which MUL or MULX leaves its upper half; or nothing."""
     if instruction.mnemonic not in (Mnemonic.MUL, Mnemonic.MULX):
         return b""
     upper = Register.RDX if instruction.mnemonic == Mnemonic.MUL else instruction.op0_register
@@ -72,7 +76,7 @@ def _product(instruction: Instruction) -> bytes:
 
 
 def operand_values(instruction: Instruction, cpu: Cpu) -> tuple[int, ...]:
-    """All that the instruction is about to read."""
+    """Return the values of all that the instruction is about to read."""
     info = InstructionInfoFactory().info(instruction)
 
     def value(register: Any) -> int:

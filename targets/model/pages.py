@@ -18,14 +18,19 @@ PAGE, LINE = 4096, 64
 
 @dataclass(frozen=True)
 class Access:
+    """The rights that a page's mapping gives, besides reading."""
+
     writable: bool
     executable: bool
     hidden: bool = False  # only the parked thread itself can read it
 
 
 class Presence(IntEnum):
-    """What can be done with a mapped page without a fault. A fault aborts a transaction and is
-    then forgotten, so only code outside a transaction can bring a page in."""
+    """What can be done with a mapped page without a fault.
+
+    A fault aborts a transaction and is then forgotten, so only code outside a transaction can bring
+    a page in.
+    """
 
     ABSENT = 0
     READABLE = 1  # a write would fault, as for copy-on-write
@@ -36,6 +41,7 @@ Paging = Callable[[int], Presence]  # of the page at an address
 
 
 def all_present(_page: int) -> Presence:
+    """Report every page as present: the paging of a memory that loses none."""
     return Presence.WRITABLE
 
 
@@ -43,12 +49,12 @@ class Bus(Protocol):
     """The real memory of whatever is being modelled."""
 
     def access(self, page: int) -> Access | None:
-        """The rights of the page's mapping, or None if the thread may not read it."""
+        """Return the rights of the page's mapping, or None if the thread may not read it."""
 
     def read(self, address: int, size: int) -> bytes: ...
 
     def read_hidden(self, address: int) -> int | None:
-        """The aligned 8 bytes at the address, or None on a fault."""
+        """Return the aligned 8 bytes at an address in a hidden page, or None on a fault."""
 
     def write(self, address: int, data: bytes) -> None: ...
 
@@ -66,7 +72,10 @@ def _pages_of(address: int, size: int) -> set[int]:
 
 
 class PrivatePages:
-    """Pages are copied on first use. Writes stay here until `publish`."""
+    """A transaction's view of memory.
+
+    Pages are copied on first use. Writes stay here until `publish`.
+    """
 
     def __init__(self, engine: Uc, bus: Bus, paging: Paging) -> None:
         self.paging = paging
@@ -82,7 +91,7 @@ class PrivatePages:
         engine.hook_add(unicorn.UC_HOOK_MEM_WRITE_PROT, self._on_refused_write)
 
     def refresh(self) -> None:
-        """Starts a transaction from the real memory, dropping whatever was not published."""
+        """Start a transaction from the real memory, dropping whatever was not published."""
         self.missing, self.faulted, self.error = 0, False, None
         self._hidden_words.clear()
         for address in [each for each in self._hidden_pages if not self.paging(each)]:
@@ -100,13 +109,16 @@ class PrivatePages:
             del self._pages[address]
 
     def read_code(self, address: int, size: int) -> bytes:
-        """The bytes from an instruction that is being run, up to the first absent page."""
+        """Return the bytes from an instruction that is being run, up to the first absent page."""
         later_pages = range(address - address % PAGE + PAGE, address + size, PAGE)
         end = next((page for page in later_pages if not self.paging(page)), address + size)
         return self._bus.read(address, end - address)
 
     def publish(self) -> bool:
-        """Writes the changed bytes. False, with nothing written, if their lines changed too."""
+        """Write the changed bytes to the real memory, and return True.
+
+        If their cache lines have changed there too, write nothing and return False.
+        """
         changes: list[tuple[int, bytes]] = []
         for address, page in self._pages.items():
             if not page.access.writable or (after := page.copy[:]) == page.before:
@@ -137,7 +149,7 @@ class PrivatePages:
         return False
 
     def _content(self, address: int, access: Access) -> bytes:
-        """The whole page, or nothing."""
+        """Return the whole page, or nothing."""
         if len(content := self._bus.read(address, PAGE)) < PAGE:
             return b""
         if access.executable and self._code.setdefault(address, content) != content:

@@ -45,6 +45,7 @@ def _xbegin_offsets(program: Path, _modified: int) -> tuple[int, ...]:
 
 
 def xbegin_offsets(program: Path) -> tuple[int, ...]:
+    """Return where the program's XBEGINs are, from its first byte in memory."""
     return _xbegin_offsets(program, program.stat().st_mtime_ns)
 
 
@@ -69,7 +70,10 @@ class _ProcessBus:
         self.memory.close()
 
     def presence(self, page: int) -> Presence:
-        """As far as pagemap shows: it has no bit for writable, Accessed or Dirty."""
+        """Return what can be done with the page without a fault, as far as pagemap shows.
+
+        That has no bit for writable, Accessed or Dirty.
+        """
         entry = os.pread(self._pagemap, 8, page // PAGE * 8)
         if not entry or not entry[7] & PRESENT:
             return Presence.ABSENT
@@ -98,7 +102,7 @@ class _ProcessBus:
         self.memory.write(address, data)
 
     def read_hidden(self, address: int) -> int | None:
-        """Has the parked thread load the word, under its own rights, and then forget it."""
+        """Have the parked thread load the word, under its own rights, and then forget it."""
         if self._forbids and self._forbids(self.parked, address):
             return None
         self._load_instruction = self._load_instruction or next(self._load_instructions(), 0)
@@ -123,9 +127,10 @@ class _ProcessBus:
 
 
 class ModelWatcher(Watcher):
-    """Breakpoints catch the program's XBEGINs: on Intel without TSX they abort but never trap.
+    """A watcher that runs a traced process's transactions in the model.
 
-    The trap is taken by ptrace. A signal handler's frame would spill registers to the stack.
+    Breakpoints catch the program's XBEGINs: on Intel without TSX they abort but never trap. The
+    trap is taken by ptrace. A signal handler's frame would spill registers to the stack.
     """
 
     def __init__(self, settings: ModelSettings, forbids: Forbids | None = None) -> None:

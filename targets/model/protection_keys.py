@@ -32,7 +32,10 @@ ENTRY = "the entry point"
 
 @dataclass
 class _ProcessKeys:
-    """A program from its exec on. Its forks share this, as each tag is checked against its mark."""
+    """The protection keys of a program, from its exec on.
+
+    Its forks share this, as each tag is checked against its mark.
+    """
 
     first_byte: bytes  # at the entry point
     breakpoints: dict[int, str]
@@ -56,7 +59,10 @@ def _is_closed(key: int, tid: int) -> bool:
 
 
 class KeyModel(Watcher):
-    """It goes first among the watchers, so that the others see its faults as the CPU's."""
+    """A watcher that hands out protection keys, and enforces them on the heartbeat's copy.
+
+    It goes first among the watchers, so that the others see its faults as the CPU's.
+    """
 
     def __init__(self) -> None:
         self.allocations = 0

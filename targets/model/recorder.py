@@ -26,15 +26,18 @@ _COUNTERS = ("time", "deadline", "expired", "instruction", "trace", "trace_size"
 
 
 def address_of(buffer: mmap.mmap) -> int:
+    """Return where the buffer lies in the lab's own memory, for native code."""
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
 def blank(size: int) -> mmap.mmap:
-    """It takes memory only as it is filled."""
+    """Return a buffer of zeros, which takes memory only as it is filled."""
     return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
 
 
 class Recorder(ctypes.Structure):
+    """The log of a replica's run: a trace of its code and accesses, and its visible changes."""
+
     expired: int
 
     _fields_ = (
@@ -65,11 +68,13 @@ class Recorder(ctypes.Structure):
         self.start_afresh()
 
     def watch_outside(self, cpu: Cpu) -> None:
+        """Record the CPU that runs outside transactions, where every change is visible."""
         accesses = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
         add_native_hook(cpu.engine, unicorn.UC_HOOK_CODE, "pudica_visible_instruction", self)
         add_native_hook(cpu.engine, accesses, "pudica_visible_access", self)
 
     def watch_inside(self, cpu: Cpu, written: WriteSet) -> None:
+        """Trace the CPU that runs transactions, and note the lines that it writes in `written`."""
         self.written, cpu.on_vetted = ctypes.addressof(written), partial(self._learn, cpu, set())
         add_native_hook(cpu.engine, unicorn.UC_HOOK_CODE, "pudica_hidden_instruction", self)
 
@@ -87,7 +92,7 @@ class Recorder(ctypes.Structure):
         self.divisions.append((ip, operands.operand_values(about[1], about[0])))
 
     def start_afresh(self) -> None:
-        """In new buffers, so that what was read from the old ones stays valid."""
+        """Start empty logs, in new buffers, so that what was read from the old ones stays valid."""
         self._trace, self._changes = blank(4 * MAX_TRACE), blank(CHANGE.size * MAX_CHANGES)
         with suppress(OSError):  # it only saves page faults
             self._trace.madvise(mmap.MADV_HUGEPAGE)
@@ -98,13 +103,14 @@ class Recorder(ctypes.Structure):
         self.divisions: list[tuple[int, tuple[int, ...]]] = []
 
     def rewind_to(self, memory: bytes) -> None:
-        """Forgets all that was seen since the memory had this content."""
+        """Forget all that was seen since the memory had this content."""
         self._seen[:] = memory
         self.registers[:] = [0] * len(REGISTER_WORDS)
         self.instruction = 0
         self.start_afresh()
 
     def recorded_trace(self) -> memoryview:
+        """Return the trace's 32-bit entries. Raises ModelError if they did not all fit."""
         if self.trace_size > MAX_TRACE:
             raise ModelError("the operation is too long to record")
         return memoryview(self._trace)[: 4 * self.trace_size].cast("I")
@@ -116,31 +122,37 @@ class Recorder(ctypes.Structure):
         return self._changes[: CHANGE.size * self.change_count]
 
     def is_complete(self) -> bool:
+        """Whether every change has fitted into the log."""
         return bool(self.change_count <= MAX_CHANGES)
 
     def set_exempt(self, spans: Sequence[tuple[int, int]]) -> None:
+        """Set the ranges, each a start and an end, whose changes are not recorded."""
         if len(spans) > MAX_EXEMPT:
             raise ModelError(f"a target may declare {MAX_EXEMPT} ranges at most")
         self.exempt[: len(spans)] = [_Span(*span) for span in spans]
         self.exempt_count = len(spans)
 
     def notice(self, address: int, size: int, exempting: bool = False) -> None:
-        """Of a change to the memory that no instruction in plain view made."""
+        """Record a change to the memory that no instruction in plain view made.
+
+        The exempt ranges are left out only with `exempting`.
+        """
         span = c_uint64(address), c_uint64(address + size)
         library().pudica_notice(ctypes.byref(self), *span, exempting)
 
     def stop_after(self, instructions: int) -> None:
+        """Start a countdown that stops the transaction after so many instructions."""
         self.deadline = self.time + instructions
 
     def has_stopped(self) -> bool:
-        """Asking ends the countdown."""
+        """Whether the countdown has run out. Asking ends it."""
         stopped = bool(self.expired)
         self.expired, self.deadline = 0, NEVER
         return stopped
 
 
 def last_write(trace: memoryview, before: int, address: int, size: int) -> int:
-    """The position in the trace of the last write that starts in this memory, or 0."""
+    """Return the position in the trace of the last write that starts in this memory, or 0."""
     search = library().pudica_last_write
     search.restype = c_uint64
     entries = ctypes.c_char.from_buffer(trace)

@@ -18,7 +18,7 @@ INJECTED_ABORT_RATE = 0.05  # in the lab's runs
 
 @dataclass
 class ModelSettings:
-    """Shared by the models of one target, which also count into it."""
+    """The settings that the models of one target share, and the counts that they add to."""
 
     abort_rate: float = 0.0  # of injected aborts, which keep the retry path in use
     track_writes: bool = False  # needed for capacity aborts; makes the model slower
@@ -29,6 +29,7 @@ class ModelSettings:
     fullest_set: int = 0
 
     def counts(self) -> dict[str, int]:
+        """Return the numbers of commits and aborts, for the report."""
         return {"model_commits": self.commits, "model_aborts": self.aborts}
 
 
@@ -42,6 +43,8 @@ class Injection:
 
 @dataclass(frozen=True)
 class Abort:
+    """Why a transaction did not commit. `status` is what the program finds in EAX."""
+
     status: int
     cause: str = ""  # if it is the transaction's own doing
     instruction: int = 0  # that caused it
@@ -71,7 +74,7 @@ class Model:
             add_native_hook(self.cpu.engine, hook, "pudica_note_write", self.written)
 
     def run(self, registers: Registers, injection: Injection | None = None) -> Registers:
-        """From a thread's registers at an XBEGIN to those after the commit or abort."""
+        """Run the transaction at an XBEGIN, and return the registers after its commit or abort."""
         settings = self._settings
         if settings.randomness.random() < settings.abort_rate:
             # An abort undoes everything, so from outside it does not matter where it struck.
@@ -89,6 +92,7 @@ class Model:
         return registers | after | {"eflags": flags}
 
     def abort(self, registers: Registers, status: int) -> Registers:
+        """Count an abort of the transaction at an XBEGIN, and return the registers after it."""
         self._settings.aborts += 1
         fallback = self.cpu.decode(registers["rip"]).near_branch_target
         return registers | {"rax": status, "rip": fallback}

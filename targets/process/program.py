@@ -27,11 +27,15 @@ BREAKPOINT, MAX_STEPS = b"\xcc", 1000
 
 @dataclass(frozen=True)
 class Crash:
+    """The core that a crash left, and whether an operation was under way."""
+
     core: Path
     mid_operation: bool
 
 
 class TracedProgram(Watcher):
+    """One process of a service, under a supervisor of its own."""
+
     def __init__(
         self,
         title: str,
@@ -42,7 +46,7 @@ class TracedProgram(Watcher):
         watchers: Sequence[Watcher] = (),
         follow_calls: bool = False,
     ) -> None:
-        """`files` and `descriptors` go by the number that the program knows them by."""
+        """Prepare the launch. `files` and `descriptors` go by the program's numbers for them."""
         self.title = title
         self.fault: ptrace.SignalInfo | None = None  # what ended the process, if a fault did
         self._argv, self._setup, self._files = argv, setup, files
@@ -75,16 +79,18 @@ class TracedProgram(Watcher):
         self._running.close()
 
     def open_memory(self) -> None:
-        """Once the launcher has become the program."""
+        """Open `memory`. Call it once the launcher has become the program."""
         self.memory = self._running.enter_context(ProcessMemory(self.supervisor.pid))
         self._worker_map = self.memory.symbol_address("pudica_worker_map")
 
     def last_words(self) -> str:
+        """Return the last line that the program has printed."""
         log = self._log.fileno()
         text = os.pread(log, os.fstat(log).st_size, 0).decode(errors="replace")
         return text.strip().rpartition("\n")[2]
 
     def problem(self) -> str:
+        """Return why the process or its supervisor has stopped, or nothing."""
         if self.supervisor.error:
             return f"the supervisor stopped: {self.supervisor.error}"
         if (code := self.supervisor.exit_code) is None:
@@ -93,14 +99,16 @@ class TracedProgram(Watcher):
         return f"{self.title} ended with {ending}" + (f" ({self.last_words()})" if code > 0 else "")
 
     def workers(self) -> list[tuple[int, int, int]]:
+        """Return each worker's workspace address, workspace size and busy flag."""
         data = self.memory.read(self._worker_map, WORKER_ENTRY.size * self._setup.threads)
         return list(WORKER_ENTRY.iter_unpack(data))
 
     def is_busy(self) -> bool:
+        """Whether any worker is in a private-key operation."""
         return any(busy for _, _, busy in self.workers())
 
     def crash(self, after: str = "") -> Crash:
-        """Aborts it now, or as the function that `after` points to returns.
+        """Abort the process now, or as the function that the symbol `after` points to returns.
 
         The caller deletes the core.
         """

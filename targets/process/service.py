@@ -30,6 +30,8 @@ KEYS_FD, SECRET_FD = 3, 4
 
 
 class ProcessService(LiveService):
+    """A service that runs natively, as one or more traced processes."""
+
     # Symbols that point to functions which return with a secret in the registers, unprotected.
     weak_moments: tuple[str, ...] = ()
     workspace_region = Region.STATIC
@@ -47,9 +49,8 @@ class ProcessService(LiveService):
         self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
         self.key_model = KeyModel() if models_keys else None
         self.outflow = Outflow() if Capability.LONG_RUN in setup.needs else None
-        self.programs: list[
-            TracedProgram
-        ] = []  # the first faces the clients, the last has the keys
+        # The first faces the clients, and the last has the keys.
+        self.programs: list[TracedProgram] = []
         self._program, self._secret, self._setup = program, secret, setup
         self._modelled, self._flags = modelled, flags
         self._running = ExitStack()
@@ -71,15 +72,17 @@ class ProcessService(LiveService):
 
     @property
     def supervisor(self) -> Supervisor:
+        """The supervisor of the process that faces the clients."""
         return self.programs[0].supervisor
 
     @property
     def holder(self) -> TracedProgram:
+        """The process that holds the keys."""
         return self.programs[-1]
 
     @property
     def memory(self) -> ProcessMemory:
-        """In which the workspaces and the master key lie."""
+        """The holder's memory, in which the workspaces and the master key lie."""
         return self.holder.memory
 
     @property
@@ -87,6 +90,7 @@ class ProcessService(LiveService):
         return self.model
 
     def restart(self) -> None:
+        """End the processes, if there are any, start new ones, and wait until they answer."""
         self._running.close()
         self.programs = self._launch()
         self._wait_until_ready()
@@ -150,6 +154,7 @@ class ProcessService(LiveService):
         ]
 
     def master_key(self) -> Span | None:
+        """Return where the master key lies, or None for a service that has none."""
         address = self.memory.read_word(self.memory.symbol_address("pudica_vault"))
         return Span(Place("the master key's page", Region.MAPPING), address, 16)
 

@@ -20,6 +20,8 @@ HASHES = {"sha1": 1, "sha224": 2, "sha256": 3, "sha384": 4, "sha512": 5}
 
 
 class Request(IntEnum):
+    """The kinds of request, by their numbers in the protocol."""
+
     LIST_KEYS = 1
     PUBLIC_KEY = 2
     RAW = 3
@@ -31,6 +33,8 @@ class Request(IntEnum):
 
 
 class Status(IntEnum):
+    """The outcomes of a request, by their numbers in the protocol."""
+
     OK = 0
     BAD_REQUEST = 1
     UNKNOWN_KEY = 2
@@ -55,6 +59,8 @@ class ServiceError(PudicaError):
 
 @dataclass(frozen=True)
 class Statistics:
+    """A service's own counts of its operations and transactions."""
+
     operations: int
     commits: int
     conflict_aborts: int
@@ -80,6 +86,7 @@ def pack_request(
     hashes: tuple[int, int] = (0, 0),
     salt_size: int = 0,
 ) -> bytes:
+    """Return a request as it is sent. `hashes` are the numbers of the hash and the mask's hash."""
     if key_id:
         check_key_id(key_id)
     if len(body) > MAX_BODY or not 0 <= salt_size <= MAX_BODY:
@@ -93,7 +100,7 @@ class Client:
     def __init__(
         self, path: str | os.PathLike[str] | Transport, timeout: float | None = 30
     ) -> None:
-        """`path` is the service's socket or the kernel module's device."""
+        """Connect to the service's socket or the module's device, or take an open transport."""
         if isinstance(path, str | os.PathLike):
             path = open_transport(os.fspath(path), timeout)
         self._transport = path
@@ -126,7 +133,10 @@ class Client:
         salt_size: int | None = None,
         prehashed: bool = False,
     ) -> bytes:
-        """For PSS, the mask's hash defaults to `hash`, and the salt is as long as its digest."""
+        """Return the signature of a message, or with `prehashed` of a digest.
+
+        For PSS, the mask's hash defaults to `hash`, and the salt to the length of its digest.
+        """
         if padding not in ("pkcs1", "pss"):
             raise InputError(f"unknown padding {padding!r}: use pkcs1 or pss")
         hashes = _hash_number(hash), _hash_number(mask_hash or hash)
@@ -145,7 +155,7 @@ class Client:
         mask_hash: str | None = None,
         label: bytes = b"",
     ) -> bytes:
-        """With `pkcs1`, bad padding gives a false plaintext rather than an error."""
+        """Return the plaintext. With `pkcs1`, bad padding gives a false one, not an error."""
         if padding == "pkcs1":
             return self.exchange(pack_request(Request.DECRYPT_PKCS1, key_id, ciphertext))
         if padding != "oaep":
@@ -154,13 +164,17 @@ class Client:
         return self.exchange(pack_request(Request.DECRYPT_OAEP, key_id, ciphertext + label, hashes))
 
     def private_operation(self, key_id: str, block: bytes) -> bytes:
-        """block^d mod n. Both are big-endian and as long as the modulus."""
+        """Return block^d mod n. Both are big-endian and as long as the modulus."""
         return self.exchange(pack_request(Request.RAW, key_id, block))
 
     def statistics(self) -> Statistics:
         return Statistics.from_reply(self.exchange(pack_request(Request.STATISTICS)))
 
     def exchange(self, request: bytes) -> bytes:
+        """Send a packed request, and return the body of its reply.
+
+        Any failure other than a ServiceError closes the connection.
+        """
         try:
             self.send(request)
             return self.receive()
@@ -172,9 +186,11 @@ class Client:
             raise
 
     def send(self, requests: bytes) -> None:
+        """Send packed requests, whose replies `receive` then reads."""
         self._transport.sendall(requests)
 
     def receive(self) -> bytes:
+        """Return the body of the next reply. Raises ServiceError unless its status is OK."""
         _, status, size = REPLY.unpack(self._read(REPLY.size))
         body = self._read(size)
         if status != Status.OK:

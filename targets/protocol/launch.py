@@ -17,7 +17,10 @@ WEAK_STORAGE = "--accept-weak-storage"
 
 
 def descriptor_holding(data: bytes) -> int:
-    """Secrets go by descriptor: arguments and the environment would stay in the process."""
+    """Return a new descriptor from which the data can be read.
+
+    Secrets go by descriptor: arguments and the environment would stay in the process.
+    """
     fd = os.memfd_create("pudica")
     os.write(fd, data)
     os.lseek(fd, 0, os.SEEK_SET)
@@ -42,7 +45,7 @@ def service_argv(
 
 
 def link_record(lanes: Sequence[int], key: bytes, patience: float = PATIENCE_SECONDS) -> bytes:
-    """What one end of the micron's channel is told: its descriptors, and the key that both share.
+    """Return what one end of the micron's channel is told: its descriptors, and the shared key.
 
     The front takes it in place of the master key.
     """
@@ -51,17 +54,20 @@ def link_record(lanes: Sequence[int], key: bytes, patience: float = PATIENCE_SEC
 
 
 def key_process_argv(program: Path, secret_fd: int, link_fd: int, weak: bool) -> list[str]:
-    return [str(program), str(secret_fd), str(link_fd), *[WEAK_STORAGE] * weak]
+    """Return the command line of the micron's key process. `weak` accepts weak storage."""
+    return [str(program), str(secret_fd), str(link_fd), *([WEAK_STORAGE] if weak else [])]
 
 
 def lane_pair() -> tuple[socket.socket, socket.socket]:
+    """Return the two ends of a new lane: one connection of the micron's channel."""
     return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
 
 def start_key_process(master: bytes, lanes: int, weak: bool) -> bytes:
-    """Returns the link record for the front, which this process is to become.
+    """Start the key process, and return the link record for the front.
 
-    The key process ends when the front does, as that closes the channel.
+    The calling process is to become the front. The key process ends when the front does, as that
+    closes the channel.
     """
     link_key = os.urandom(LINK_KEY_SIZE)
     pairs = [[end.detach() for end in lane_pair()] for _ in range(lanes)]

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.protocol.client import Client, ServiceError, Status
 
-MAX_SECONDS = 900  # a load stops by itself
+MAX_SECONDS = 900  # the traffic stops by itself
 
 Exercise = Callable[[Client, str, rsa.RSAPublicKey, bytes], bool]
 
@@ -54,6 +54,8 @@ EXERCISES: list[Exercise] = [_sign_pkcs1, _decrypt_oaep, _sign_pss, _decrypt_pkc
 
 
 class Reachable(Protocol):
+    """Anything that clients can connect to."""
+
     def connect(self) -> Client: ...
 
 
@@ -82,7 +84,7 @@ class Traffic:
 
     @contextmanager
     def clients(self, count: int, patience: float = 2) -> Iterator[None]:
-        """For a load that has none of its own, and so is idle otherwise.
+        """Run `count` more clients for the block, as for traffic that has none of its own.
 
         At the end it waits `patience` seconds for the requests that are under way.
         """
@@ -102,6 +104,7 @@ class Traffic:
                 thread.join(max(deadline - time.monotonic(), 0))
 
     def ask_once(self, client: Client) -> None:
+        """Have the first key sign one message through this client, and count the answer."""
         self._check(client, EXERCISES[0], next(iter(self._keys)))
 
     def _going(self, stop: threading.Event) -> bool:

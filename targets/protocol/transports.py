@@ -15,6 +15,8 @@ _MAX_REPLY = 8 + 2048
 
 
 class Transport(Protocol):
+    """The part of a socket that a client uses."""
+
     def sendall(self, data: bytes, /) -> None: ...
 
     def recv(self, size: int, /) -> bytes: ...
@@ -23,7 +25,10 @@ class Transport(Protocol):
 
 
 class Device:
-    """Takes one whole request at a time, and holds the replies until they are read."""
+    """The kernel module's device, as a transport.
+
+    It takes one whole request at a time, and holds the replies until they are read.
+    """
 
     def __init__(self, path: str) -> None:
         self._file = open(path, "r+b", buffering=0)  # noqa: SIM115
@@ -41,6 +46,7 @@ class Device:
         return data
 
     def lock(self) -> None:
+        """Have the module forget its keys. That needs CAP_SYS_ADMIN."""
         fcntl.ioctl(self._file, _IOCTL_LOCK)
 
     def close(self) -> None:
@@ -48,6 +54,7 @@ class Device:
 
 
 def open_transport(path: str, timeout: float | None) -> Transport:
+    """Open the module's device, or connect to a unix socket, whichever the path is."""
     if stat.S_ISCHR(os.stat(path).st_mode):
         return Device(path)
     connection = socket.socket(socket.AF_UNIX)

@@ -19,7 +19,7 @@ EARLY = 400  # instructions, which reach into the unwrapping
 
 
 def every_cause(lengths: list[int], randomness: random.Random) -> AbortPlan:
-    """Each transaction aborts at its start, at its XEND, and in each fifth of what is between."""
+    """Plan an abort of each transaction at its start, at its XEND, and in each fifth between."""
     planned = []
     for length in lengths:
         parts = len(STATUSES) - 2
@@ -35,13 +35,15 @@ def every_cause(lengths: list[int], randomness: random.Random) -> AbortPlan:
 
 
 def for_a_while(transaction: int, times: int) -> AbortPlan:
-    """One transaction is interrupted that many times in a row."""
+    """Plan that one transaction is interrupted that many times in a row."""
     return lambda committed, attempts: (
         Injection(0, attempts) if committed == transaction and attempts < times else None
     )
 
 
 def without_end(transaction: int, status: int, length: int) -> AbortPlan:
+    """Plan that every try aborts early with this status, from one transaction on."""
+
     def plan(committed: int, attempts: int) -> Injection | None:
         return (
             Injection(status, 7 * attempts % min(length, EARLY))

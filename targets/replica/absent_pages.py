@@ -11,10 +11,10 @@ from pudica.validators.places import Place
 
 
 class AbsentPages:
-    """From now on, every page goes just before the first try of each transaction.
+    """Makes every page of a sandbox go just before the first try of each transaction.
 
-    A page comes back when code outside a transaction reads or runs it, and can be written once
-    such code has written to it. What a stub does counts only if the stub calls `touch`.
+    A page comes back when code outside a transaction reads or runs it, and can be written once such
+    code has written to it. What a stub does counts only if the stub calls `touch`.
     """
 
     def __init__(self, sandbox: Sandbox) -> None:
@@ -30,6 +30,7 @@ class AbsentPages:
         engine.ctl_remove_cache(sandbox.program.base, sandbox.program.writable_from)
 
     def touch(self, address: int, size: int, presence: Presence) -> None:
+        """Bring the pages of a range back, to at least this presence."""
         for page in range(address & -PAGE, address + size, PAGE):
             self._touched[page] = max(presence, self._presence(page))
 

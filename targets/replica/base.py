@@ -20,6 +20,8 @@ from pudica.validators.traces.recording import Content, Declared, Seal, Sealing
 
 @dataclass(frozen=True)
 class StartState:
+    """The keys and options that a replica is set up with."""
+
     keys: Sequence[WrappedKey]
     master: bytes = field(repr=False)
     splits: int
@@ -29,7 +31,7 @@ class StartState:
 
 @dataclass(frozen=True)
 class Tampering:
-    """Bits of one byte are flipped, and the request must then be refused."""
+    """A flip of bits in one byte, after which the request must be refused."""
 
     address: int
     bits: int
@@ -40,6 +42,8 @@ class Tampering:
 
 @dataclass(frozen=True)
 class Ready:
+    """A target that is set up in a sandbox: how to ask it, and what lies where in its memory."""
+
     begin: Callable[[bytes], None]  # takes a request of the socket's protocol
     finish: Callable[[], bytes]  # runs on, and gives the whole reply
     declared: list[Declared]
@@ -54,16 +58,20 @@ class Ready:
     restart: Callable[[], None] = lambda: None
 
     def answer(self, request: bytes) -> bytes:
+        """Run a packed request to its end, and return the whole reply."""
         self.begin(request)
         return self.finish()
 
     def places(self, *contents: Content) -> dict[Declared, int]:
-        """The addresses of those ranges that are in memory."""
+        """Return the addresses of the declared ranges with these contents that are in memory."""
         return {d: d.address for d in self.declared if d.content in contents and d.address}
 
 
 class Replica(Service):
-    """Each sandbox that it sets up is a fresh copy of the target."""
+    """A target's compiled code, to be run wholly in the model.
+
+    Each sandbox that it sets up is a fresh copy of the target.
+    """
 
     default_splits = 1
     # Whether it holds several keys, answers the whole protocol, and carries an operation across
@@ -84,7 +92,7 @@ class Replica(Service):
 
     @abstractmethod
     def set_up(self, sandbox: Sandbox, start: StartState) -> Ready:
-        """Runs start-up, or stands in for it. What it leaves undeclared is visible."""
+        """Run the target's start-up, or stand in for it. What it leaves undeclared is visible."""
 
     def connect(self) -> Client:
         raise ModelError("a replica takes no clients")
@@ -100,5 +108,6 @@ class Replica(Service):
 def declare(
     name: str, address: int, layout: Layout, contents: dict[str, Content]
 ) -> list[Declared]:
+    """Return a declared range for each member that `contents` names, of one structure."""
     members = ((path, content, layout.find(path)) for path, content in contents.items())
     return [Declared(f"{name}.{p}", what, address + m.offset, m.size) for p, what, m in members]

@@ -70,6 +70,8 @@ class View:
 
 @dataclass
 class Trial:
+    """What came of one run from a boundary, with one change or none."""
+
     views: list[View] = field(default_factory=list)
     seals: list[Seal] = field(default_factory=list)
     is_wrong: bool = False  # the reply is neither right nor an error
@@ -82,7 +84,7 @@ class _SettledError(Exception):
 
 
 class SteppedInstance:
-    """One instance under trial."""
+    """An instance that can be set going again from any boundary of a surveyed request."""
 
     def __init__(self, instance: Instance) -> None:
         self._instance, self._sandbox = instance, instance.sandbox
@@ -103,7 +105,7 @@ class SteppedInstance:
         watch_seals(self._sandbox, lambda seal: self._trial.seals.append(seal))
 
     def survey(self, request: KnownRequest) -> bool:
-        """Answers the request undisturbed, noting its boundaries. Whether the answer is right."""
+        """Answer the request undisturbed, note its boundaries, and return whether it was right."""
         if self._restored:
             self._sandbox.memory[:] = self._at_rest
             self._sandbox.vault_is_open = self.stretches[0].vault_is_open
@@ -154,7 +156,7 @@ class SteppedInstance:
         return after
 
     def run(self, boundary: Boundary, change: Overwrite | Redirect | None) -> Trial:
-        """Makes the change at the boundary, and lets the request come to its end."""
+        """Make the change at the boundary, and let the request come to its end."""
         self._restore(boundary)
         self._trial, self._boundary, self._change = Trial(), boundary, change
         self._ciphertext, self._attempts = set[int](), 0
@@ -273,7 +275,10 @@ class SteppedInstance:
         return Answer(released, reply_of(Status.OK, released))
 
     def _replace_result(self) -> None:
-        """A result that is right for what the memory now asks is public, and is made the same."""
+        """Put a stand-in in place of a result that is right for what the memory now asks.
+
+        Such a result is public, so it is made the same in every instance.
+        """
         instance = self._instance
         if self._expected.released and instance.holds_result(self._request, self._expected):
             instance.show_result(self._request, self._stand_in(STAND_IN))
@@ -303,7 +308,7 @@ def _select(mask: bytes, chosen: bytes, others: bytes) -> bytes:
 
 
 def _with_changes(data: bytes, before: bytes, after: bytes) -> bytes:
-    """`data`, but with each word that differs between `before` and `after` as in the latter."""
+    """Return `data`, but with each word that differs between `before` and `after` as in `after`."""
     if before == after:
         return data
     words = (slice(at, at + WORD) for at in range(0, len(data), WORD))

@@ -27,9 +27,12 @@ _KEY = {"modulus": Content.PUBLIC_KEY, "tag": Content.TAG, "sealed": Content.CIP
 
 
 class CoreReplica(Replica):
+    """A replica of a program that runs Pudica's core: the service, or the module."""
+
     runs_whole_core = True
 
     def layouts(self) -> list[Layout]:
+        """Return the layouts of the job, the keyring and a named key."""
         names = "pudica_job", "pudica_keyring", "pudica_named_key"
         return read_layouts(self.program.path, "/requests.c", *names)
 
@@ -41,6 +44,7 @@ class CoreReplica(Replica):
         return self.program.address_of("keyring") + keyring.find("keys").offset + index * named.size
 
     def fill_keyring(self, sandbox: Sandbox, start: StartState) -> None:
+        """Write the wrapped keys into the program's keyring, and name them."""
         _, keyring, named = self.layouts()
         sandbox.set("keyring", len(start.keys), offset=keyring.find("count").offset)
         for index, key in enumerate(start.keys):
@@ -57,7 +61,7 @@ class CoreReplica(Replica):
         begin: Callable[[bytes], None],
         finish: Callable[[], bytes],
     ) -> Ready:
-        """Declares the keyring and the job."""
+        """Declare the keyring and the job, and return the target as ready for requests."""
         job, _, named = self.layouts()
         workspace = self.workspace_layout()
         sandbox.names.workspaces.append(
@@ -109,11 +113,14 @@ class CoreReplica(Replica):
 
 
 def _last_block(key: bytes, data: bytes) -> bytes:
-    """A CBC-MAC, which for one block is plain AES."""
+    """Return the data's CBC-MAC, which for one block is plain AES."""
     return Cipher(algorithms.AES(key), modes.CBC(bytes(BLOCK))).encryptor().update(data)[-BLOCK:]
 
 
 def digest_stub(sandbox: Sandbox, number: int, data: int, size: int, out: int) -> None:
-    """The replicas store each hash's number in place of a pointer to it."""
+    """Hash the data at an address into `out`, in place of the library or the kernel.
+
+    The replicas store each hash's number in place of a pointer to it.
+    """
     name = ("sha1", "sha224", "sha256", "sha384", "sha512")[number - 1]
     sandbox.show(out, hashlib.new(name, sandbox.read(data, size)).digest())

@@ -19,6 +19,8 @@ from pudica.targets.replica.requests import KnownRequests
 
 
 class Cause(StrEnum):
+    """What aborts a transaction from outside."""
+
     INTERRUPT = "interrupt"
     EVICTION = "eviction"  # of any one line of the first-level cache
 
@@ -28,6 +30,8 @@ _STATUSES = {Cause.INTERRUPT: 0, Cause.EVICTION: CAPACITY}
 
 @dataclass
 class Totals:
+    """The counts of one simulation. `operations` counts only those that were answered right."""
+
     operations: int = 0
     wrong: int = 0
     given_up: int = 0
@@ -40,11 +44,14 @@ class Totals:
 
     @property
     def wasted(self) -> float | None:
+        """The share of the transactions' instructions that aborts undid, or None if none ran."""
         everything = self.committed_instructions + self.aborted_instructions
         return round(self.aborted_instructions / everything, 3) if everything else None
 
 
 class AbortSimulation:
+    """An instance of a replica whose transactions are aborted at random."""
+
     def __init__(self, replica: Replica, splits: int, randomness: random.Random) -> None:
         keys, self._randomness = replica.setup.keys, randomness
         key = next(iter(keys.private.values()))
@@ -57,16 +64,17 @@ class AbortSimulation:
         self.instance = Instance(replica, key, keys.unlocked.master, splits)
 
     def run(self, per_million_instructions: Mapping[Cause, float], operations: int) -> Totals:
+        """Ask for so many raw operations, with each cause striking at its rate."""
         self._rates, self._totals = per_million_instructions, Totals()
         totals, lengths = self._totals, self._survey.lengths
         for _ in range(operations):
-            run = self.instance.ask(self._requests.raw(), self._strike)
-            totals.operations += run.is_right
-            totals.given_up += run.gave_up
-            totals.wrong += not (run.is_right or run.gave_up)
-            totals.unprotected += run.is_right and run.commits < len(lengths)
-            totals.commits += run.commits
-            totals.committed_instructions += sum(lengths[: run.commits])
+            exchange = self.instance.ask(self._requests.raw(), self._strike)
+            totals.operations += exchange.is_right
+            totals.given_up += exchange.gave_up
+            totals.wrong += not (exchange.is_right or exchange.gave_up)
+            totals.unprotected += exchange.is_right and exchange.commits < len(lengths)
+            totals.commits += exchange.commits
+            totals.committed_instructions += sum(lengths[: exchange.commits])
         return totals
 
     def _strike(self, transaction: int, _attempts: int) -> Injection | None:

@@ -25,6 +25,8 @@ AbortPlan = Callable[[int, int], Injection | None]
 
 @dataclass
 class Exchange:
+    """One request's reply, and what happened on the way to it."""
+
     reply: bytes = field(default=b"", repr=False)
     is_right: bool = False
     commits: int = 0
@@ -36,15 +38,20 @@ class Exchange:
 
     @property
     def lengths(self) -> list[int]:
+        """The number of instructions in each committed transaction, if they were recorded."""
         return [each.instructions for each in self.transactions]
 
     @property
     def gave_up(self) -> bool:
+        """Whether the target gave the request up because of its aborts."""
         return self.reply == reply_of(Status.ABORTED)
 
 
 def _spoilt(key: RSAPrivateKey, part: str) -> RSAPrivateNumbers:
-    """With a wrong dp, dq or qinv, its results are wrong modulo one prime, as after a fault."""
+    """Return the key's numbers, with the part "dp", "dq" or "qinv" made wrong if one is named.
+
+    Its results are then wrong modulo one prime, as after a fault.
+    """
     k = key.private_numbers()
     parts = {"dp": k.dmp1, "dq": k.dmq1, "qinv": k.iqmp}
     dp, dq, qinv = (value ^ 2 * (name == part) for name, value in parts.items())
@@ -52,6 +59,8 @@ def _spoilt(key: RSAPrivateKey, part: str) -> RSAPrivateNumbers:
 
 
 class Instance:
+    """One copy of a replica, set up in a sandbox of its own with its own keys."""
+
     def __init__(
         self,
         replica: Replica,
@@ -78,7 +87,7 @@ class Instance:
         self.ready = replica.set_up(self.sandbox, start)
         recorder = self.sandbox.recorder
         self._journal = Journal(self.sandbox, recorder, self.ready, master) if recorder else None
-        self._run, self._attempts, self._doom = Exchange(), 0, Injection(0)
+        self._exchange, self._attempts, self._doom = Exchange(), 0, Injection(0)
         self.sandbox.transact = self._transact
 
     def ask(
@@ -88,37 +97,42 @@ class Instance:
         shown: Answer | None = None,
         tampering: str = "",
     ) -> Exchange:
-        """The result is public, but it differs between instances. So once it is seen to be right
-        it is replaced by `shown`, and from there on all that is visible must be equal."""
-        self._plan, self._attempts, self._run = plan, 0, Exchange()
+        """Run one request, with the plan's aborts and the named tampering.
+
+        The result is public, but it differs between instances. So once it is seen to be right it is
+        replaced by `shown`, and from there on all that is visible must be equal.
+        """
+        self._plan, self._attempts, self._exchange = plan, 0, Exchange()
         self._request, self._own = request, self.expected(request)
         self._shown = shown or self._own
         self._tampering = self.ready.tamperings.get(tampering)
         was_open = self.sandbox.vault_is_open
-        self._run.reply = self.ready.answer(request.packed())
-        self._run.left_vault_open = was_open or self.sandbox.vault_is_open
+        self._exchange.reply = self.ready.answer(request.packed())
+        self._exchange.left_vault_open = was_open or self.sandbox.vault_is_open
         if self._journal:
             self._journal.notice_stray_writes()
-        if self._run.gave_up:
+        if self._exchange.gave_up:
             self.ready.restart()
             if self._journal:
                 self._journal.settle()
         if tampering and self._tampering is None and self.ready.tamperings[tampering].lasts:
             self._flip(self.ready.tamperings[tampering])
-        self._run.is_right = self._run.reply == self._shown.reply or request.accepts(
-            self.keys.get(request.key_id, self.key), self._run.reply
+        self._exchange.is_right = self._exchange.reply == self._shown.reply or request.accepts(
+            self.keys.get(request.key_id, self.key), self._exchange.reply
         )
-        return self._run
+        return self._exchange
 
     def expected(self, request: KnownRequest) -> Answer:
+        """Return the answer that this instance should give."""
         return request.answer(self.keys.get(request.key_id, self.key))
 
     def public_keys(self) -> dict[int, bytes]:
-        """By address."""
+        """Return the public keys as they lie in memory, by address."""
         places = self.ready.places(Content.PUBLIC_KEY).items()
         return {address: self.sandbox.read(address, d.size) for d, address in places}
 
     def show_public_keys(self, images: Mapping[int, bytes]) -> None:
+        """Overwrite the public keys in memory with images such as `public_keys` returns."""
         for address, image in images.items():
             self.sandbox.write(address, image)
 
@@ -135,6 +149,7 @@ class Instance:
         return all(self.sandbox.read(at, len(data)) == data for at, data in images)
 
     def show_result(self, request: KnownRequest, answer: Answer) -> None:
+        """Put the answer in the place of the result."""
         key = self.keys.get(request.key_id, self.key)
         for address, data in self._result_images(key, answer).items():
             self.sandbox.write(address, data)
@@ -148,18 +163,18 @@ class Instance:
         }
 
     def statistics(self) -> Statistics:
-        """As the target itself has counted."""
+        """Return the statistics that the target itself has counted."""
         reply = self.ready.answer(pack_request(Request.STATISTICS))
         return Statistics.from_reply(reply[REPLY.size :])
 
     def take_recording(self, title: str) -> Recording:
-        """Of all that happened since the last one."""
+        """Return the recording of all that happened since the last one, and start a new one."""
         if self._journal is None:
             raise ModelError("this instance does not record")
         return self._journal.take(title)
 
     def visible_memory(self) -> bytes:
-        """All of it but the master key's own place."""
+        """Return all of the memory, with zeros in the master key's own place."""
         memory = bytearray(self.sandbox.memory)
         for declared, address in self.ready.places(Content.MASTER_KEY).items():
             at = address - self.sandbox.program.base
@@ -173,36 +188,41 @@ class Instance:
             self._journal.settle()
 
     def _transact(self, registers: Registers) -> Registers:
-        run, model, journal = self._run, self.sandbox.model, self._journal
+        exchange, model, journal = self._exchange, self.sandbox.model, self._journal
         if self._attempts == MAX_ATTEMPTS:
             raise ModelError(f"the code is still retrying after {MAX_ATTEMPTS} aborts")
         if journal:
             journal.begin()
-        if self._tampering and self._tampering.transaction == run.commits:
+        if self._tampering and self._tampering.transaction == exchange.commits:
             self._flip(self._tampering)
             self._tampering = None
         # A transaction that has aborted by itself would do so again.
-        injection = self._doom if run.own_abort else self._plan(run.commits, self._attempts)
+        injection = (
+            self._doom if exchange.own_abort else self._plan(exchange.commits, self._attempts)
+        )
         registers = model.run(registers, injection)
         if abort := model.last_abort:
             self._note_abort(abort)
         else:
-            run.commits, self._attempts = run.commits + 1, 0
+            exchange.commits, self._attempts = exchange.commits + 1, 0
             self._replace_result()
-            run.transactions += [journal.commit()] if journal else []
+            exchange.transactions += [journal.commit()] if journal else []
         return registers
 
     def _note_abort(self, abort: Abort) -> None:
-        run, journal = self._run, self._journal
+        exchange, journal = self._exchange, self._journal
         self._attempts += 1
         if abort.cause:
-            self._doom, run.own_abort = Injection(abort.status), abort.cause
-            run.own_abort_site = journal.site_of(abort) if journal else None
-        run.injected += not run.own_abort
+            self._doom, exchange.own_abort = Injection(abort.status), abort.cause
+            exchange.own_abort_site = journal.site_of(abort) if journal else None
+        exchange.injected += not exchange.own_abort
         if journal:
             journal.abort()
 
     def _replace_result(self) -> None:
-        """Not if any part of it is other than it should be: that must show in the comparison."""
+        """Replace the result by the one to be shown, but only if all of it is right.
+
+        A part that is other than it should be must show in the comparison.
+        """
         if self.holds_result(self._request, self._own):
             self.show_result(self._request, self._shown)

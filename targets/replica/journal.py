@@ -21,14 +21,18 @@ MAX_SEALED = 1 << 14  # the cipher's limit; a target that was tampered with may 
 
 
 class Committed(NamedTuple):
+    """The extent of one committed transaction."""
+
     instructions: int
     span: range  # in the trace
     lines: int  # in its write set
 
 
 class Journal:
+    """The record of one instance: the recorder's logs, and what each commit has sealed."""
+
     def __init__(self, sandbox: Sandbox, recorder: Recorder, ready: Ready, master: bytes) -> None:
-        """What the set-up has left outside the declared ranges is the first thing recorded."""
+        """Start recording, with what the set-up has left outside the declared ranges."""
         self._sandbox, self._recorder = sandbox, recorder
         self._sealing = ready.sealing or (lambda _: Sealing(master))
         self._ciphertexts = ready.places(Content.CIPHERTEXT, Content.TAG)
@@ -47,14 +51,17 @@ class Journal:
         watch_seals(sandbox, lambda seal: self._seals.append(seal))
 
     def settle(self) -> None:
-        """Accepts the ciphertext as it is now."""
+        """Accept the ciphertext as it is now."""
         self._settled: dict[Declared, bytes] = {
             declared: self._sandbox.read(address, declared.size)
             for declared, address in self._ciphertexts.items()
         }
 
     def notice_stray_writes(self) -> None:
-        """Only a transaction may write ciphertext. Whatever else changes there is compared."""
+        """Record the changes to the ciphertext since it was last accepted.
+
+        Only a transaction may write ciphertext. Whatever else changes there is compared.
+        """
         earlier = self._settled
         self.settle()
         for declared, image in self._settled.items():
@@ -63,13 +70,16 @@ class Journal:
                     self._recorder.notice(self._ciphertexts[declared] + at, 8)
 
     def begin(self) -> None:
+        """Note that a try at a transaction begins."""
         self.notice_stray_writes()
         self._began, self._seals = (self._recorder.time, self._recorder.trace_size), []
 
     def abort(self) -> None:
+        """Drop the trace of the try that has aborted."""
         self._recorder.trace_size = self._began[1]  # the commit will trace the same again
 
     def commit(self) -> Committed:
+        """Record what the transaction has made visible and has sealed, and return its extent."""
         recorder, before = self._recorder, self._settled
         lines = sorted(line for ways in self._sandbox.model.written.by_set() for line in ways)
         for _, adjoining in groupby(enumerate(lines), key=lambda entry: entry[1] - entry[0]):
@@ -98,7 +108,7 @@ class Journal:
         return site
 
     def take(self, title: str) -> Recording:
-        """All that has happened since the last one."""
+        """Return the recording of all that happened since the last one, and start a new one."""
         recording = self._so_far(title)
         self._recorder.start_afresh()
         self._commits = []
@@ -117,7 +127,7 @@ class Journal:
 
 
 def watch_seals(sandbox: Sandbox, note: Callable[[Seal], None]) -> None:
-    """Tells of each encryption that the sandbox's transactions are about to make."""
+    """Call `note` with each encryption that the sandbox's transactions are about to make."""
     cpu = sandbox.model.cpu
 
     def on_seal(*_: object) -> None:

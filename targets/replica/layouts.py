@@ -19,7 +19,7 @@ class Layout:
     members: "dict[str, Layout]" = field(default_factory=dict)
 
     def find(self, path: str) -> "Layout":
-        """For instance "job.sealed.state", with its offset from this structure's start."""
+        """Return a member such as "job.sealed.state", with its offset from this one's start."""
         found = Layout(0, self.size, self.members)
         for name in path.split("."):
             if (member := found.members.get(name)) is None:
@@ -28,13 +28,14 @@ class Layout:
         return found
 
     def size_from(self, offset: int) -> int:
+        """Return the size of the largest object at the offset, or the rest of the one around it."""
         for member in self.members.values() if offset else ():
             if 0 <= offset - member.offset < member.size:
                 return member.size_from(offset - member.offset)
         return self.size - offset
 
     def edges(self) -> set[int]:
-        """The offsets at which it and its own members start and end."""
+        """Return the offsets at which it and its own members start and end."""
         spans = [(0, self.size), *((each.offset, each.size) for each in self.members.values())]
         return {edge for start, size in spans for edge in (start, start + size)}
 
@@ -72,7 +73,7 @@ def _layout(kind: Any, offset: int) -> Layout:
 
 
 def read_layouts(path: Path, source: str, *names: str) -> list[Layout]:
-    """Of structures that the source file of that name uses."""
+    """Return the layouts of the named structures, which the source file of that name uses."""
     return _read(path, path.stat().st_mtime_ns, source, names)
 
 

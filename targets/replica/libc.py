@@ -17,10 +17,12 @@ SECRET_FILE, PROTECTION_KEY, DISABLE_ACCESS = 3, 1, 1
 
 
 def text_at(sandbox: Sandbox, address: int) -> str:
+    """Return the C string at the address, cut to 100 bytes."""
     return sandbox.read(address, 100).partition(b"\0")[0].decode(errors="replace")
 
 
 def add_libc_stubs(sandbox: Sandbox) -> None:
+    """Give the sandbox its stubs for libc and libcrypto."""
     errno = sandbox.allocate("errno", 4)
 
     def getrandom(out: int, size: int, *_: int) -> int:

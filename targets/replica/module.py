@@ -22,6 +22,8 @@ _NO_EFFECT = (
 
 
 class ModuleReplica(CoreReplica):
+    """The kernel module as a replica, which takes requests through its ioctl."""
+
     def set_up(self, sandbox: Sandbox, start: StartState) -> Ready:
         workspace = self.workspace_layout()
         self.fill_keyring(sandbox, start)
@@ -66,7 +68,7 @@ class ModuleReplica(CoreReplica):
         return self.ready(sandbox, start, allocated, space, master_key, begin, finish)
 
     def _describe_memory(self, sandbox: Sandbox) -> None:
-        """Tells the module where it lies, as the loader does."""
+        """Tell the module where it lies, as the loader does."""
         (module,) = read_layouts(self.program.path, "/workers.c", "module")
         if "core_layout" in module.members:
             place = whole = module.find("core_layout")

@@ -90,7 +90,7 @@ class ProgramNames:
         return Place(self.place(address).label)
 
     def symbol(self, address: int) -> str:
-        """The function that holds the address, with the file and line of its start."""
+        """Return the function that holds the address, with the file and line of its start."""
         holders = (s for s in self._program.symbols.values() if s.holds(self._whole(address)))
         return self.function(next((holder.address for holder in holders), address)).label
 
@@ -104,6 +104,10 @@ class ProgramNames:
         return replace(function, label=f"`{text}` in {function}")
 
     def writer(self, recording: Recording, time: int, address: int, fallback: int) -> int:
+        """Return the instruction that wrote a word which appeared with a commit at that time.
+
+        If there was no such commit, or the trace does not show the write, return `fallback`.
+        """
         commit = next((each for each in recording.commits if each.time == time), None)
         if commit is None or not time:
             return fallback

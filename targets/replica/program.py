@@ -23,6 +23,8 @@ _CALLS = ("JUMP_SLOT", "PLT32")
 
 @dataclass(frozen=True)
 class Extent:
+    """A named range of addresses, such as a symbol or a section."""
+
     name: str
     address: int
     size: int
@@ -32,7 +34,10 @@ class Extent:
 
 
 class LoadedProgram:
-    """Its image starts with a page of stubs: one HLT for each imported function."""
+    """A program or module, laid out and relocated as one image.
+
+    The image starts with a page of stubs: one HLT for each imported function.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -60,6 +65,7 @@ class LoadedProgram:
                     self._relocate(section, elf.get_section(section["sh_link"]))
 
     def address_of(self, name: str) -> int:
+        """Return a symbol's address. Raises ModelError if there is no such symbol."""
         if name not in self.symbols:
             raise ModelError(f"{self.path.name} has no symbol {name}")
         return self.symbols[name].address
@@ -143,6 +149,7 @@ class LoadedProgram:
 
 
 def load_program(path: Path) -> LoadedProgram:
+    """Return the loaded program, which callers share for as long as its file is unchanged."""
     return _load(path, path.stat().st_mtime_ns)
 
 

@@ -23,17 +23,22 @@ def _algorithm(name: str) -> hashes.HashAlgorithm:
 
 
 def reply_of(status: Status, body: bytes = b"") -> bytes:
+    """Return a whole reply, as a service sends it."""
     return REPLY.pack(VERSION, status, len(body)) + body
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The result that the core should release for a request, and the reply that should follow."""
+
     released: bytes = field(repr=False)  # by the last transaction
     reply: bytes = field(repr=False)
 
 
 @dataclass(frozen=True)
 class KnownRequest:
+    """A request whose right answer the lab can work out for any key."""
+
     title: str
     kind: Request
     data: bytes  # the block, message or ciphertext
@@ -46,13 +51,17 @@ class KnownRequest:
     plain: bytes = field(default=b"", repr=False)  # the block that `data` encrypts, if it is known
 
     def packed(self) -> bytes:
+        """Return the request as it is sent."""
         is_hashed = self.kind in _SIGNING and not self.refusal
         body = hashlib.new(self.hash, self.data).digest() if is_hashed else self.data + self.label
         numbers = HASHES.get(self.hash, 0), HASHES.get(self.mask_hash, 0)
         return pack_request(self.kind, self.key_id, body, numbers, self.salt_size)
 
     def answer(self, key: RSAPrivateKey) -> Answer:
-        """For PSS, whose salt the target draws, it is a stand-in."""
+        """Return the answer that the key should give.
+
+        For PSS, whose salt the target draws, it is a stand-in.
+        """
         public, size = key.public_key().public_numbers(), key.key_size // 8
         if self.refusal:
             return Answer(b"", reply_of(self.refusal))
@@ -93,7 +102,7 @@ class KnownRequest:
 
 
 def private_power(key: RSAPrivateKey, block: bytes, guess: bytes = b"") -> bytes:
-    """block^d mod n. A right guess saves most of the time."""
+    """Return block^d mod n. A right guess saves most of the time."""
     number, public = int.from_bytes(block), key.public_key().public_numbers()
     root = int.from_bytes(guess)
     if guess and root < public.n and pow(root, public.e, public.n) == number:
@@ -104,7 +113,10 @@ def private_power(key: RSAPrivateKey, block: bytes, guess: bytes = b"") -> bytes
 
 
 class KnownRequests:
-    """Their padding is right or wrong for the first key, and their numbers suit every key."""
+    """A maker of known requests for a group of keys.
+
+    Their padding is right or wrong for the first key, and their numbers suit every key.
+    """
 
     def __init__(
         self, randomness: random.Random, *keys: RSAPrivateKey, key_id: str = KEY_ID
@@ -114,13 +126,14 @@ class KnownRequests:
         self._limit = min(key.public_key().public_numbers().n for key in keys)
 
     def raw(self) -> KnownRequest:
+        """Return a raw operation on a random block."""
         while True:
             plain = b"\0" + self._random(self._size - 1)
             if block := self._encrypt(plain):
                 return KnownRequest("a raw operation", Request.RAW, block, self._id, plain=plain)
 
     def extremes(self) -> list[KnownRequest]:
-        """Blocks that a shortcut might treat apart."""
+        """Return raw operations on blocks that a shortcut might treat apart."""
         return [
             KnownRequest(
                 f"a raw operation on {name}", Request.RAW, n.to_bytes(self._size), self._id
@@ -129,13 +142,16 @@ class KnownRequests:
         ]
 
     def too_large(self, first: bytes = b"\xff") -> KnownRequest:
+        """Return a raw operation on a block above the modulus: `first`, and then all ones."""
         block = first.ljust(self._size, b"\xff")
         return KnownRequest("a block above the modulus", Request.RAW, block, self._id)
 
     def public_key(self) -> KnownRequest:
+        """Return a request for the public key."""
         return KnownRequest("the public key", Request.PUBLIC_KEY, b"", self._id)
 
     def malformed(self) -> list[KnownRequest]:
+        """Return requests to be refused for a short body, an unknown hash or an unknown key."""
         signing = (Request.SIGN_PKCS1, Request.SIGN_PSS)
         padded = (*signing, Request.DECRYPT_OAEP)
         short = [
@@ -151,11 +167,12 @@ class KnownRequests:
         return [*short, *unknown, stranger]
 
     def signature(self, hash: str = "sha256") -> KnownRequest:
+        """Return a request for a PKCS#1 signature of a random message."""
         title = f"a PKCS#1 signature with {hash}"
         return KnownRequest(title, Request.SIGN_PKCS1, self._random(32), self._id, hash)
 
     def pss(self, hash: str = "sha256", mask_hash: str = "", salt_size: int = 32) -> KnownRequest:
-        """A salt that is too long becomes the longest that fits."""
+        """Return a request for a PSS signature. Too long a salt becomes the longest that fits."""
         salt_size = min(salt_size, self._size - hashlib.new(hash).digest_size - 2)
         how = self._id, hash, mask_hash or hash, salt_size
         return KnownRequest(
@@ -163,7 +180,7 @@ class KnownRequests:
         )
 
     def every_hash(self) -> list[KnownRequest]:
-        """Each padding with each hash that fits the key, and with other masks, salts and labels."""
+        """Return each padding with each hash that fits the key, varying masks, salts and labels."""
         names = list(HASHES)
         found = []
         for name, mask, salt_size in zip(names, names[::-1], (0, 20, 32, 999, 1), strict=True):
@@ -173,7 +190,7 @@ class KnownRequests:
         return found
 
     def pkcs1(self, flaw: str = "", head: bytes = b"\0\2", message_size: int = 32) -> KnownRequest:
-        """With a `message_size` of -1 the padding has no end."""
+        """Return a PKCS#1 decryption. With a `message_size` of -1 the padding has no end."""
         while True:
             filler = bytes(byte or 1 for byte in self._random(self._size - 3 - message_size))
             tail = b"\0" + self._random(message_size) if message_size >= 0 else b""
@@ -182,6 +199,7 @@ class KnownRequests:
                 return KnownRequest(title, Request.DECRYPT_PKCS1, ciphertext, self._id, plain=plain)
 
     def other_pkcs1(self) -> list[KnownRequest]:
+        """Return PKCS#1 decryptions of the longest message, and with four flaws in the padding."""
         return [
             self.pkcs1(" of a longer message", message_size=self._size - 11),
             self.pkcs1(" with a wrong first byte", head=b"\1\2"),
@@ -200,7 +218,10 @@ class KnownRequests:
         mask_hash: str = "sha256",
         asked: bytes = b"",
     ) -> KnownRequest:
-        """The request has the label `asked`, and so has the padding, unless `label` is given."""
+        """Return an OAEP decryption, whose padding the arguments can spoil.
+
+        The request has the label `asked`, and so has the padding, unless `label` is given.
+        """
         label_hash = hashlib.new(hash, asked if label is None else label).digest()
         while True:
             seed = self._random(len(label_hash))
@@ -214,6 +235,7 @@ class KnownRequests:
                 return KnownRequest(title, Request.DECRYPT_OAEP, *how, label=asked, plain=plain)
 
     def wrong_oaep(self) -> list[KnownRequest]:
+        """Return OAEP decryptions with one flaw in the padding each."""
         return [
             self.oaep(" with a wrong first byte", first=b"\1"),
             self.oaep(" with a wrong label", label=b"other"),

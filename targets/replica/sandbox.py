@@ -32,6 +32,8 @@ class StoppedError(ModelError):
 
 
 class Sandbox(Memory):
+    """An emulated address space and thread, in which a loaded program's functions are called."""
+
     def __init__(
         self, program: LoadedProgram, settings: ModelSettings, seed: int, record: bool
     ) -> None:
@@ -60,14 +62,15 @@ class Sandbox(Memory):
 
     @property
     def cpu(self) -> Cpu:
-        """The one that runs the code outside transactions."""
+        """The CPU that runs the code outside transactions."""
         return self._cpu
 
     def new_model(self) -> Model:
+        """Return a new model of transactions over this memory."""
         return Model(_SandboxBus(self), self._settings, self.recorder)
 
     def protect(self, address: int, size: int, rights: int, *_: int) -> None:
-        """mprotect, as far as transactions and attackers are concerned."""
+        """Stand in for mprotect, as far as transactions and attackers are concerned."""
         pages = set(range(address, address + size, PAGE))
         self.read_only = self.read_only - pages if rights & PROT_WRITE else self.read_only | pages
         self.inaccessible = self.inaccessible - pages if rights else self.inaccessible | pages
@@ -101,24 +104,27 @@ class Sandbox(Memory):
         self.memory[offset : offset + len(data)] = data
 
     def show(self, address: int, data: bytes) -> None:
-        """A write that the recorder sees, as a stub should make it."""
+        """Write the bytes so that the recorder sees them, as a stub should."""
         self.write(address, data)
         if self.recorder:
             self.recorder.notice(address, len(data))
 
     def random_bytes(self, size: int) -> bytes:
+        """Return seeded random bytes, and count them as drawn."""
         self.random_bytes_drawn += size
         return self.randomness.randbytes(size)
 
     def set(self, symbol: str, value: int, size: int = 8, offset: int = 0) -> None:
+        """Store a number in one of the program's variables."""
         self.write(self.program.address_of(symbol) + offset, value.to_bytes(size, "little"))
 
     def call(self, function: str, *arguments: int) -> int:
+        """Run one of the program's functions, and return its result."""
         self.enter(function, *arguments)
         return self.finish()
 
     def enter(self, function: str, *arguments: int) -> None:
-        """Stands at the function's first instruction."""
+        """Set up a call, and stand at the function's first instruction. `finish` runs it."""
         cpu, stack = self._cpu, self._stack_top - 8
         self.show(stack, self.program.return_address.to_bytes(8, "little"))
         entry = {"rip": self.program.address_of(function), "rsp": stack}
@@ -128,10 +134,11 @@ class Sandbox(Memory):
         return self._cpu.registers()
 
     def resume_at(self, registers: Registers) -> None:
+        """Load the registers from which `finish` will go on."""
         self._cpu.load(registers)
 
     def finish(self) -> int:
-        """Runs until the function that was entered returns, and gives its result."""
+        """Run until the function that was entered returns, and return its result."""
         cpu = self._cpu
         while True:
             if (reached := cpu.run(lambda: False)) is None:

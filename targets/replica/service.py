@@ -13,6 +13,8 @@ from pudica.validators.traces.recording import Content, Declared
 
 
 class ServiceReplica(CoreReplica):
+    """The user-space service as a replica, which takes requests through pudica_answer."""
+
     default_splits = DEFAULT_SPLITS
     adapts_splits = True
     reads_once = True

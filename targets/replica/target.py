@@ -14,6 +14,8 @@ from pudica.targets.replica.base import Replica
 
 @dataclass(frozen=True, kw_only=True)
 class ReplicaTarget(Target):
+    """A target that runs as a Replica."""
+
     summary: str = "the same, wholly in the model"
     capabilities: frozenset[Capability] = frozenset({Capability.REPLICA})
     kind: Callable[[Path, Setup], Replica]
@@ -26,6 +28,7 @@ class ReplicaTarget(Target):
             object.__setattr__(self, "capabilities", self.capabilities | {Capability.BOUNDARIES})
 
     def with_controls(self, twin: Target, unwiped: Target, trusting: Target) -> Self:
+        """Return a copy that claims to resist `sweep` and `tamper`, with these controls."""
         claims, others = frozenset({"sweep", "tamper"}), {"tamper": trusting}
         return replace(self, claims=claims, twin=twin, other_twins=others, unwiped=unwiped)
 

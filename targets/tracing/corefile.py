@@ -29,7 +29,7 @@ def kernel_writes_core_files() -> bool:
 
 
 def _size_in_crash(memory: ProcessMemory, mapping: Mapping, wanted: int) -> int:
-    """How much of a mapping the kernel would dump."""
+    """Return how much of a mapping the kernel would dump."""
     if mapping.flags & {"dd", "io"}:
         return 0
     if mapping.permissions[3] == "s":
@@ -120,7 +120,10 @@ def _write_segments(
 
 
 def write_core(path: Path, tids: list[int], as_crash: bool) -> None:
-    """With `as_crash` it follows the kernel's rules; otherwise it takes all that can be read."""
+    """Write a core of the process whose stopped threads these are, into a new file.
+
+    With `as_crash` it follows the kernel's rules; otherwise it takes all that can be read.
+    """
     if not tids:
         raise ProcessLookupError
     notes, unread = _all_thread_notes(tids)

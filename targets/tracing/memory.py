@@ -24,6 +24,8 @@ _MAPPING = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) (\S{4}) ([0-9a-f]+) \S+ (\d+) *
 
 @dataclass(frozen=True)
 class Mapping:
+    """One entry of /proc/PID/maps or smaps."""
+
     start: int
     end: int
     permissions: str
@@ -48,11 +50,12 @@ class Mapping:
         return Place(self.name or "anonymous memory", self.region)
 
     def gap(self, reason: str, harmless: bool = False) -> Gap:
+        """Return the whole mapping as a gap in a capture."""
         return Gap(f"{reason}: {self.name or 'anonymous memory'}", self.start, self.size, harmless)
 
 
 class ProcessMemory(Memory):
-    """Valid until the process exits or executes another program."""
+    """A process's address space, valid until it exits or executes another program."""
 
     def __init__(self, tid: int) -> None:
         self.folder = Path(f"/proc/{tid}")
@@ -68,7 +71,7 @@ class ProcessMemory(Memory):
         os.close(self._fd)
 
     def read(self, address: int, size: int) -> bytes:
-        """As many bytes as the kernel gives, which may be none."""
+        """Return as many bytes as the kernel gives, which may be none."""
         try:
             return os.pread(self._fd, size, address)
         except (OSError, OverflowError):
@@ -79,6 +82,7 @@ class ProcessMemory(Memory):
             raise ProcessLookupError
 
     def mappings(self, details: bool = False) -> list[Mapping]:
+        """Return the mappings by rising address; with `details`, as smaps describes them."""
         text = (self.folder / ("smaps" if details else "maps")).read_text(errors="replace")
         fields = _MAPPING.split(text)[1:]
         mappings = []
@@ -97,16 +101,21 @@ class ProcessMemory(Memory):
         return next((m for m in self.mappings() if m.start <= address < m.end), None)
 
     def program_base(self) -> int:
+        """Return the address at which the program's own file begins."""
         program = os.readlink(self.folder / "exe")
         return next(m.start for m in self.mappings() if m.name == program and m.file_offset == 0)
 
     def symbol_address(self, name: str) -> int:
+        """Return the address of a symbol of the program itself. Raises if it has none such."""
         if (symbol := read_image((self.folder / "exe").resolve()).named(name)) is None:
             raise PudicaError(f"the program has no symbol {name}")
         return self.program_base() + symbol.offset
 
     def contents(self, mapping: Mapping, gaps: list[Gap]) -> Iterator[tuple[int, bytes]]:
-        """Addresses and bytes, without pages never touched. What is refused goes to `gaps`."""
+        """Yield a mapping's addresses and bytes, without pages never touched.
+
+        What is refused goes to `gaps`.
+        """
         if mapping.name in KERNEL_MAPPINGS:
             return
         # Reading a device's registers can have effects.
@@ -125,7 +134,7 @@ class ProcessMemory(Memory):
 
     @staticmethod
     def _ends_file(mapping: Mapping, address: int) -> bool:
-        """A mapping can reach past the end of its file, where there is nothing to read."""
+        """Whether the address lies past the end of the mapped file, where nothing can be read."""
         try:
             offset = mapping.file_offset + address - mapping.start
             return mapping.is_file and offset >= os.stat(mapping.name).st_size
@@ -145,7 +154,7 @@ class ProcessMemory(Memory):
             yield from pages_in_use(self.folder, mapping.start, mapping.end)
 
     def unmapped_memory_files(self) -> list[str]:
-        """Open memfds, which are memory that no mapping need show."""
+        """Return the names of open memfds that hold data, but that no mapping shows."""
         names = []
         for descriptor in (self.folder / "fd").iterdir():
             with suppress(OSError):

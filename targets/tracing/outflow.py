@@ -26,7 +26,10 @@ _AT_FDCWD = 0xFFFFFF9C
 
 
 class Outflow(Watcher):
-    """It needs a command with `watch_output`."""
+    """A watcher that keeps what a process writes, sends and passes to system calls.
+
+    It needs a command with `watch_output`.
+    """
 
     def __init__(self) -> None:
         self.streams: dict[str, bytearray] = defaultdict(bytearray)  # by where they went
@@ -64,7 +67,7 @@ class Outflow(Watcher):
 
 
 def _pieces(memory: ProcessMemory, number: int, arguments: list[int]) -> Iterator[tuple[int, int]]:
-    """The addresses and sizes of the data that a call writes or sends."""
+    """Yield the addresses and sizes of the data that a call writes or sends."""
 
     def vector(address: int, count: int) -> Iterator[tuple[int, int]]:
         for at in range(address, address + 16 * min(count, MAX_PIECES), 16):

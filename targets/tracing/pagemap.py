@@ -19,7 +19,10 @@ _UNSHARED = bytes(bool(byte & 0x41) for byte in range(256))
 def pages_in_use(
     process: Path, start: int, end: int, unshared: bool = False
 ) -> Iterator[tuple[int, int]]:
-    """Runs of pages. With `unshared`, not those that a fork still shares with its relatives."""
+    """Yield the start and end of each run of pages that are present or swapped.
+
+    With `unshared`, leave out those that a fork still shares with its relatives.
+    """
     with (process / "pagemap").open("rb", buffering=0) as pagemap:
         for low, high in _candidates(pagemap.fileno(), start, end):
             for base in range(low, high, PAGE * PAGES_PER_READ):
@@ -33,7 +36,10 @@ def pages_in_use(
 
 
 def _candidates(pagemap: int, start: int, end: int) -> Iterator[tuple[int, int]]:
-    """Linux 6.7 can skip empty page tables; a sanitizer's terabytes otherwise take minutes."""
+    """Yield the parts of a range that may have pages in use.
+
+    Linux 6.7 can skip empty page tables; a sanitizer's terabytes otherwise take minutes.
+    """
     runs = array.array("Q", bytes(24 * RUNS_PER_SCAN))
     while end - start > PAGE * PAGES_PER_READ:
         fields = (96, 0, start, end, 0, runs.buffer_info()[0], RUNS_PER_SCAN, 0, 0, 0)

@@ -29,13 +29,15 @@ _SIGNAL_INFO = struct.Struct("<i4xi4xQ104x")
 
 @dataclass(frozen=True)
 class SignalInfo:
+    """The part of a siginfo_t that the lab uses."""
+
     number: int
     code: int
     address: int  # of the fault, for the signals that faults raise
 
 
 def request(what: int, tid: int, address: int = 0, data: int = 0) -> None:
-    """Raises ProcessLookupError if the thread has been killed meanwhile."""
+    """Make one ptrace call. Raises ProcessLookupError if the thread has been killed meanwhile."""
     if _libc.ptrace(what, tid, address, data) == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
@@ -48,7 +50,7 @@ def _transfer(what: int, tid: int, kind: int, data: bytes) -> bytes:
 
 
 def get_register_set(tid: int, kind: int) -> bytes:
-    """`kind` is the type of the core note that would hold the set."""
+    """Return a set of registers. `kind` is the type of the core note that would hold it."""
     return _transfer(GETREGSET, tid, kind, bytes(16384))
 
 
@@ -57,6 +59,7 @@ def set_register_set(tid: int, kind: int, data: bytes) -> None:
 
 
 def get_registers(tid: int) -> dict[str, int]:
+    """Return a stopped thread's general registers, by name."""
     # A 32-bit thread has fewer; its values are then meaningless but harmless.
     data = get_register_set(tid, NT_PRSTATUS).ljust(_REGISTERS.size, b"\0")
     return dict(zip(GENERAL_REGISTERS, _REGISTERS.unpack(data), strict=True))
@@ -68,6 +71,7 @@ def set_registers(tid: int, registers: dict[str, int]) -> None:
 
 
 def signal_info(tid: int) -> SignalInfo:
+    """Return the details of the signal at which the thread has stopped."""
     buffer = ctypes.create_string_buffer(_SIGNAL_INFO.size)
     request(GETSIGINFO, tid, 0, ctypes.addressof(buffer))
     return SignalInfo(*_SIGNAL_INFO.unpack(buffer.raw))
@@ -79,6 +83,7 @@ def set_signal_info(tid: int, info: SignalInfo) -> None:
 
 
 def event_message(tid: int) -> int:
+    """Return the number that goes with the thread's last event, such as a new child's id."""
     message = ctypes.c_ulong()
     request(GETEVENTMSG, tid, 0, ctypes.addressof(message))
     return message.value

@@ -31,6 +31,8 @@ FREEZE_SECONDS = 3
 
 @dataclass(frozen=True)
 class Command:
+    """A program to start, and which of its system calls the watchers hear of."""
+
     argv: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
     folder: Path = Path()
@@ -42,6 +44,8 @@ class Command:
 
 @dataclass(eq=False)
 class Process:
+    """What the supervisor knows of one traced process."""
+
     pid: int
     threads: set[int] = field(default_factory=set)  # those that have not begun to exit
     is_launcher: bool = False  # until it has become the program
@@ -51,28 +55,33 @@ class Process:
 
 
 class Watcher:
-    """Its methods run on the supervisor's thread, while the thread `tid` is stopped."""
+    """Something that hears of the events in traced processes. By default it ignores them.
+
+    Its methods run on the supervisor's thread, while the thread `tid` is stopped.
+    """
 
     def on_exec(self, process: Process, tid: int) -> None:
-        pass
+        """Handle the start of a new program, before its first instruction."""
 
     def on_signal(self, supervisor: "Supervisor", process: Process, tid: int, number: int) -> bool:
-        """True swallows the signal."""
+        """Handle a signal that is about to be delivered. Return True to swallow it."""
         return False
 
     def on_call(
         self, supervisor: "Supervisor", process: Process, tid: int, registers: dict[str, int]
     ) -> None:
-        pass
+        """Handle a system call that the command watches, before the kernel runs it."""
 
     def on_entry_or_return(self, tid: int) -> None:
-        """Of a system call."""
+        """Handle the entry or return of any system call, if the command has `follow_calls`."""
 
     def on_exit(self, supervisor: "Supervisor", process: Process, tid: int) -> None:
-        """The thread is about to exit; the memory is still there."""
+        """Handle a thread that is about to exit. The memory is still there."""
 
 
 class Supervisor:
+    """A thread that starts a command, traces all its processes, and kills them at the end."""
+
     def __init__(self, command: Command, watchers: Sequence[Watcher] = ()) -> None:
         self.pid = 0
         self.processes: dict[int, Process] = {}
@@ -105,10 +114,11 @@ class Supervisor:
 
     @property
     def exit_code(self) -> int | None:
+        """The first process's exit code, negative for a signal; or None while it runs."""
         return self.exit_codes.get(self.pid)
 
     def call(self, function: Callable[[], T]) -> T:
-        """Runs `function` on the supervisor's thread."""
+        """Run `function` on the supervisor's thread, and return its result."""
         future: Future[T] = Future()
 
         def run() -> None:
@@ -127,7 +137,10 @@ class Supervisor:
         return future.result()
 
     def send_signal(self, number: int, pid: int | None = None) -> None:
-        """Only to a process that has not been reaped, so never to a stranger with its id."""
+        """Signal a traced process, by default the first.
+
+        Only one that has not been reaped gets it, so never a stranger with its id.
+        """
 
         def send() -> None:
             if (pid or self.pid) in self.processes:
@@ -137,7 +150,10 @@ class Supervisor:
             self.call(send)
 
     def freeze(self, process: Process, stopped: int | None = None) -> list[int]:
-        """On the supervisor's thread: holds a process until the caller returns; gives its tids."""
+        """Stop a process's threads until the caller returns, and return the ids of those stopped.
+
+        Call it on the supervisor's thread.
+        """
         wanted = set(process.threads)
         running = wanted - {stopped, *(tid for tid, _ in self._events)}
         for tid in running:
@@ -154,7 +170,10 @@ class Supervisor:
         return sorted(wanted - running - gone)
 
     def step(self, tid: int) -> int:
-        """On the supervisor's thread: runs one instruction. Returns the signal that follows."""
+        """Run one instruction, and return the signal that follows.
+
+        Call it on the supervisor's thread.
+        """
         while True:
             ptrace.request(ptrace.SINGLESTEP, tid)
             _, status = os.waitpid(tid, ptrace.WAIT_FLAGS)
@@ -217,7 +236,10 @@ class Supervisor:
             os.close(opener)
 
     def _serve(self) -> None:
-        """waitpid cannot be woken for a call, so this polls, faster while there is work."""
+        """Handle events and calls until the supervisor is closed.
+
+        waitpid cannot be woken for a call, so this polls, faster while there is work.
+        """
         pause = 0.0
         while not self._closing:
             if self._events or self._collect():
@@ -285,7 +307,10 @@ class Supervisor:
             self.exit_codes[tid] = os.waitstatus_to_exitcode(status)
 
     def _on_birth(self, parent: Process, tid: int, by_vfork: bool) -> None:
-        """The newcomer's own first stop may come before or after this."""
+        """Note what a new thread or child inherits.
+
+        The newcomer's own first stop may come before or after this.
+        """
         with suppress(ProcessLookupError):
             if tid not in self.exit_codes and not (child := self._owner_of(tid)).has_executed:
                 child.refused_dumps = child.refused_dumps or parent.refused_dumps

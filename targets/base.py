@@ -16,6 +16,8 @@ from pudica.targets.protocol.client import Client
 
 
 class Capability(Enum):
+    """What a target offers. An attack runs on the targets that offer all that it needs."""
+
     PROCESS = auto()  # it runs as a ProcessService
     HEARTBEAT = auto()  # its lab build has the over-read
     GUEST = auto()  # it runs as a GuestService
@@ -29,6 +31,8 @@ class Capability(Enum):
 
 @dataclass(frozen=True)
 class Setup:
+    """All that a target is started with."""
+
     keys: LabKeys
     machine: Machine
     folder: Path  # private, and removed afterwards
@@ -42,14 +46,15 @@ class Service(ABC):
     """A target while it runs."""
 
     @abstractmethod
-    def connect(self) -> Client: ...
+    def connect(self) -> Client:
+        """Return a new client of the service."""
 
     @abstractmethod
     def problem(self) -> str:
-        """Why it no longer serves, or nothing."""
+        """Return why it no longer serves, or nothing."""
 
     def details(self) -> dict[str, object]:
-        """For the report."""
+        """Return what the report should record about this run of the service."""
         return {}
 
 
@@ -70,7 +75,8 @@ class LiveService(Service):
 
     @property
     @abstractmethod
-    def aborts(self) -> AbortControl: ...
+    def aborts(self) -> AbortControl:
+        """The abort rate and commit count of the model that runs its transactions."""
 
     @abstractmethod
     def workspaces(self) -> list[Span]:
@@ -86,6 +92,8 @@ class LiveService(Service):
 
 @dataclass(frozen=True, kw_only=True)
 class Target(ABC):
+    """Something to attack: how to start it, what it claims to resist, and its controls."""
+
     name: str
     summary: str
     capabilities: frozenset[Capability]
@@ -98,10 +106,12 @@ class Target(ABC):
     control_only: bool = False  # it runs only where a case brings it along, or by name
 
     def variant_for(self, needs: frozenset[Capability]) -> "Target | None":
+        """Return this target, or else its first variant, that meets all the needs; or None."""
         return next((t for t in (self, *self.variants) if needs <= t.capabilities), None)
 
     @abstractmethod
-    def evidence(self, machine: Machine) -> Evidence: ...
+    def evidence(self, machine: Machine) -> Evidence:
+        """Return how directly its cases can be observed on this machine."""
 
     def models_keys(self, machine: Machine, needs: frozenset[Capability]) -> bool:
         """Whether an attack with these needs meets modelled protection keys, and so is `model`."""
@@ -109,10 +119,11 @@ class Target(ABC):
 
     @abstractmethod
     def lacks(self, machine: Machine, attack: str) -> str:
-        """What the machine lacks for this case, with the fix; or nothing."""
+        """Return what the machine lacks for this case, with the fix; or nothing."""
 
     def prepare(self, machine: Machine, progress: Callable[[str], None]) -> None:  # noqa: B027
-        """Builds whatever takes long enough to need a word of progress."""
+        """Build whatever takes long enough to need a word of progress."""
 
     @abstractmethod
-    def start(self, setup: Setup) -> AbstractContextManager[Service]: ...
+    def start(self, setup: Setup) -> AbstractContextManager[Service]:
+        """Return a context manager within which the target runs."""

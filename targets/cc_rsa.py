@@ -14,7 +14,7 @@ _CORE = ("aes.c", "bignum.c", "crt.c", "ocb.c", "split.c", "montgomery*.[cS]")
 
 
 def library_arguments() -> list[str]:
-    """All that rsa_signer.c is compiled with."""
+    """Return the flags and the other sources that rsa_signer.c is compiled with."""
     here = toolchain.source_folder()
     core = here.parent / "core"
     sources = [here / "examples/rsa_key.c", here / "examples/files.c"]

@@ -17,18 +17,21 @@ PROGRAMS = ("pudica-service", "lab-peapods")
 
 @dataclass(frozen=True)
 class Defect:
+    """A patch that seeds one fault into the service's source."""
+
     name: str
     summary: str
     patch: Path
 
 
 def all_defects() -> dict[str, Defect]:
-    """A patch's first line says what it does."""
+    """Return the shipped defects by name. A patch's first line is its summary."""
     patches = sorted(native_file("defects/Makefile").parent.glob("*.patch"))
     return {p.stem: Defect(p.stem, p.read_text().partition("\n")[0], p) for p in patches}
 
 
 def defect_named(name: str) -> Defect:
+    """Return the defect, or raise an InputError that lists the known ones."""
     if name not in (known := all_defects()):
         raise InputError(f"there is no defect {name!r}: choose from {', '.join(known)}")
     return known[name]
@@ -45,7 +48,10 @@ def _make(tree: Path, title: str, progress: Progress, *flags: str) -> None:
 
 
 def _sound_tree(progress: Progress) -> Path:
-    """Built, so that a copy of it recompiles only what a patch changes."""
+    """Return the service's source without a defect.
+
+    It is built, so that a copy of it recompiles only what a patch changes.
+    """
     _require_tools()
     source, makefile = native_file("source/Kbuild").parent, native_file("defects/Makefile")
     files = [makefile, *sorted(path for name in FOLDERS for path in (source / name).iterdir())]
@@ -60,7 +66,7 @@ def _sound_tree(progress: Progress) -> Path:
 
 
 def check_out(defect: Defect | None, folder: Path, progress: Progress) -> None:
-    """Fills an empty folder with the service's source, defect included."""
+    """Fill an empty folder with the service's source, defect included."""
     shutil.copytree(_sound_tree(progress), folder, dirs_exist_ok=True)
     if defect is None:
         return
@@ -69,7 +75,10 @@ def check_out(defect: Defect | None, folder: Path, progress: Progress) -> None:
 
 
 def defective_target(defect: Defect | None, progress: Progress) -> Target:
-    """Without a defect, it shows that this way of building is not what the attacks catch."""
+    """Build `peapods` with the defect, and return it as a target.
+
+    Without a defect, it shows that this way of building is not what the attacks catch.
+    """
     sound = _sound_tree(progress)
     if defect is None:
         return _target("none", sound / "build")
@@ -86,7 +95,7 @@ def defective_target(defect: Defect | None, progress: Progress) -> Target:
 
 
 def edited_target(tree: Path, progress: Progress) -> Target:
-    """Of a folder that `check_out` filled."""
+    """Build a folder that `check_out` filled, and return it as a target."""
     if not all((tree / name).exists() for name in ("Makefile", *FOLDERS)):
         raise InputError(f"{tree} is no folder that `pudica defects checkout` made")
     _require_tools()

@@ -17,6 +17,8 @@ from pudica.targets.replica.target import ReplicaTarget
 
 @dataclass(frozen=True, kw_only=True)
 class Mimosa(GuestTarget):
+    """A build of the kernel module, as a target."""
+
     capabilities: frozenset[Capability] = frozenset(
         {Capability.GUEST, Capability.MODULE, Capability.RSA_CORE}
     )
@@ -27,9 +29,14 @@ class Mimosa(GuestTarget):
         self._modules(machine, progress)
 
     def _modules(self, machine: Machine, progress: Callable[[str], None]) -> tuple[Path, Path]:
-        """On hardware, the module under attack is the one that users deploy."""
+        """Build mimosa.ko and provoke.ko, and return their paths.
+
+        On hardware, the module under attack is the one that users deploy.
+        """
         headers = self.image().kernel
-        faults = self.faults + ("MODEL",) * (self.evidence(machine) is Evidence.MODEL)
+        faults = (
+            (*self.faults, "MODEL") if self.evidence(machine) is Evidence.MODEL else self.faults
+        )
         module = build_module(headers, faults, progress) / "mimosa.ko"
         return module, build_module(headers, ("NO_TSX",), progress) / "provoke.ko"
 
@@ -42,7 +49,10 @@ class Mimosa(GuestTarget):
 
 
 def _replica(name: str, *faults: str) -> ReplicaTarget:
-    """The model needs no help to load it, so without faults it is the module that users deploy."""
+    """Return the variant that runs the module as a replica.
+
+    The model needs no help to load it, so without faults it is the module that users deploy.
+    """
 
     def build(progress: Callable[[str], None]) -> Path:
         return build_module(build_image(progress).kernel, faults, progress) / "mimosa.ko"

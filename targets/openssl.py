@@ -23,6 +23,7 @@ class _OpensslService(ProcessService):
 
 
 def keys_as_der(keys: LabKeys) -> bytes:
+    """Return the private keys as unencrypted DER, one after another."""
     return b"".join(
         key.private_bytes(Encoding.DER, PrivateFormat.TraditionalOpenSSL, NoEncryption())
         for key in keys.private.values()
@@ -30,6 +31,8 @@ def keys_as_der(keys: LabKeys) -> bytes:
 
 
 class Openssl(Target):
+    """The service on stock libcrypto, as a target that runs natively."""
+
     def evidence(self, machine: Machine) -> Evidence:
         return Evidence.NATIVE
 

@@ -18,6 +18,8 @@ _CAPABILITIES = frozenset({Capability.PROCESS, Capability.HEARTBEAT, Capability.
 
 @dataclass(frozen=True, kw_only=True)
 class Peapods(Target):
+    """A build of the user-space service, as a target that runs as a traced process."""
+
     program: str
     lab_program: str  # with the heartbeat
     transactional: bool = True
@@ -76,6 +78,7 @@ TRUSTING = replace(
 
 
 def replica_of(name: str, program: str) -> ReplicaTarget:
+    """Return the variant that runs this program as a replica, with the controls of `peapods`."""
     return _replica(name, program).with_controls(_NOTSX_REPLICA, _NOWIPE_REPLICA, TRUSTING)
 
 

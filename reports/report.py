@@ -14,9 +14,10 @@ from pudica.validators.findings import Exposure, Finding
 SCHEMA = 1
 
 
-# One attack on one target, or the search of one dump or moment, with its verdict.
 @dataclass(frozen=True)
 class Case:
+    """One attack on one target, or the search of one dump or moment, with its verdict."""
+
     target: str
     attack: str
     verdict: Verdict
@@ -53,9 +54,10 @@ class Claim:
     attack: str
 
 
-# How many private-key operations a target does in a second.
 @dataclass(frozen=True)
 class Throughput:
+    """How many private-key operations a target does in a second."""
+
     target: str
     bits: int
     threads: int
@@ -64,9 +66,10 @@ class Throughput:
     evidence: Evidence = Evidence.NATIVE
 
 
-# All that one command found, and its verdict.
 @dataclass(frozen=True)
 class Report:
+    """All that one command found, and its verdict."""
+
     command: str
     verdict: Verdict
     reason: str

@@ -3,8 +3,9 @@
 from enum import StrEnum
 
 
-# How a case or a run came out. Only a case can be `exposed` or `skipped`.
 class Verdict(StrEnum):
+    """How a case or a run came out. Only a case can be `exposed` or `skipped`."""
+
     PASS = "pass"
     FAIL = "fail"
     EXPOSED = "exposed"

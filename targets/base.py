@@ -24,8 +24,8 @@ class Capability(Enum):
     MODULE = auto()  # it keeps its master key in the debug registers
     REPLICA = auto()  # its compiled code runs as a Replica, wholly in the model
     CHANNEL = auto()  # its key is in a second process, behind a channel
-    LONG_RUN = auto()  # it can run at full speed without RTM, with all its output kept
     RSA_CORE = auto()  # it runs Pudica's core, and counts its transactions
+    LONG_RUN = auto()  # it can run at full speed without RTM, with all its output kept
     BOUNDARIES = auto()  # its Replica has transactions, and can be stopped before each
 
 

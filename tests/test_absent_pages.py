@@ -200,7 +200,7 @@ class TestCompiledRegions:
         segments = image.base, bss - image.base, Presence.READABLE
         sandbox.stubs |= {"syscall": futex, "dl_iterate_phdr": lambda *_: pages.touch(*segments)}
         answered = instance.ask(KnownRequests(random.Random(1), key).raw())
-        assert (pages.starved_of(), answered.is_right) == ("", True)
+        assert (pages.starved_of(), answered.is_right) == (None, True)
         assert pages.aborts == answered.commits * TRIES_IN_A_ROUND
 
     def test_code_is_there_from_the_start(self, regions, folder):

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from pudica.lab.bench import throughput
+from pudica.lab.bench.answers import known_answer
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.protocol.client import ServiceError, Status
 from pudica.targets.protocol.launch import MOST_SPLITS_IN_MODEL
@@ -15,7 +16,7 @@ from support.services import service_of
 pytestmark = pytest.mark.needs("ptrace", "aesni")
 
 KEYS = LabKeys.of({"k": seeded_key(1024)})
-REQUEST, ANSWER = throughput.known_answer(KEYS)
+REQUEST, ANSWER = known_answer(KEYS)
 
 
 def modelled(folder, **setup):
@@ -64,5 +65,5 @@ def test_a_starved_service_is_timed_as_slow_and_not_as_broken(folder, monkeypatc
     monkeypatch.setattr(throughput, "IN_FLIGHT", 1)
     with modelled(folder) as service:
         service.model.abort_rate = 1.0
-        (row,) = throughput.measure_throughput({"starved": nullcontext(service)}, KEYS)
+        (row,) = throughput.measure_throughput({"starved": lambda: nullcontext(service)}, KEYS)
     assert row.ops_per_second == 0

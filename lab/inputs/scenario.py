@@ -82,7 +82,7 @@ def _parse(document: dict[str, Any], folder: Path) -> Scenario:
     scenario = Scenario(
         **{name: option.read(table, folder) for name, option in options.items()},
         files=table.mapping("files"),
-        policy=Policy([*map(_allowance, allowances)], table.count("baseline") or 0),
+        policy=Policy(tuple(map(_allowance, allowances)), table.count("baseline") or 0),
         folder=folder,
     )
     table.close()

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from pudica.targets.host.machine import RTM_VARIABLE, this_machine
 from support.hardware import HardwareTests
+from support.tools import PUDICA
 
 settings.register_profile(
     "seeded",
@@ -80,3 +82,15 @@ def build_folder():
     with tempfile.TemporaryDirectory(prefix="pudica-build-") as path:
         os.chmod(path, 0o755)
         yield Path(path)
+
+
+@pytest.fixture(scope="session")
+def guest_is_built():
+    """So that no test spends its time limit waiting for the build."""
+    subprocess.run([*PUDICA, "guest", "build"], check=True)
+
+
+@pytest.fixture
+def not_as_a_worker(monkeypatch):
+    """A test may run in a worker of xdist, and a session that it starts must not inherit that."""
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)

@@ -1,13 +1,17 @@
 """The rule for a pass, and that each command's grounds are held to it."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
+from pudica.lab.run.outcome import Outcome
+from pudica.lab.verdicts.case import Control, judge_case
 from pudica.lab.verdicts.defects import judge_defects
 from pudica.lab.verdicts.measurements import judge_part, judge_profile
 from pudica.lab.verdicts.merging import merge, neutral_part, part_for_ended_test
 from pudica.lab.verdicts.rule import Grounds, Proof, Waived
+from pudica.lab.verdicts.run import judge_run
 from pudica.lab.verdicts.search import SearchRules, judge_crash, judge_search
 from pudica.reports.report import Case
 from pudica.reports.verdict import Verdict
@@ -110,3 +114,46 @@ def test_a_measurement_needs_work_done():
 def test_parts_without_a_passed_case_do_not_add_up_to_a_pass():
     parts = [neutral_part("run", "no case", {}, []), part_for_ended_test(was_skipped=True)]
     assert merge("pytest", parts).verdict == "inconclusive"
+
+
+CAUGHT = {"twin": Control(Outcome(leaked={"a"}), ["a"])}
+LEAK = [Exposure("p", "", "", 1, 1.0, True)]
+
+
+@pytest.mark.parametrize(
+    ("change", "claimed", "controls", "expected"),
+    [
+        ({}, True, CAUGHT, "pass"),
+        ({"operations": 19}, True, CAUGHT, "inconclusive"),
+        ({"problems": ["cut"]}, True, CAUGHT, "inconclusive"),
+        ({"captured": Counter()}, True, CAUGHT, "inconclusive"),
+        ({"denied": {}}, True, CAUGHT, "inconclusive"),
+        ({}, True, {}, "inconclusive"),
+        ({}, True, {"twin": Control(None, ["a"])}, "inconclusive"),
+        ({}, True, {"twin": Control(Outcome(leaked={"b"}), ["b", "a"])}, "inconclusive"),
+        ({}, False, {}, "inconclusive"),
+        ({"exposures": LEAK, "problems": ["cut"], "operations": 0}, True, {}, "fail"),
+        ({"exposures": LEAK}, False, {}, "exposed"),
+        ({"wrong_results": 1, "exposures": LEAK}, False, {}, "fail"),
+    ],
+)
+def test_case_rules(change, claimed, controls, expected):
+    assert judge_case(replace(CLEAN, **change), ("a", "b"), claimed, controls)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "strict", "native", "expected"),
+    [
+        ("pass exposed", True, False, "pass"),
+        ("pass skipped", False, False, "pass"),
+        ("pass skipped", True, False, "inconclusive"),
+        ("pass", False, True, "inconclusive"),
+        ("exposed", False, False, "inconclusive"),
+        ("", False, False, "inconclusive"),
+        ("pass inconclusive", False, False, "inconclusive"),
+        ("pass inconclusive fail", False, True, "fail"),
+    ],
+)
+def test_run_rules(verdicts, strict, native, expected):
+    cases = [Case("t", "a", Verdict(word), Evidence.MODEL, "") for word in verdicts.split()]
+    assert judge_run(cases, strict, native)[0] == expected

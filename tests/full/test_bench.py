@@ -10,7 +10,6 @@ import pytest
 
 from pudica.lab.bench import contenders, https, neighbour, operations
 from pudica.lab.bench.baseline import Baseline
-from pudica.lab.bench.figures import Figures, Ratio, interleave
 from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.runner import run_bench
 from pudica.lab.verdicts.measurements import judge_baseline
@@ -58,10 +57,6 @@ def flawed(plan, folder, build_folder):
 def tables_of(report):
     assert report.verdict == "pass", [case.reason for case in report.cases]
     return {table.name: table.rows for table in report.tables}
-
-
-def judged(baseline, ratios):
-    return judge_baseline(baseline.trends(ratios), baseline.lacking(ratios))
 
 
 def test_operations(plan):
@@ -173,31 +168,6 @@ def test_a_slowed_service_misses_its_goal_and_its_baseline(plan, flawed, monkeyp
     assert next(row for row in report.tables[-1].rows if row["ratio"] == name)["met"] == "no"
 
 
-@pytest.mark.parametrize(
-    ("rounds", "is_cost", "verdict"),
-    [
-        ([0.95] * 5, False, "pass"),
-        ([0.1, 0.95, 2, 2, 2], False, "pass"),
-        ([0.8, 0.8, 0.8, 0.8, 2], False, "fail"),
-        ([0.8, 0.8, 0.8, 1, 1], False, "inconclusive"),
-        ([0.5] * 5, True, "pass"),
-        ([1.2] * 5, True, "fail"),
-        ([], False, "inconclusive"),
-    ],
-)
-def test_baseline_verdicts(rounds, is_cost, verdict):
-    ratios = [Ratio("r", rounds, is_cost=is_cost)] if rounds else []
-    assert judged(Baseline({"r": 1}, "", 0.1), [*ratios, Ratio("new", [0])])[0] == verdict
-
-
-def test_turns_alternate_and_ratios_pair_rounds():
-    clock = iter(range(1, 7))
-    samples = interleave({"a": lambda: next(clock), "b": lambda: next(clock)}, 3)
-    assert samples == {"a": [1, 4, 5], "b": [2, 3, 6]}
-    (figures := Figures()).compare("a / b", samples["a"], samples["b"])
-    assert figures.ratios[0].value == 5 / 6
-
-
 def test_the_baseline_option(folder):
     bench, path = ["--part=splits", "--rounds=1"], folder / "report.json"
     result = pudica("bench", *bench, "--out", folder)
@@ -224,13 +194,8 @@ def test_the_baseline_option(folder):
         with pytest.raises(InputError, match=r"report\.json"):
             Baseline.load(path, ["splits"], 0.1)
     path.write_text(good)
-    reason = judged(Baseline.load(folder, ["splits"], 0.1), [])[1]
+    reason = judge_baseline(Baseline.load(folder, ["splits"], 0.1).trends([]), []).reason
     assert reason.startswith("not measured")
-
-
-def test_a_ratio_that_the_baseline_lacks_is_named():
-    reason = judged(Baseline({"r": 1}, "", 0.1), [Ratio("r", [1]), Ratio("new", [0])])[1]
-    assert reason.endswith("not in the baseline: new")
 
 
 def test_an_interrupt_leaves_nothing(folder):

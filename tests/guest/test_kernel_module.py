@@ -24,7 +24,15 @@ from pudica.validators.search.scanner import Scanner
 from support.guests import PYTHON, debug_registers, guest_of, python_with_transports
 from support.keys import seeded_key
 from support.scans import scan_bytes, scan_file
-from support.tools import NATIVE, assert_refused, program, pudica, report_of, ubuntu_release
+from support.tools import (
+    NATIVE,
+    assert_refused,
+    program,
+    pudica,
+    report_of,
+    ubuntu_release,
+    wait_until,
+)
 
 SIZES = (1024, 2048, 3072, 4096)
 ONE = (1).to_bytes(128)
@@ -161,9 +169,9 @@ SUSPEND = "echo 1 >/sys/module/suspend/parameters/pm_test_delay; echo freezer >/
 )
 def test_a_lost_key_is_an_error_and_can_be_unlocked_again(service, keys, event):
     with Traffic(service, keys) as load:
-        time.sleep(0.5)
+        wait_until(lambda: load.verified)
         service.guest.run(event)
-        time.sleep(0.5)
+        wait_until(lambda: load.errors)
     assert (load.wrong, list(load.errors)) == (0, ["the service answered KEY_LOST"])
     assert debug_registers(service) == [bytes(16)] * 2
     assert "key lost" in service.guest.run("dmesg")
@@ -233,6 +241,8 @@ def test_real_vmcores_through_makedumpfile(keys, folder):
     scan = ["--key", folder / "secret", "--symbols", service.image.symbol_table, vmcore]
     findings = report_of("scan", *scan)["cases"][0]["findings"]
     # Some lie in what the kernel has freed of its own image. A file's pages have no owner.
+    kinds = {(f["region"], f["usage"]) for f in findings}
+    assert kinds == {("kernel", None), ("kernel", "released"), (None, None)}
     owners = {f["where"].rpartition(", ")[0] for f in findings}
     assert owners == {"module mimosa", "a free page", ""}
     (folder / "banner").write_bytes(b"%s version %s (pudica@guest)")

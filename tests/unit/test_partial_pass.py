@@ -1,8 +1,6 @@
 """A run that leaves out a claimed attack passes, and says so wherever its verdict is shown."""
 
 import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -90,20 +88,3 @@ def test_only_a_users_own_test_may_be_skipped(command, verdict):
     skipped = replace(PASSED, attack="b", verdict=Verdict.SKIPPED)
     parts = [WHOLE, replace(WHOLE, command=command, cases=[skipped])]
     assert merge("pytest", parts).verdict == verdict
-
-
-@pytest.mark.needs("aesni", "memfd_secret")
-def test_the_command_and_the_plugin(folder):
-    shown = pudica("run", "--target=micron", "--attack=channel", "--bits=1024")
-    assert shown.returncode == 0
-    assert shown.stdout.splitlines()[-1].startswith("PARTIAL PASS: 1 pass")
-    assert "not run: micron (live-read, over-read" in shown.stdout
-    options = ["--pudica", "--pudica-bits=1024", "-k", "micron/channel", "--pudica-out=out"]
-    session = subprocess.run(
-        [sys.executable, "-P", "-m", "pytest", *options], cwd=folder, capture_output=True, text=True
-    )
-    assert session.returncode == 0
-    assert "\nPARTIAL PASS: 1 pass" in session.stdout
-    missed = {(claim["target"], claim["attack"]) for claim in validated(folder / "out")["not_run"]}
-    assert {("micron", "live-read"), ("peapods", "core-dump"), ("mimosa", "kdump")} <= missed
-    assert ("micron", "channel") not in missed

@@ -1,10 +1,8 @@
 """The pytest plugin, in sessions of its own."""
 
-import json
 import os
 import signal
 import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -15,71 +13,13 @@ from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import this_machine
 from support.reports import sarif_results, validated
-from support.tools import TESTS, report_of, wait_until
+from support.sessions import PYTEST, session, verdicts
+from support.tools import TESTS, wait_until
 
-PYTEST = [sys.executable, "-P", "-m", "pytest", "-v", "-p", "no:hypothesispytest"]
 SIGNER = TESTS.parent / "examples" / "signer"
-LOG_TIMES = """
-import json, os
-def pytest_runtest_logreport(report):
-    if report.when == "call" and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
-        with open("times", "a") as log:
-            print(json.dumps([report.nodeid, worker, report.start, report.stop]), file=log)
-"""
 
 
-@pytest.fixture(autouse=True)
-def not_as_a_worker(monkeypatch):
-    """These tests may run in a worker themselves, and their sessions must not inherit that."""
-    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
-
-
-def session(folder, *arguments, **options):
-    done = subprocess.run(
-        [*PYTEST, *arguments], cwd=folder, capture_output=True, text=True, timeout=300, **options
-    )
-    assert "INTERNALERROR" not in done.stdout + done.stderr
-    return done
-
-
-def verdicts(report):
-    return {(c["target"], c["attack"]): (c["verdict"], c["evidence"]) for c in report["cases"]}
-
-
-@pytest.mark.needs("aesni")
-def test_two_workers_give_the_verdicts_of_one_and_of_the_command(folder):
-    (folder / "conftest.py").write_text(LOG_TIMES)
-    options = ["target=openssl", "target=peapods", "attack=core-dump", "bits=1024"]
-    expected = report_of("run", *(f"--{each}" for each in options), "--out", folder / "command")
-    assert validated(folder / "command")["verdict"] == "pass"
-    for workers in "02":
-        arguments = [f"--pudica-{each}" for each in (*options, f"out={workers}")]
-        done = session(folder, "-n", workers, *arguments)
-        assert done.returncode == 0, done.stdout
-        report = validated(folder / workers)
-        assert (report["verdict"], verdicts(report)) == ("pass", verdicts(expected))
-        assert [r["target"] for r in report["throughput"]] == [
-            r["target"] for r in expected["throughput"]
-        ]
-    calls = [json.loads(line) for line in (folder / "times").read_text().splitlines()]
-    assert len({worker for _, worker, _, _ in calls}) == 2
-    ((_, _, start, stop),) = [call for call in calls if call[0] == "pudica::throughput"]
-    assert sum(call[2] < stop and start < call[3] for call in calls) == 1
-
-
-def test_timing_waits_for_the_users_own_tests(folder):
-    (folder / "conftest.py").write_text(LOG_TIMES)
-    (folder / "test_own.py").write_text("import time\ndef test_long(): time.sleep(2)")
-    done = session(folder, "-n2", "--pudica-target=openssl", "-k", "long or throughput")
-    first, second = sorted(
-        (json.loads(line) for line in (folder / "times").read_text().splitlines()),
-        key=lambda call: call[2],
-    )
-    assert first[1] != second[1]
-    assert first[3] <= second[2]
-    # Both tests passed, but no case did.
-    assert done.returncode == 1
-    assert "Deselected: pudica::openssl/live-read" in done.stdout
+pytestmark = pytest.mark.usefixtures("not_as_a_worker")
 
 
 @pytest.mark.needs("aesni")

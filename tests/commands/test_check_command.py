@@ -14,6 +14,7 @@ from pudica.lab.check.checker import check_program
 from pudica.lab.inputs.scenario import Scenario, load_scenario
 from pudica.validators.errors import InputError
 from support.keys import private_bytes
+from support.reports import sarif_results
 from support.scans import KEY, noise
 from support.tools import (
     PUDICA,
@@ -48,27 +49,42 @@ def places(report):
 
 
 @pytest.mark.parametrize(
-    ("fault", "where"),
+    ("fault", "where", "region"),
     [
-        ("freed_unwiped", "heap"),
-        ("pointer_sized_wipe", "heap"),
-        ("stack_copy", "stack of thread 1 (dead part)"),
-        ("into_register", "register XMM7 of thread 1"),
-        ("dontdump_page", "anonymous mapping"),
-        ("undumpable", "symbol global_key"),
-        ("in_thread", "stack of thread 2"),
-        ("in_orphan", "symbol global_key"),
-        ("unmapped_unwiped", "anonymous mapping, as it was given back"),
-        ("in_fork_before_exec", "anonymous mapping, as it was given back"),
-        ("in_ended_thread", "anonymous mapping"),
-        ("in_a_terabyte", "anonymous mapping"),
-        ("before_exec", "symbol global_key"),
+        ("freed_unwiped", "heap", "heap"),
+        ("pointer_sized_wipe", "heap", "heap"),
+        ("stack_copy", "stack of thread 1 (dead part)", "stack"),
+        ("into_register", "register XMM7 of thread 1", "register"),
+        ("dontdump_page", "anonymous mapping", "mapping"),
+        ("undumpable", "symbol global_key", "static"),
+        ("in_thread", "stack of thread 2", "stack"),
+        ("in_orphan", "symbol global_key", "static"),
+        ("unmapped_unwiped", "anonymous mapping, as it was given back", "mapping"),
+        ("in_fork_before_exec", "anonymous mapping, as it was given back", "mapping"),
+        ("in_ended_thread", "anonymous mapping", "mapping"),
+        ("in_a_terabyte", "anonymous mapping", "mapping"),
+        ("before_exec", "symbol global_key", "static"),
     ],
 )
-def test_faults(faults, fault, where):
+def test_faults(faults, fault, where, region):
     report = check("--", faults, fault, "{aes}")
     assert verdicts(report) == {"exit": "fail"}
     assert all(place.startswith(where) for place in places(report)), places(report)
+    assert {finding["region"] for finding in report["cases"][0]["findings"]} == {region}
+
+
+@pytest.mark.parametrize("name", ["log", "workers"])
+def test_a_variables_name_does_not_choose_the_rule(build_folder, folder, name):
+    named = program(build_folder, "faults", f"-Dglobal_key={name}", "-fno-builtin", "-Wl,-z,now")
+    (finding,) = check("--out", folder, "--", named, "global", "{aes}")["cases"][0]["findings"]
+    assert (finding["region"], finding["symbol"], finding["usage"]) == ("static", name, None)
+    assert [result["ruleId"] for result in sarif_results(folder)] == ["key-in-memory"]
+
+
+def test_a_key_in_a_variable_is_in_the_environment(folder):
+    (folder / "key").write_bytes(secret := noise(32))
+    (case,) = check("--key", folder / "key", "--env", f"K={secret.hex()}", "true")["cases"]
+    assert {finding["region"] for finding in case["findings"]} == {"environment"}
 
 
 @pytest.mark.parametrize(
@@ -269,6 +285,8 @@ def test_the_policy_for_nginx_fails_on_other_copies(folder, faults, fault):
             '[[allow]]\nwhere = "symbol global_key*"\nwhen = ["exit"]\nsecret = "key"\nmax = 1',
             "pass",
         ),
+        ('[[allow]]\nregion = "static"\nsymbol = "global_*"', "pass"),
+        ('[[allow]]\nregion = ["heap", "stack"]', "fail"),
         ('[[allow]]\nwhere = "heap"', "fail"),
         ('[[allow]]\nwhen = "during"', "fail"),
         ('[[allow]]\nencoding = "hex"', "fail"),
@@ -302,9 +320,10 @@ def test_an_untidy_scenario_in_an_awkward_folder(folder, faults):
         ("[[allow]]\nwhere = []\nmax = 1", "cannot be empty"),
         ('[[allow]]\nwen = "exit"', "no 'wen'"),
         ('[[allow]]\nwhen = "later"', "one of"),
+        ('[[allow]]\nregion = "hep"', "region is one of heap"),
         ('[files]\n"../x" = ""', "plain file name"),
         ('command = "a \'b"', "quotation"),
-        ("command = ", "line 1|end of document"),
+        ("command = ", "end of document"),
     ],
 )
 def test_bad_scenarios(folder, text, cause):

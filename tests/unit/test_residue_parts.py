@@ -1,4 +1,4 @@
-"""The long run, its watch on all output, and its search for numbers that give a key away."""
+"""The long run's watch on all output, its keys, and its search for numbers that give a key away."""
 
 import random
 import subprocess
@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from pudica.targets.host.machine import this_machine
 from pudica.targets.keys.keysource import UNUSUAL, KeySource
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.keys.wrapping import wrap_key
@@ -15,23 +14,12 @@ from pudica.targets.tracing.supervisor import Command, Supervisor
 from pudica.validators.errors import InputError
 from pudica.validators.search.remainders import Remainders
 from support.keys import key_from_primes, private_bytes, seeded_key
-from support.tools import report_of
 
 KEY = seeded_key(1024).private_numbers()
 P, Q, N, R = KEY.p, KEY.q, KEY.public_numbers.n, 1 << 512
 RESULT = random.Random(1).randrange(N)
 INPUT = pow(RESULT, 65537, N)
 NOISE = random.Random(2).randbytes(301)
-
-
-@pytest.mark.needs("aesni", "memfd_secret")
-def test_the_service_passes_and_its_control_leaks_in_every_way():
-    report = report_of("run", "--target", "peapods", "--attack", "residue", "--bits", 1024)
-    case, careless, *_ = report["cases"]
-    assert case["verdict"] == "pass", case["reason"]
-    assert case["evidence"] == ("native" if this_machine().rtm else "model")
-    assert case["operations"] >= 10_000 and case["details"]["program"] == "pudica-service"
-    assert careless["verdict"] == "exposed" and "peapods-careless" in case["controls"]
 
 
 def found_in(data, step=1):

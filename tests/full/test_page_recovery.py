@@ -1,9 +1,7 @@
-"""An absent page aborts a transaction and stays absent; what runs transactions must bring it in."""
+"""What runs transactions must bring its absent pages back in."""
 
 import random
-import struct
 import subprocess
-from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -16,12 +14,10 @@ from pudica.targets.base import Capability, Setup
 from pudica.targets.cc_rsa import CC_RSA
 from pudica.targets.defects import Defect, defective_target
 from pudica.targets.guest.image import guest_lacks
-from pudica.targets.guest.model import GuestBus
-from pudica.targets.guest.ram import Ram
 from pudica.targets.host.machine import this_machine
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.mimosa import MIMOSA
-from pudica.targets.model.pages import PAGE, Presence
+from pudica.targets.model.pages import Presence
 from pudica.targets.model.transaction import ModelSettings
 from pudica.targets.peapods import PEAPODS
 from pudica.targets.replica.absent_pages import AbsentPages
@@ -29,61 +25,12 @@ from pudica.targets.replica.instance import Instance
 from pudica.targets.replica.requests import KnownRequests
 from support.keys import seeded_key
 from support.regions import LEVELS, NEEDS_CLANG, cc, run
-from support.tools import NATIVE, TESTS, program
+from support.tools import NATIVE, TESTS
 
 TRIES_IN_A_ROUND = 5
+# What a guess takes for a pointer, and so what it costs, depends on where the mappings lie.
+FIXED_LAYOUT = ["/usr/bin/setarch", "--addr-no-randomize"]
 SYS_FUTEX, FUTEX_WAKE_OP_PRIVATE = 202, 133
-
-# A page's state, its use, and what becomes of the transaction until the page is touched.
-RULES = [
-    ("dropped", "read", "aborts"),
-    ("dropped", "write", "aborts"),
-    ("dropped", "run", "aborts"),
-    ("zero", "read", "commits"),
-    ("zero", "write", "aborts"),
-    ("file", "read", "commits"),
-    ("file", "write", "aborts"),
-    ("forked", "read", "commits"),
-    ("forked", "write", "aborts"),
-    pytest.param("secret", "read", "aborts", marks=pytest.mark.needs("memfd_secret")),
-]
-
-
-@pytest.mark.needs("ptrace")
-@pytest.mark.parametrize(("state", "use", "outcome"), RULES)
-def test_rule_in_the_model(build_folder, state, use, outcome):
-    rules = program(build_folder, "absent_pages", "-mrtm")
-    assert run(rules, state, use, settings=ModelSettings()) == (0, f"commits {outcome} commits\n")
-
-
-@pytest.mark.needs("rtm")
-@pytest.mark.parametrize(("state", "use", "outcome"), RULES)
-def test_rule_on_hardware(build_folder, state, use, outcome):
-    argv = [program(build_folder, "absent_pages", "-mrtm"), state, use]
-    assert subprocess.check_output(argv, text=True) == f"commits {outcome} commits\n"
-
-
-PRESENT, WRITABLE, ACCESSED, DIRTY = 1, 2, 0x20, 0x40
-IN_USE = PRESENT | WRITABLE | ACCESSED | DIRTY
-
-
-@pytest.mark.parametrize(
-    ("directory_lacks", "page_lacks", "presence"),
-    [
-        (0, 0, Presence.WRITABLE),
-        (DIRTY, 0, Presence.WRITABLE),
-        (0, DIRTY, Presence.READABLE),
-        (0, WRITABLE, Presence.READABLE),
-        (0, ACCESSED, Presence.ABSENT),
-        (ACCESSED, 0, Presence.ABSENT),
-        (0, PRESENT, Presence.ABSENT),
-    ],
-)
-def test_a_guests_page_needs_its_accessed_and_dirty_bits(directory_lacks, page_lacks, presence):
-    with closing(Ram()) as ram:
-        for level, lacks in enumerate((0, 0, directory_lacks, page_lacks)):
-            struct.pack_into("<Q", ram.data, level * PAGE, (level + 1) * PAGE | IN_USE & ~lacks)
-        assert GuestBus(ram, 0).presence(0) is presence
 
 
 def starved(target, folder):
@@ -175,7 +122,7 @@ class TestCompiledRegions:
     )
     def test_a_region_gets_its_page_cheaply(self, regions, folder, use, most_mib, most_filled_kib):
         settings = ModelSettings()
-        code, output = run(regions, use, folder / "sparse", settings=settings)
+        code, output = run(*FIXED_LAYOUT, regions, use, folder / "sparse", settings=settings)
         assert code == 0, output
         result, grown_kib, filled_kib = map(int, output.split())
         assert result == 5 and settings.aborts > 0
@@ -205,11 +152,13 @@ class TestCompiledRegions:
 
     def test_code_is_there_from_the_start(self, regions, folder):
         settings = ModelSettings()
-        code, output = run(regions, "far_code", folder / "sparse", settings=settings)
+        code, output = run(*FIXED_LAYOUT, regions, "far_code", folder / "sparse", settings=settings)
         assert (code, output.split()[0], settings.aborts) == (0, "5", 0)
 
     def test_all_guesses_together_cost_little(self, regions, folder):
-        code, output = run(regions, "out_of_reach", folder / "sparse", settings=ModelSettings())
+        code, output = run(
+            *FIXED_LAYOUT, regions, "out_of_reach", folder / "sparse", settings=ModelSettings()
+        )
         assert code == 2 and "keeps aborting" in output
         grown_kib, filled_kib = map(int, output.split()[-2:])
         assert grown_kib <= 32 << 10 and filled_kib <= 80

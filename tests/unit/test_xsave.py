@@ -22,8 +22,8 @@ def names_at(offsets, xcr0, size, layout=None):
     if layout is not None:
         data += elf.pack_note(b"LINUX", 0x205, layout)
     notes = [*elf.parse_notes(data, 0)]
-    places = {at: RegisterNotes(notes).describe(notes[1].offset + at) for at in offsets}
-    return {at: text[len("register ") : -len(" of thread 1")] for at, text in places.items()}
+    places = {at: RegisterNotes(notes).place(notes[1].offset + at) for at in offsets}
+    return {at: place.symbol for at, place in places.items()}
 
 
 @pytest.mark.parametrize(

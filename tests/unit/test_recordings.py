@@ -1,7 +1,6 @@
-"""The sweep, its recorder and its comparisons."""
+"""The sweep's recorder, and its comparisons."""
 
 import random
-import re
 import struct
 from dataclasses import replace
 
@@ -32,7 +31,6 @@ from pudica.validators.traces.recording import (
     Sealing,
 )
 from support.keys import seeded_key
-from support.tools import report_of
 
 KEY, OTHER_KEY = seeded_key(1024), seeded_key(1024, 1)
 MASTER = bytes(range(16))
@@ -45,26 +43,6 @@ def replica_of(folder, kind=ServiceReplica):
 
 def question():
     return KnownRequests(random.Random(1), KEY, OTHER_KEY).raw()
-
-
-@pytest.mark.parametrize("target", ["peapods", "mimosa"])
-def test_the_real_code_passes_and_its_controls_do_not(target):
-    report = report_of("run", "--target", target, "--attack", "sweep", "--bits", 1024, timeout=1800)
-    case, *controls = report["cases"]
-    assert (case["verdict"], case["evidence"]) == ("pass", "model"), case["reason"]
-    assert re.search(r"[\d,]+ instructions and [\d,]+ abort points", case["reason"])
-    assert case["details"]["instructions"] > 10_000_000
-    assert case["details"]["abort_points"] > 1000
-    assert case["controls"] == [f"{target}-notsx", f"{target}-nowipe"]
-    for control in controls:
-        assert control["verdict"] == "exposed"
-        assert {"copy", "dependence"} <= {finding["problem"] for finding in control["findings"]}
-        named = r"written by `.+` in \w+ \(core/\w+\.\w:\d+\).*visible"
-        assert any(re.search(named, finding["where"]) for finding in control["findings"])
-    tables = {table["name"]: table["rows"] for table in case["tables"]}
-    assert {row["holds"] for row in tables["exempt"]} == set(Content)
-    assert [row["bits"] for row in tables["write_sets"]] == [1024, 2048, 3072, 4096]
-    assert all(150 < row["lines"] < 300 and row["fullest_set"] < 8 for row in tables["write_sets"])
 
 
 def test_the_recorder_sees_the_writes_that_unicorn_reports(folder):

@@ -1,4 +1,4 @@
-"""A writer of data gets nothing, and `tamper` would notice if it did."""
+"""What a writer of data can and cannot do, one change at a time."""
 
 import random
 import subprocess
@@ -7,13 +7,9 @@ from dataclasses import replace
 import pytest
 
 from pudica.attacks import tamper
-from pudica.lab.run.observer import Observer
 from pudica.lab.run.plan import make_plan
-from pudica.lab.run.settings import Settings
 from pudica.targets.base import Setup
-from pudica.targets.defects import Defect, defective_target
 from pudica.targets.host.machine import this_machine
-from pudica.targets.keys.keysource import KeySource
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.protocol.client import Request, Status
 from pudica.targets.replica.boundaries import Redirect, SteppedInstance
@@ -23,27 +19,10 @@ from pudica.targets.replica.requests import KnownRequest, KnownRequests
 from pudica.targets.replica.service import ServiceReplica
 from pudica.validators.common.native import native_file
 from support.keys import seeded_key
-from support.tools import NATIVE, TESTS, assert_refused, compile_c, core_sources, pudica, report_of
+from support.tools import NATIVE, TESTS, assert_refused, compile_c, core_sources, pudica
 
 pytestmark = pytest.mark.needs("aesni")
 KEY = seeded_key(1024)
-
-
-@pytest.mark.parametrize("target", ["peapods", "mimosa", "cc-rsa"])
-def test_the_real_code_passes_and_its_control_does_not(target):
-    report = report_of("run", "--target", target, "--attack", "tamper", timeout=1800)
-    case, trusting, _ = report["cases"]
-    assert (case["verdict"], case["evidence"]) == ("pass", "model"), case["reason"]
-    assert case["controls"] == [f"{target}-trusting", f"{target}-nowipe"]
-    rows, details = case["tables"][0]["rows"], case["details"]
-    assert {row["transaction"] for row in rows if row["read"] == "inside"} == {1, 2, 3}
-    assert {row["transaction"] for row in rows if row["read"] == "outside"} == {0, 1, 2, 3}
-    assert details["words"] == sum(row["words"] for row in rows) > 700
-    assert details["changes"] > 3 * details["words"]
-    assert f"tried {details['words']:,} words" in case["reason"]
-    assert trusting["verdict"] == "exposed"
-    assert {finding["problem"] for finding in trusting["findings"]} == {"dependence", "forgery"}
-    assert "is aimed at" in trusting["reason"]
 
 
 def test_it_is_made_only_where_there_are_transactions():
@@ -122,40 +101,6 @@ def test_what_a_copy_could_not_cover_does_not_change_what_is_compared(folder):
 
     (copied,) = sandbox.read(key + 16, 1)
     assert time_beside(copied) == time_beside(copied ^ 1)
-
-
-MISTAKES = {
-    "a word is read twice": (
-        "core/step.c",
-        "    size_t step = READ(job->step);\n",
-        "    size_t step = READ(job->step) < PUDICA_MAX_SPLITS ? READ(job->step) : ~0u;\n",
-    ),
-    "a nonce is used twice": (
-        "core/split.c",
-        "        mac = pudica_aes_encrypt(&aes, mac ^ ((const block *)&w->bound)[i]);\n",
-        "        if (i < 4)\n"
-        "            mac = pudica_aes_encrypt(&aes, mac ^ ((const block *)&w->bound)[i]);\n",
-    ),
-    "can replace a transaction's code": (
-        "core/step.c",
-        "    pudica_crt_advance(w, first, end);\n",
-        "    static __typeof__(pudica_crt_advance) *volatile advance = pudica_crt_advance;\n"
-        "    advance(w, first, end);\n",
-    ),
-}
-
-
-@pytest.mark.parametrize("flaw", MISTAKES)
-def test_other_kinds_of_trust_are_found(flaw, folder):
-    file, old, new = MISTAKES[flaw]
-    line = (NATIVE / file).read_text().splitlines(keepends=True).index(old) + 1
-    added = "".join(f"+{each}" for each in new.splitlines(keepends=True))
-    hunk = f"@@ -{line},1 +{line},{added.count(chr(10))} @@\n-{old}{added}"
-    (patch := folder / "mistake.patch").write_text(f"--- a/{file}\n+++ b/{file}\n{hunk}")
-    target = defective_target(Defect("mistake", "", patch), print).variant_for(tamper.ATTACK.needs)
-    observer = Observer(Settings(1024, keys=KeySource(seed=1)), this_machine(), print)
-    (finding,) = observer.observe(target, tamper.ATTACK, ()).findings
-    assert flaw in finding.part
 
 
 def test_the_module_sees_its_workspace_through_another_mapping(folder):

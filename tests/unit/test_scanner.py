@@ -142,7 +142,8 @@ def test_decayed_copies(rate):
         assert finding.secret == "p"
         assert finding.length >= 116
         assert finding.flipped_bits <= (int.from_bytes(copy) ^ int.from_bytes(P)).bit_count() + 8
-        assert finding.flipped_bits or rate < 0.01
+        matched = slice(max(finding.offset - 500, 0), finding.offset - 500 + finding.length)
+        assert bool(finding.flipped_bits) == (copy[matched] != P[matched])
 
 
 def test_the_list_is_capped_and_the_count_is_true():

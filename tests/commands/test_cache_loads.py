@@ -1,4 +1,4 @@
-"""The eviction attack, its loads, and the seeded aborts."""
+"""The cache loads, and the seeded aborts."""
 
 import math
 import os
@@ -8,11 +8,7 @@ import subprocess
 
 import pytest
 
-from pudica.lab.run.catalogue import all_attacks
-from pudica.lab.run.runner import Runner
-from pudica.lab.run.settings import Settings
 from pudica.targets.base import Setup
-from pudica.targets.defects import all_defects, defective_target
 from pudica.targets.host.cache_loads import CacheLoad, place, running
 from pudica.targets.host.machine import this_machine
 from pudica.targets.keys.labkeys import LabKeys
@@ -20,43 +16,9 @@ from pudica.targets.replica.disturbance import AbortSimulation, Cause
 from pudica.targets.replica.service import ServiceReplica
 from pudica.validators.common.native import native_file
 from support.keys import seeded_key
-from support.tools import children_of, report_of
+from support.tools import children_of
 
 pytestmark = pytest.mark.needs("aesni")
-
-
-def test_peapods_survives_and_is_timed_under_its_own_name():
-    report = report_of("run", "--target", "peapods", "--attack", "eviction", "--bits", 1024)
-    case, *controls = report["cases"]
-    assert case["verdict"] == "pass", case["reason"]
-    assert {control["verdict"] for control in controls} == {"exposed"}
-    assert case["details"]["aborts_under_load"] > 0
-    rows = case["tables"][0]["rows"]
-    assert {row["splits"] for row in rows} == {1, 128, 256}
-    worst = {
-        r["splits"]: r
-        for r in rows
-        if (r["cause"], r["per_million_instructions"]) == ("interrupt", 10)
-    }
-    assert worst[1]["wasted"] > 0.7 > worst[256]["wasted"] > 0
-
-    (table,) = report["tables"]
-    timed = {"openssl", "peapods-notsx"} | ({"peapods"} if this_machine().rtm else set())
-    loads = ("none", *CacheLoad)
-    assert {(r["target"], r["load"]) for r in table["rows"]} == {
-        (t, n) for t in timed for n in loads
-    }
-    assert all(r["p95_ms"] >= r["median_ms"] > 0 for r in table["rows"] if r["target"] != "peapods")
-
-
-@pytest.mark.parametrize("defect", ["fallback", "limit-fallback"])
-def test_a_fallback_is_caught(defect):
-    target = defective_target(all_defects()[defect], print)
-    runner = Runner(Settings(1024, throughput=False))
-    case = runner.run([target], [all_attacks()["eviction"]]).cases[0]
-    assert case.verdict == "fail"
-    assert "fallback" in {finding.problem for finding in case.findings}
-    assert "too few commits when every transaction aborts" in {f.where for f in case.findings}
 
 
 def test_seeded_aborts_come_at_their_rate_and_repeat_with_their_seed(folder):

@@ -65,7 +65,7 @@ def test_rsa_in_libraries(core_of, library, encodings, place):
     result = scan_file(core)
     assert result.damage == ""
     assert encodings <= {finding.encoding for finding in result.findings if finding.where == place}
-    assert any(e.secret in ("p", "q") and e.fraction == 1 for e in result.exposures)
+    assert {"p", "q"} <= {e.secret for e in result.exposures if e.fraction == 1}
 
     data = core.read_bytes()
     for secret in rsa_secrets(NUMBERS):

@@ -1,27 +1,20 @@
-"""Verdicts go wrong the right way: on real targets first, and then rule by rule."""
+"""Verdicts go wrong the right way, on real targets."""
 
 import signal
-from collections import Counter
 from dataclasses import replace
 
 import pytest
 
 from pudica.attacks import core_dump, live_read, over_read
 from pudica.attacks.base import Attack, Taken
-from pudica.lab.run.outcome import Outcome
 from pudica.lab.run.runner import Runner
 from pudica.lab.run.settings import Settings
-from pudica.lab.verdicts.case import Control, judge_case
-from pudica.lab.verdicts.run import judge_run
-from pudica.reports.report import Case
 from pudica.reports.verdict import Verdict
 from pudica.targets.base import Capability
-from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import this_machine
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.peapods import NOTSX, NOWIPE, PEAPODS, Peapods
 from pudica.validators.capture import MemoryCapture
-from pudica.validators.findings import Exposure
 from support.keys import seeded_key
 
 ATTACKS = [live_read.ATTACK, over_read.ATTACK, core_dump.ATTACK]
@@ -122,6 +115,9 @@ def test_cores_are_taken_where_the_kernel_would_pipe_them():
     assert cases[0].bytes_scanned > 1_000_000
     control = next(case for case in report.cases if case.target == NOTSX.name)
     assert any("symbol workers" in finding.where for finding in control.findings)
+    assert ("static", "workers", "workspace") in {
+        (f.region, f.symbol, f.usage) for f in control.findings
+    }
 
 
 @pytest.mark.needs("aesni")
@@ -131,47 +127,3 @@ def test_a_case_that_the_machine_cannot_protect_is_skipped_with_the_fix():
     assert [case.verdict for case in cases] == [Verdict.SKIPPED, Verdict.PASS]
     assert "secretmem.enable=1" in cases[0].reason
     assert report.verdict is Verdict.INCONCLUSIVE
-
-
-CLEAN = Outcome(operations=20, captured=Counter(a=1), denied={"b": "refused"}, bytes_scanned=1)
-CAUGHT = {"twin": Control(Outcome(leaked={"a"}), ["a"])}
-LEAK = [Exposure("p", "", "", 1, 1.0, True)]
-
-
-@pytest.mark.parametrize(
-    ("change", "claimed", "controls", "expected"),
-    [
-        ({}, True, CAUGHT, "pass"),
-        ({"operations": 19}, True, CAUGHT, "inconclusive"),
-        ({"problems": ["cut"]}, True, CAUGHT, "inconclusive"),
-        ({"captured": Counter()}, True, CAUGHT, "inconclusive"),
-        ({"denied": {}}, True, CAUGHT, "inconclusive"),
-        ({}, True, {}, "inconclusive"),
-        ({}, True, {"twin": Control(None, ["a"])}, "inconclusive"),
-        ({}, True, {"twin": Control(Outcome(leaked={"b"}), ["b", "a"])}, "inconclusive"),
-        ({}, False, {}, "inconclusive"),
-        ({"exposures": LEAK, "problems": ["cut"], "operations": 0}, True, {}, "fail"),
-        ({"exposures": LEAK}, False, {}, "exposed"),
-        ({"wrong_results": 1, "exposures": LEAK}, False, {}, "fail"),
-    ],
-)
-def test_case_rules(change, claimed, controls, expected):
-    assert judge_case(replace(CLEAN, **change), ("a", "b"), claimed, controls)[0] == expected
-
-
-@pytest.mark.parametrize(
-    ("verdicts", "strict", "native", "expected"),
-    [
-        ("pass exposed", True, False, "pass"),
-        ("pass skipped", False, False, "pass"),
-        ("pass skipped", True, False, "inconclusive"),
-        ("pass", False, True, "inconclusive"),
-        ("exposed", False, False, "inconclusive"),
-        ("", False, False, "inconclusive"),
-        ("pass inconclusive", False, False, "inconclusive"),
-        ("pass inconclusive fail", False, True, "fail"),
-    ],
-)
-def test_run_rules(verdicts, strict, native, expected):
-    cases = [Case("t", "a", Verdict(word), Evidence.MODEL, "") for word in verdicts.split()]
-    assert judge_run(cases, strict, native)[0] == expected

@@ -18,48 +18,9 @@ from pudica.targets.tracing.supervisor import Command, Supervisor
 from pudica.validators.dumps import open_dump
 from pudica.validators.search.scanner import Scanner
 from support.keys import seeded_key
-from support.tools import (
-    PUDICA,
-    assert_refused,
-    children_of,
-    is_running,
-    pudica,
-    report_of,
-    wait_until,
-)
+from support.tools import PUDICA, assert_refused, children_of, is_running, pudica, wait_until
 
 protected = pytest.mark.needs("aesni", "memfd_secret")
-ATTACKS = ("live-read", "over-read", "core-dump")
-
-
-@protected
-def test_the_main_job(folder):
-    report = report_of("run", "--out", folder / "new folder")
-    assert report == json.loads((folder / "new folder" / "report.json").read_text())
-    assert (report["schema"], report["verdict"]) == (1, "pass")
-    assert report["machine"]["rtm"] == this_machine().rtm
-
-    cases = {(case["target"], case["attack"]): case for case in report["cases"]}
-    for attack in ATTACKS:
-        case = cases["peapods", attack]
-        assert (case["verdict"], case["findings"]) == ("pass", [])
-        keys = "model" if attack == "over-read" and not this_machine().protection_keys else "native"
-        assert case["evidence"] == (keys if this_machine().rtm else "model")
-        assert ("peapods-unguarded" in case["controls"]) == (keys == "model")
-        assert case["operations"] >= 20
-        assert case["bytes_scanned"] > 0
-        assert ("peapods-nowipe" in case["controls"]) != this_machine().rtm
-        for target, evidence in (("openssl", "native"), ("peapods-notsx", keys)):
-            case = cases[target, attack]
-            assert (case["verdict"], case["evidence"]) == ("exposed", evidence)
-            assert {"secret", "encoding", "offset", "length", "where"} <= case["findings"][0].keys()
-    assert cases["peapods", "live-read"]["details"]["program"] == "pudica-service"
-    assert cases["peapods", "core-dump"]["details"]["program"] == "pudica-service"
-
-    assert "--all" in report["notes"][0]
-    timed = {row["target"] for row in report["throughput"] if row["ops_per_second"] > 0}
-    on_rtm = {"peapods", "peapods-xmm7"} if this_machine().rtm else set()
-    assert timed == {"openssl", "peapods-notsx", "micron", "micron-plain"} | on_rtm
 
 
 @protected

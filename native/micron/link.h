@@ -1,4 +1,4 @@
-/* What the launcher tells each end of the channel. targets/protocol/launch.py writes this layout. */
+/* What the launcher tells each end of the channel, as targets/protocol/launch.py writes it. */
 #ifndef PUDICA_LINK_H
 #define PUDICA_LINK_H
 

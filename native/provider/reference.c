@@ -1,6 +1,6 @@
 /*
- * Decodes the file that names a key; targets/keys/provider.py writes it. There are two stages, PEM to
- * DER and DER to a key, because OpenSSL's file store runs them apart.
+ * Decodes the file that names a key; targets/keys/provider.py writes it. There are two stages, PEM
+ * to DER and DER to a key, because OpenSSL's file store runs them apart.
  *
  * A decoder returns 1 for input that is not its own. That input may be someone's private key, so
  * it is read only into buffers that are erased.

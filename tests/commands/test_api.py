@@ -107,7 +107,7 @@ def test_an_outside_target_and_attack(extended):
 
 
 def test_an_outside_encoding(extended, folder):
-    (folder / "key").write_bytes(secret := os.urandom(32))
+    (folder / "key").write_bytes(secret := noise(32, 5))
     (folder / "dump").write_bytes(noise(99) + bytes(byte ^ 0x36 for byte in secret))
     arguments = ["scan", "--key", folder / "key", folder / "dump"]
     assert report_of(*arguments)["verdict"] == "pass"

@@ -37,7 +37,7 @@ def faults(build_folder):
 
 
 def check(*arguments, **options):
-    return report_of("check", *arguments, **options)
+    return report_of("check", *arguments, seeded=True, **options)
 
 
 def verdicts(report):

@@ -31,6 +31,8 @@ def test_require_native(folder):
 
 def test_the_fixture(folder):
     (folder / "test_own.py").write_text(f"""
+import os, random
+os.urandom = random.Random(1).randbytes  # see SEEDED_PUDICA
 def test_wiped(assert_no_key):
     assert assert_no_key(scenario="{SIGNER}/after.toml").cases[0].bytes_scanned
 def test_left(assert_no_key):

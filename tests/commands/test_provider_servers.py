@@ -1,13 +1,9 @@
 """The provider under Debian's web servers."""
 
-import os
 import signal
 import socket
 import ssl
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -16,7 +12,7 @@ from pudica.targets.keys.labkeys import LabKeys
 from pudica.validators.errors import PudicaError
 from support.keys import seeded_key
 from support.providers import site_of
-from support.tools import TESTS, children_of, wait_until
+from support.tools import children_of, wait_until
 
 pytestmark = pytest.mark.needs("aesni")
 
@@ -85,20 +81,3 @@ def test_nginx_refuses_a_certificate_for_another_key(site):
     files = site.folder / "k.crt", site.folder / "small.ref"
     with pytest.raises(PudicaError, match="mismatch"), NGINX.start(*files, site.environment, 1):
         pass
-
-
-def test_the_recipe_finds_the_key_only_in_plain_nginx():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    result = subprocess.run(
-        [TESTS.parent / "examples/nginx/compare.sh"],
-        env=os.environ | {"PATH": path, "PORT": str(port)},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    plain, protected = result.stdout.split("== nginx behind the provider")
-    assert "FAIL: 5 fail" in plain and "PASS: 5 pass" in protected

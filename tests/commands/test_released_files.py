@@ -158,7 +158,9 @@ def test_a_report_raises_the_alerts_that_it_raised(path, folder):
 )
 def test_the_same_check_today_is_unchanged(release, folder, name, scenario, verdict):
     earlier, out = release / "reports" / f"{name}.json", folder / "out"
-    today = report_of("check", "--scenario", f"scenarios/leaky/{scenario}.toml", "--out", out)
+    today = report_of(
+        "check", "--scenario", f"scenarios/leaky/{scenario}.toml", "--out", out, seeded=True
+    )
     assert today["verdict"] == verdict
     compared = invoke("report", out, "--compare", earlier, "--json")
     assert compared.exit_code == EXIT_CODES[verdict]

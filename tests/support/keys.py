@@ -7,6 +7,7 @@ from functools import cache
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
+from gmpy2 import powmod
 
 from pudica.targets.keys.keysource import key_from_primes
 
@@ -16,7 +17,7 @@ _SMALL_PRIMES = math.prod(n for n in range(3, 20000, 2) if pow(2, n - 1, n) == 1
 def _prime(bits, e, randomness):
     while True:
         n = randomness.getrandbits(bits) | 3 << bits - 2 | 1
-        if math.gcd(n, _SMALL_PRIMES) == 1 and math.gcd(n - 1, e) == 1 and pow(3, n - 1, n) == 1:
+        if math.gcd(n, _SMALL_PRIMES) == 1 and math.gcd(n - 1, e) == 1 and powmod(3, n - 1, n) == 1:
             return n
 
 

@@ -12,17 +12,23 @@ from pathlib import Path
 TESTS = Path(__file__).parent.parent
 NATIVE = TESTS.parent / "native"
 PUDICA = [sys.executable, "-P", "-m", "pudica.lab"]
+# With the same {aes} every time. A fresh key may happen to match a byte beside its copy too, and
+# its finding then has another form, or starts in the neighbouring variable or register.
+_SEEDED = (
+    "import os, random, pudica.lab.cli as c; os.urandom = random.Random(1).randbytes; c.main()"
+)
+SEEDED_PUDICA = [sys.executable, "-P", "-c", _SEEDED]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 # A shell's background job starts with SIGINT ignored, and its children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def pudica(*arguments, prefix=(), **options):
+def pudica(*arguments, prefix=(), seeded=False, **options):
     options.setdefault("timeout", 300)
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
-    argv = [*prefix, *PUDICA, *map(str, arguments)]
+    argv = [*prefix, *(SEEDED_PUDICA if seeded else PUDICA), *map(str, arguments)]
     result = subprocess.run(argv, capture_output=True, **options)
     result.stdout, result.stderr = result.stdout.decode("latin-1"), result.stderr.decode()
     assert "Traceback" not in result.stderr, result.stderr

@@ -116,6 +116,7 @@ def test_parts_without_a_passed_case_do_not_add_up_to_a_pass():
     assert merge("pytest", parts).verdict == "inconclusive"
 
 
+CLEAN_CASE = Outcome(operations=20, captured=Counter(a=1), denied={"b": "refused"}, bytes_scanned=1)
 CAUGHT = {"twin": Control(Outcome(leaked={"a"}), ["a"])}
 LEAK = [Exposure("p", "", "", 1, 1.0, True)]
 
@@ -138,7 +139,7 @@ LEAK = [Exposure("p", "", "", 1, 1.0, True)]
     ],
 )
 def test_case_rules(change, claimed, controls, expected):
-    assert judge_case(replace(CLEAN, **change), ("a", "b"), claimed, controls)[0] == expected
+    assert judge_case(replace(CLEAN_CASE, **change), ("a", "b"), claimed, controls)[0] == expected
 
 
 @pytest.mark.parametrize(

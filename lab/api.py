@@ -7,6 +7,7 @@ from typing import ParamSpec, TypeVar
 
 from pudica.attacks.base import Attack, Checked, Denied, Observations, Scene, Taken
 from pudica.lab.check.checker import check_program
+from pudica.lab.inputs.kinds import type_taken
 from pudica.lab.inputs.options import CheckOptions, ScanOptions
 from pudica.lab.inputs.scenario import scenario_of
 from pudica.lab.output.provenance import now, stamped
@@ -92,7 +93,10 @@ def _taking(
             return stamped(work(kind(*arguments, **named)), started)
 
         fields = inspect.signature(kind).parameters.values()
-        parameters = [each.replace(annotation=each.empty) for each in fields]
+        parameters = [each.replace(annotation=type_taken(each.annotation)) for each in fields]
+        function.__annotations__ = {each.name: each.annotation for each in parameters} | {
+            "return": Report
+        }
         vars(function)["__signature__"] = inspect.Signature(parameters, return_annotation=Report)
         return function
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from pudica.validators.capture import MemoryCapture
-from pudica.validators.places import Place
+from pudica.validators.places import Label, Place
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Span:
 
     @property
     def label(self) -> str:
-        return self.place.label
+        return Label(self.place)
 
     def holds(self, address: int) -> bool:
         return 0 <= address - self.address < self.size

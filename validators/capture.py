@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pudica.validators.places import Place, Usage
+from pudica.validators.places import Label, Place, Usage
 
 CHUNK_SIZE = 1 << 20
 
@@ -85,8 +85,10 @@ class MemoryCapture(Capture):
 
     def add(self, data: bytes, label: str | Place, address: int | None = None) -> None:
         """Append a piece. A label that is a Place gives its findings their region and symbol."""
+        if isinstance(label, str):
+            label = label.place if isinstance(label, Label) else Place(label)
         self._offsets.append(len(self._data))
-        self._origins.append((Place(label) if isinstance(label, str) else label).at(address))
+        self._origins.append(label.at(address))
         self._data += data
         self.size = len(self._data)
 

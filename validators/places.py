@@ -54,7 +54,7 @@ class Place:
     usage: Usage | None = None
     address: int | None = None
     written_by: tuple[Frame, ...] = ()  # innermost first
-    history: str = ""  # how it got there, and how long it stayed
+    history: str = ""  # who wrote it, and how long it stayed
 
     def __str__(self) -> str:
         return f"{self.label}, {self.history}" if self.history else self.label
@@ -82,6 +82,20 @@ class Place:
     def within(self, owner: "Place") -> "Place":
         """Return the same place, now that its owner is known."""
         return replace(owner, label=f"{owner.label}, {self.label}", address=self.address)
+
+
+class Label(str):
+    """A place's label, which brings the place along when an extension hands it to a capture."""
+
+    place: Place
+
+    def __new__(cls, place: Place) -> Self:
+        label = super().__new__(cls, place.label)
+        label.place = place
+        return label
+
+    def __reduce__(self) -> tuple[type, tuple[Place]]:
+        return Label, (self.place,)
 
 
 KERNEL_LOG = Place("the kernel's log", Region.KERNEL, usage=Usage.LOG)

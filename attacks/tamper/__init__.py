@@ -184,7 +184,8 @@ class _Pair:
     def _double_reads(self, boundary: Boundary, when: str) -> Iterator[Finding]:
         base = self._replica.program.base
         for offset in marked_words(boundary.read_again)[:1] if self._replica.reads_once else ():
-            place = replace(self._names.place(base + offset), history=f"written {when}")
+            word = self._names.place(base + offset)
+            place = replace(word, label=f"{word}, written {when}")
             part = "a word is read twice, and without transactions can change in between"
             yield Finding("key", "model", 0, 8, part=part, problem=Problem.FORGERY).at(place)
 

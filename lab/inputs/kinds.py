@@ -118,15 +118,22 @@ class Seconds(Option[float | None, float | None]):
 
 
 class OnePath(Option[File | None, Path | None]):
-    """The name of a file."""
+    """The name of a file. An empty one is an error, as it may be a variable that was not set."""
 
     typed, is_harmless = Path | None, True
 
     def tidy(self, given: File | None) -> Path | None:
-        return Path(given) if given else None
+        return None if given is None else Path(given)
 
     def read(self, table: TomlTable, folder: Path) -> Path | None:
         return folder / name if (name := table.text(self.name)) else None
+
+
+class PathOrBlank(OnePath):
+    """The name of a file that may be left empty, as doing without it cannot loosen a check."""
+
+    def tidy(self, given: File | None) -> Path | None:
+        return super().tidy(given or None)
 
 
 class Paths(Option[Files, list[Path]]):
@@ -205,3 +212,9 @@ def options_of(kind: type) -> dict[str, Option[Any, Any]]:
     """Return the options of a dataclass by name, its bases' first."""
     members = (member for each in reversed(kind.__mro__) for member in vars(each).values())
     return {member.name: member for member in members if isinstance(member, Option)}
+
+
+def type_taken(annotation: Any) -> Any:
+    """Return the type that callers pass for a field with this annotation."""
+    is_option = isinstance(annotation, type) and issubclass(annotation, Option)
+    return annotation.tidy.__annotations__["given"] if is_option else annotation

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from pudica.lab.inputs.kinds import (
     OnePath,
+    PathOrBlank,
     Paths,
     RequireComplete,
     RequiredPaths,
@@ -31,7 +32,7 @@ class SearchOptions:
     """What both commands take."""
 
     keys: Paths = Paths("--key", "FILE", "A private key or other secret. Repeatable.")
-    password_file: OnePath = OnePath(
+    password_file: PathOrBlank = PathOrBlank(
         "--password-file", "FILE", "Read the password of encrypted keys from FILE."
     )
     require_complete: RequireComplete = RequireComplete(

@@ -4,6 +4,7 @@ import inspect
 import shlex
 from dataclasses import replace
 from pathlib import Path
+from typing import get_type_hints
 
 import pytest
 import typer
@@ -71,6 +72,7 @@ def test_options_replace_a_scenarios_but_keys_and_variables_add(folder):
 def test_the_api_and_the_manual_have_every_option(function, kind):
     options = options_of(kind)
     assert set(inspect.signature(getattr(api, function)).parameters) == {*options, "progress"}
+    assert get_type_hints(getattr(api, function))["require_complete"] is bool
     manual = (TESTS.parent / "docs" / "api.md").read_text().partition(f"| `{function}(")[2]
     assert set(manual.partition(")")[0].split(", ")) == {*options, "*"}
     page = (TESTS.parent / "docs" / f"{function}.md").read_text()

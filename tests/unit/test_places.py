@@ -14,6 +14,7 @@ from pudica.reports.report import Case, Report
 from pudica.reports.sarif import to_sarif
 from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
+from pudica.targets.memory import Span
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.findings import Finding
 from pudica.validators.places import KERNEL_LOG, Frame, Place, Region, Usage
@@ -131,3 +132,11 @@ def test_a_policy_reads_the_fields(allowance, covered):
     assert [
         n for n, place in places.items() if allowance.covers(found_at(place), "exit")
     ] == covered
+
+
+def test_a_spans_label_keeps_its_region_as_the_released_extension_uses_it():
+    capture, span = MemoryCapture("c"), Span(HEAP, 0x1000, 8)
+    capture.add(bytes(8), span.label, span.address)
+    capture.add(bytes(8), "heap", span.address)
+    assert span.label == "heap"
+    assert [capture.locate(at).region for at in (0, 8)] == [Region.HEAP, None]

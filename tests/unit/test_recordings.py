@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESOCB3
 
+from pudica.reports.migration import with_place_fields
 from pudica.targets.base import Setup
 from pudica.targets.host.machine import this_machine
 from pudica.targets.keys.labkeys import LabKeys
@@ -102,6 +103,7 @@ def test_what_the_set_up_leaves_undeclared_is_found(folder):
     (found,) = differing_state(*recordings_under_both_keys(replica_of(folder, Careless)), RSA_KEY)
     assert found.where.startswith("a forgotten copy, left by the set-up, still visible")
     assert found.length == 64
+    assert with_place_fields(found, is_search=False).site == found.site
 
 
 def test_an_import_without_a_stub_is_a_model_error(folder):

@@ -126,7 +126,7 @@ class Recording:
             stay = "still visible when the recording was full"
         place = self.names.place(change.address)
         if not writer:
-            return replace(place, history=f"left by the set-up, {stay}")
+            return replace(place, label=f"{place}, left by the set-up, {stay}")
         code = self.names.instruction(writer)
         return replace(place, written_by=code.written_by, history=f"written by {code}, {stay}")
 

@@ -303,8 +303,14 @@ class SteppedInstance:
 
 
 def _select(mask: bytes, chosen: bytes, others: bytes) -> bytes:
-    bits = int.from_bytes(mask)
-    return (int.from_bytes(chosen) & bits | int.from_bytes(others) & ~bits).to_bytes(len(mask))
+    """Return the bytes of `chosen` where the mask has all ones, and elsewhere those of `others`."""
+    selected = bytearray(others)
+    # Masks of a whole memory have few runs, and arithmetic on such large numbers is slow.
+    end = 0
+    while (start := mask.find(0xFF, end)) >= 0:
+        end = at if (at := mask.find(0, start)) >= 0 else len(mask)
+        selected[start:end] = chosen[start:end]
+    return bytes(selected)
 
 
 def _with_changes(data: bytes, before: bytes, after: bytes) -> bytes:

@@ -3,11 +3,12 @@
 import hashlib
 import random
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
-from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPrivateNumbers
 
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.protocol.client import HASHES, REPLY, VERSION, Request, Status, pack_request
@@ -107,9 +108,13 @@ def private_power(key: RSAPrivateKey, block: bytes, guess: bytes = b"") -> bytes
     root = int.from_bytes(guess)
     if guess and root < public.n and pow(root, public.e, public.n) == number:
         return guess
-    k = key.private_numbers()
+    return _crt_power(key.private_numbers(), number).to_bytes(len(block))
+
+
+@lru_cache(maxsize=64)  # `tamper` asks for the same few, thousands of times
+def _crt_power(k: RSAPrivateNumbers, number: int) -> int:
     mod_p, mod_q = pow(number, k.dmp1, k.p), pow(number, k.dmq1, k.q)
-    return (mod_q + (mod_p - mod_q) * k.iqmp % k.p * k.q).to_bytes(len(block))
+    return mod_q + (mod_p - mod_q) * k.iqmp % k.p * k.q
 
 
 class KnownRequests:

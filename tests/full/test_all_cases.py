@@ -9,6 +9,7 @@ from pudica.targets.host.machine import this_machine
 from pudica.targets.mimosa import MIMOSA
 from pudica.validators.traces.recording import Content
 from support.regions import NEEDS_CLANG
+from support.reports import validated
 from support.tools import report_of
 
 pytestmark = [*NEEDS_CLANG, pytest.mark.usefixtures("guest_is_built")]
@@ -40,8 +41,11 @@ MODELS_CONTROLS = ("-nowipe", "-unguarded")
 
 
 @pytest.fixture(scope="module")
-def report():
-    return report_of("run", "--all", timeout=3000)
+def report(tmp_path_factory):
+    out = tmp_path_factory.mktemp("all-cases")
+    printed = report_of("run", "--all", "--out", out, timeout=3000)
+    assert validated(out) == printed
+    return printed
 
 
 @pytest.fixture(scope="module")

@@ -8,35 +8,23 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from pudica.lab.check.released import EVERYTHING, RELEASING_CALLS, range_released, released_pieces
+from pudica.lab.check.searches import Core, Searches
 from pudica.targets.tracing import ptrace
 from pudica.targets.tracing.corefile import write_core
 from pudica.targets.tracing.memory import ProcessMemory
 from pudica.targets.tracing.pagemap import PAGE
 from pudica.targets.tracing.supervisor import Process, Supervisor, Watcher
 from pudica.validators.capture import MemoryCapture
-from pudica.validators.dumps import open_dump
 from pudica.validators.errors import PudicaError
-from pudica.validators.findings import ScanResult
-from pudica.validators.search.scanner import Scanner
 
 SYS_OPEN, SYS_EXECVE, SYS_EXIT, SYS_EXECVEAT = 2, 59, 60, 322
 AT_FDCWD = -100
 RELEASED, RELEASED_BATCH = "released memory", 16 << 20
 
 FileId = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Core:
-    """The core file of one process, taken at one moment."""
-
-    moment: str
-    name: str
-    path: Path
 
 
 def file_id(status: os.stat_result) -> FileId:
@@ -96,17 +84,15 @@ class Capturer(Watcher):
     `results` and `problems` are kept by moment, such as "before" or "exit".
     """
 
-    def __init__(
-        self, scanner: Scanner, key_files: Mapping[FileId, str], folder: Path, keep: bool
-    ) -> None:
-        self.results: dict[str, list[ScanResult]] = defaultdict(list)
+    def __init__(self, searches: Searches, key_files: Mapping[FileId, str], folder: Path) -> None:
+        self.results = searches.results
         self.problems: dict[str, list[str]] = defaultdict(list)
         self.opened_keys: set[str] = set()
         self.key_readers: set[int] = set()
         self.captured_at_exit: set[int] = set()
         self.started = False  # whether the program could be executed at all
         self.program: dict[str, object] = {}  # the file that was executed first, for the report
-        self._scanner, self._key_files, self._folder, self._keep = scanner, key_files, folder, keep
+        self._searches, self._key_files, self._folder = searches, key_files, folder
         self._released = MemoryCapture(RELEASED)
         self._spent = self._busy_since = 0.0
         self._executing: set[int] = set()  # threads inside execve
@@ -125,7 +111,7 @@ class Capturer(Watcher):
 
         with suppress(ProcessLookupError):
             for core in filter(None, supervisor.call(write_all)):
-                self._search(core)
+                self._searches.add_core(core)
 
     def on_exec(self, process: Process, tid: int) -> None:
         if not self.started:
@@ -179,7 +165,7 @@ class Capturer(Watcher):
         """Search the released memory that has gathered, and count it towards "exit"."""
         batch, self._released = self._released, MemoryCapture(RELEASED)
         if batch.size:
-            self.results["exit"].append(self._scanner.scan(batch))
+            self._searches.add("exit", batch)
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
@@ -206,7 +192,7 @@ class Capturer(Watcher):
     def _capture(self, supervisor: Supervisor, process: Process, tid: int, event: str) -> bool:
         with self._timed():
             if core := self._write(supervisor, process, tid, "exit", event):
-                self._search(core)
+                self._searches.add_core(core)
         return core is not None
 
     def _write(
@@ -225,7 +211,7 @@ class Capturer(Watcher):
             if not threads:
                 raise ProcessLookupError
             program = Path(f"/proc/{threads[0]}/comm").read_text(errors="replace").strip()
-            with _marker_planted(threads[0], self._scanner.marker):
+            with _marker_planted(threads[0], self._searches.marker):
                 write_core(path, threads, as_crash=moment == "crash")
         except (OSError, PudicaError) as error:
             path.unlink(missing_ok=True)
@@ -235,11 +221,3 @@ class Capturer(Watcher):
             return None
         when = ", at exec" if event == "exec" else ""
         return Core(moment, f"{program} (pid {process.pid}{when})", path)
-
-    def _search(self, core: Core) -> None:
-        try:
-            with open_dump(core.path, core.name) as capture:
-                self.results[core.moment].append(self._scanner.scan(capture, planted=True))
-        finally:
-            if not self._keep:
-                core.path.unlink()

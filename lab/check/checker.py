@@ -9,10 +9,11 @@ from pathlib import Path
 
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.capturing import Capturer, file_id
+from pudica.lab.check.key_use import follow_up_use, tail
+from pudica.lab.check.searches import Searches
 from pudica.lab.check.session import Failure, Session
-from pudica.lab.check.signatures import holds_signature
-from pudica.lab.inputs.passphrases import key_password
 from pudica.lab.inputs.scenario import MOMENTS, Scenario
+from pudica.lab.inputs.sought import load_sought
 from pudica.lab.verdicts.rule import skipped
 from pudica.lab.verdicts.run import judge_run
 from pudica.lab.verdicts.search import SearchRules, judge_crash, judge_search, with_model_control
@@ -21,11 +22,9 @@ from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import this_machine
 from pudica.validators.common.native import native_file
 from pudica.validators.errors import InputError
-from pudica.validators.keys.user_keys import UserKey, load_user_key
-from pudica.validators.search.scanner import Scanner
 
 LIMITS = "the moments captured, not the time between them"
-OUTPUT_READ, OUTPUT_SHOWN = 1 << 16, 200
+OUTPUT_SHOWN = 200
 
 
 def check_program(
@@ -71,16 +70,8 @@ def _unwiped_case() -> Case:
         return _Check(scenario, Path(name), None, lambda _: None).run()[-1]
 
 
-def _tail(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    with path.open("rb") as stream:
-        stream.seek(max(path.stat().st_size - OUTPUT_READ, 0))
-        return stream.read(OUTPUT_READ)
-
-
 def _last_line(path: Path) -> str:
-    return _tail(path).decode(errors="replace").strip().rpartition("\n")[2][:OUTPUT_SHOWN]
+    return tail(path).decode(errors="replace").strip().rpartition("\n")[2][:OUTPUT_SHOWN]
 
 
 class _Check:
@@ -96,20 +87,17 @@ class _Check:
         self.name = Path(scenario.command[0]).name
         self._scenario = scenario
         self._places = places = Placeholders(folder, scenario.texts())
-        own = {
-            path: load_user_key(path, lambda name: key_password(scenario.password_file, name))
-            for path in scenario.keys
-        }
+        own = load_sought(scenario)
         self._keys = [*places.keys.values(), *own.values()]
         if not self._keys:
             raise InputError(
                 "there is no key to search for: put {rsa}, {p256}, {ed25519} or {aes} in the "
                 "program's arguments, or give --key"
             )
-        self._scanner = Scanner([secret for key in self._keys for secret in key.secrets])
+        self._searches = Searches(self._keys, folder, keep_in is not None)
         paths = places.key_files | {path: key.name for path, key in own.items()}
         key_files = {file_id(path.stat()): name for path, name in paths.items()}
-        self._capturer = Capturer(self._scanner, key_files, keep_in or folder, keep_in is not None)
+        self._capturer = Capturer(self._searches, key_files, keep_in or folder)
         self._key_on_stdin = key_files.get(file_id(os.fstat(0)))
         self._session = Session(scenario, places, self._capturer, progress)
 
@@ -130,7 +118,15 @@ class _Check:
         with suppress(OSError):
             if self._key_on_stdin and os.lseek(0, 0, os.SEEK_CUR):
                 capturer.opened_keys.add(self._key_on_stdin)
-        uses = {key.name: self._signs_of_use(key) for key in self._keys}
+        uses = follow_up_use(
+            self._keys,
+            scenario,
+            self._places,
+            self._searches,
+            outputs=(self._places.signature, self._places.output, self._session.load_output),
+            handshakes=self._session.proven,
+            opened=capturer.opened_keys,
+        )
         problems += [
             f"the program shows no sign of using {name}: it never opened the file, and no "
             "signature or handshake verifies"
@@ -165,27 +161,11 @@ class _Check:
             return judge_crash(self.name, results, rules, problems, self._session.undumpable)
         return judge_search(self.name, moment, results, rules, problems)
 
-    def _signs_of_use(self, key: UserKey) -> list[str]:
-        places, session = self._places, self._session
-        outputs = [_tail(path) for path in (places.signature, places.output, session.load_output)]
-        public = [private.public_key() for private in key.private]
-        owners = {secret.owner for secret in key.secrets}
-        results = [result for each in self._capturer.results.values() for result in each]
-        signs = {
-            "opened the file": key.name in self._capturer.opened_keys,
-            "handshake": any(each in session.proven for each in public),
-            "signature": any(
-                holds_signature(o, k, places.message) for o in outputs for k in public
-            ),
-            "held it in memory": any(e.key in owners for r in results for e in r.exposures),
-        }
-        return [sign for sign, seen in signs.items() if seen]
-
     def _last_words(self, output: Path | None) -> str:
         """Return the last line of `output`, to end a message with, if all keys are canaries.
 
         A program can print the user's own key in more ways than any search knows.
         """
-        if self._scenario.keys:
+        if self._scenario.keys or self._scenario.derived:
             return " (its output is withheld, as it might show your key)" if output else ""
         return f": {words}" if output and (words := _last_line(output)) else ""

@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from pathlib import Path
 
-from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
-
 from pudica.lab.check import sockets
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.capturing import Capturer
@@ -56,7 +54,7 @@ class Session:
         progress: Callable[[str], None],
     ) -> None:
         self.model = RegionWatcher(this_machine())
-        self.proven: list[PublicKeyTypes] = []  # by handshakes
+        self.proven: list[sockets.Handshake] = []
         self.uncaptured: set[int] = set()
         self.undumpable = False
         self.load_output = places.output.with_name("load-output")
@@ -206,9 +204,9 @@ class Session:
     def _make_handshakes(self) -> None:
         for address in sockets.loopback_listeners(self._pids()):
             for _ in range(HANDSHAKES):
-                if (key := sockets.handshake(address)) is None:
+                if (made := sockets.handshake(address)) is None:
                     break
-                self.proven.append(key)
+                self.proven.append(made)
 
     def _drive_load(self) -> None:
         scenario = self._scenario

@@ -5,6 +5,7 @@ import socket
 import ssl
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
@@ -19,6 +20,13 @@ _LOCAL = {
     "0" * 24 + "01000000": "::1",
     "0" * 16 + "FFFF00000100007F": "127.0.0.1",
 }
+
+
+@dataclass(frozen=True)
+class Handshake:
+    """A TLS handshake, with the key that the server proved to hold."""
+
+    key: PublicKeyTypes
 
 
 def _inodes(pids: Iterable[int]) -> set[str]:
@@ -58,7 +66,7 @@ def loopback_listeners(pids: Iterable[int]) -> list[tuple[str, int]]:
     return sorted({(_LOCAL[host], int(port, 16)) for host, port in pairs if host in _LOCAL})
 
 
-def handshake(address: tuple[str, int]) -> PublicKeyTypes | None:
+def handshake(address: tuple[str, int]) -> Handshake | None:
     """Make a TLS handshake, and return the key that the server proved to hold, or None.
 
     Who vouches for the key does not matter here.
@@ -70,5 +78,5 @@ def handshake(address: tuple[str, int]) -> PublicKeyTypes | None:
         socket.create_connection(address, timeout=5) as connection,
         context.wrap_socket(connection, server_hostname="localhost") as tls,
     ):
-        return x509.load_der_x509_certificate(tls.getpeercert(True) or b"").public_key()
+        return Handshake(x509.load_der_x509_certificate(tls.getpeercert(True) or b"").public_key())
     return None

@@ -73,6 +73,21 @@ class Text(Option[str, str]):
         return table.text(self.name)
 
 
+class Names(Option[str | Sequence[str], list[str]]):
+    """Any number of names. Those that are given add to a scenario's."""
+
+    typed, absent = list[str] | None, ()
+
+    def tidy(self, given: str | Sequence[str]) -> list[str]:
+        return [given] if isinstance(given, str) else [*given]
+
+    def read(self, table: TomlTable, folder: Path) -> list[str]:
+        return table.strings(self.name, may_be_empty=True)
+
+    def override(self, base: list[str], given: list[str]) -> list[str]:
+        return base + given
+
+
 class Switch(Option[bool, bool]):
     """On or off."""
 

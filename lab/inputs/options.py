@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
 from pudica.lab.inputs.kinds import (
+    Names,
     OnePath,
     PathOrBlank,
     Paths,
@@ -32,6 +33,8 @@ class SearchOptions:
     """What both commands take."""
 
     keys: Paths = Paths("--key", "FILE", "A private key or other secret. Repeatable.")
+    fields: Names = Names("--field", "NAME", "Take the secret from this field. Repeatable.")
+    derived: Paths = Paths("--derived", "FILE", "A value worked out from a key. Repeatable.")
     password_file: PathOrBlank = PathOrBlank(
         "--password-file", "FILE", "Read the password of encrypted keys from FILE."
     )
@@ -54,6 +57,9 @@ class ProgramOptions(SearchOptions):
     ready: Text = Text("--ready", "CMD", "Succeeds once the server is ready.")
     load: Text = Text("--load", "CMD", "Makes the server use its key.")
     handshake: Switch = Switch("--handshake", None, "Make TLS handshakes with the server's ports.")
+    frees: Switch = Switch(
+        "--frees", None, "Also search each block as it is freed, in a second run."
+    )
     timeout: Seconds = Seconds(
         "--timeout", "SECONDS", f"For each stage.  [default: {DEFAULT_TIMEOUT}]"
     )

@@ -31,7 +31,8 @@ class Scenario(ProgramOptions):
     def __post_init__(self) -> None:
         if not 0 < self.seconds <= MAX_TIMEOUT:
             raise InputError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds")
-        if any("\0" in text for text in [*self.texts(), *self.env, *map(str, self.keys)]):
+        paths = map(str, [*self.keys, *self.derived, self.password_file])
+        if any("\0" in text for text in [*self.texts(), *self.env, *paths]):
             raise InputError("a command, path or variable cannot hold a NUL character")
         for name in self.env:
             if not name or "=" in name:

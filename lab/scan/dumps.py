@@ -3,12 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from pudica.lab.inputs.options import ScanOptions
-from pudica.lab.inputs.passphrases import key_password
 from pudica.lab.inputs.scenario import load_scenario
+from pudica.lab.scan.wanted import build_scanner
 from pudica.lab.verdicts.policy import Policy
 from pudica.lab.verdicts.run import judge_run
 from pudica.lab.verdicts.search import SearchRules, judge_search
@@ -18,11 +17,6 @@ from pudica.validators.capture import Capture
 from pudica.validators.dumps import STDIN, check_readable, open_dump
 from pudica.validators.dumps.owners import check_symbols, owner_namer
 from pudica.validators.errors import InputError
-from pudica.validators.keys.user_keys import load_moduli, load_user_key
-from pudica.validators.search.blocks import Detector
-from pudica.validators.search.divisors import DivisorDetector
-from pudica.validators.search.scanner import Scanner
-from pudica.validators.search.unknown_aes import UnknownAesDetector
 
 LIMITS = "the file, not the memory that the file left out"
 CERTIFICATE_LIMITS = "; from a certificate, only whole primes of equal length, in binary"
@@ -34,27 +28,15 @@ def _name_owners(capture: Capture, path: Path, symbols: Path) -> None:
     capture.namer = owner_namer(path, symbols)
 
 
-def _build_scanner(options: ScanOptions) -> Scanner:
-    if not (options.keys or options.certificates or options.find_aes):
-        raise InputError("say what to search for, with --key, --cert or --find-aes")
-    loaded = [
-        load_user_key(path, partial(key_password, options.password_file)) for path in options.keys
-    ]
-    detectors: list[Detector] = [
-        DivisorDetector(n, str(path)) for path in options.certificates for n in load_moduli(path)
-    ]
-    if options.find_aes:
-        detectors.append(UnknownAesDetector())
-    return Scanner([secret for key in loaded for secret in key.secrets], detectors)
-
-
 class DumpScan:
     """One `pudica scan`. Making it reads the keys and the policy, and refuses bad input."""
 
     def __init__(self, options: ScanOptions) -> None:
-        if [*options.dumps, *options.keys, options.password_file].count(STDIN) > 1:
+        if [*options.dumps, *options.keys, *options.derived, options.password_file].count(
+            STDIN
+        ) > 1:
             raise InputError("stdin can serve only one purpose")
-        self._options, self._scanner = options, _build_scanner(options)
+        self._options, self._scanner = options, build_scanner(options)
         policy = load_scenario(options.policy).policy if options.policy else Policy()
         limits = LIMITS + CERTIFICATE_LIMITS if options.certificates else LIMITS
         self._rules = SearchRules(limits, policy, options.require_complete)

@@ -22,6 +22,9 @@ from support.tools import TESTS
 SPELLINGS = {
     "command": ("-- p 'a b'", "p 'a b'", 'command = ["p", "a b"]'),
     "keys": ("--key a --key b", ["a", Path("b")], 'keys = ["a", "b"]'),
+    "fields": ("--field a --field b", ["a", "b"], 'fields = ["a", "b"]'),
+    "derived": ("--derived a", "a", 'derived = "a"'),
+    "frees": ("--frees", True, "frees = true"),
     "password_file": ("--password-file f", "f", 'password_file = "f"'),
     "require_complete": ("--require complete", True, 'require = "complete"'),
     "setup": ("--setup s", "s", 'setup = "s"'),

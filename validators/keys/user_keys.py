@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -131,7 +132,7 @@ def _private_keys(data: bytes, name: str, password: PasswordSource) -> list[Priv
     return private
 
 
-def load_user_key(path: Path, password: PasswordSource) -> UserKey:
+def load_user_key(path: Path, password: PasswordSource, fields: Sequence[str] = ()) -> UserKey:
     """Read a file as private keys or, if it is in no key format, as a bare secret."""
     name, data = str(path), read_small(path, MAX_FILE_SIZE, "key file")
     if private := _private_keys(data, name, password):

@@ -40,6 +40,8 @@ class UserKey:
     name: str
     secrets: list[Secret]
     private: list[PrivateKeyTypes] = field(default_factory=list, repr=False)
+    fields: list[str] = field(default_factory=list)  # the names of the fields taken, never values
+    gaps: list[str] = field(default_factory=list)  # sentences on what of the file is not searched
 
 
 def _scalar(number: int, part: str, order: int) -> list[Secret]:

@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateNumbers
 
+# Typed text is taken to hold three bits a character.
+TEXT_DENSITY = 3 / 8
+
 
 class Kind(Enum):
     """What a secret is, which decides the forms that it can take in memory."""
@@ -26,6 +29,15 @@ class Secret:
     value: bytes = field(repr=False)
     part: str = ""  # what it is, where the name is only "key"
     owner: str = ""  # the key's id or file
+    # The share of a fragment's bits that is evidence, where it is less than the kind suggests:
+    # words of a list, a constant prefix, small coefficients. A whole copy always counts.
+    worth: float | None = None
+    lean: bool = False  # one of very many, or very long: sought in its commonest forms only
+
+    @property
+    def density(self) -> float:
+        """The share of a fragment's bits that counts as evidence."""
+        return self.worth or (TEXT_DENSITY if self.kind is Kind.TEXT else 1)
 
     @property
     def number(self) -> int:

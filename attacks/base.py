@@ -101,6 +101,7 @@ class Attack(ABC):
     aims: tuple[str, ...]  # for a pass, each must be captured or denied
     # The twin must leak through all of these, and the model's control through the first aim.
     proofs: tuple[str, ...]
+    awaited: tuple[str, ...] = ()  # a slow target that has leaked goes on until these leak too
     guarded: tuple[str, ...] = ()  # behind a protection key, whose model's control must leak them
     limits: str  # what a pass does not show
     needs_clients: bool = True  # otherwise it makes its own requests, and counts them in the load

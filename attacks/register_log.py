@@ -38,6 +38,8 @@ class RegisterLog(Attack):
     needs = frozenset({Capability.GUEST, Capability.MODULE})
     aims = (RAM, *PROVOCATIONS)
     proofs = tuple(PROVOCATIONS)
+    # Without transactions, one print in four has a limb of a prime in a general register.
+    awaited = (RAM,)
     limits = "while kprobes work: root can switch them off, and one does not fire inside another"
 
     def run(self, scene: Scene) -> Observations:

@@ -94,7 +94,7 @@ class Observer:
         # Once it leaks, the verdict is settled; going on is worthwhile only where it is quick.
         slow = target.evidence(self._machine) is not Evidence.NATIVE
         slow |= bool(proofs) and target.models_keys(self._machine, attack.needs)
-        enough = set(proofs) if slow else None
+        enough = set(proofs or attack.awaited) if slow else None
         try:
             with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
                 search = self._search(attack)

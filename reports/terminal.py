@@ -83,12 +83,13 @@ def _print_run(console: Console, report: Report) -> None:
 
 
 def _print_findings(console: Console, case: Case) -> None:
-    """Print one line for each kind of copy, with the offset of the longest."""
+    """Print one line for each kind of copy, with the offset of the longest and the key's name."""
     leaks = failing_leaks(case)
     for leak in sorted(leaks[:SHOWN_FINDINGS], key=lambda leak: leak.first.offset):
         first = leak.first
         capture = f"{first.capture}: " if first.capture not in ("", case.target) else ""
-        console.print(printable(f"{first.offset:#12x}  {capture}{leak}"), soft_wrap=True)
+        key = f"  [{first.key}]" if first.key else ""
+        console.print(printable(f"{first.offset:#12x}  {capture}{leak}{key}"), soft_wrap=True)
     if len(leaks) > SHOWN_FINDINGS:
         console.print(f"  and {len(leaks) - SHOWN_FINDINGS:,} more kinds of copy; see --json")
 

@@ -1,11 +1,12 @@
 """Bytes that an attacker got, with their origin."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple
 
-from pudica.validators.places import Label, Place, Usage
+from pudica.validators.places import Label, Place, Region, Usage
 
 CHUNK_SIZE = 1 << 20
 
@@ -91,6 +92,13 @@ class MemoryCapture(Capture):
         self._origins.append(label.at(address))
         self._data += data
         self.size = len(self._data)
+
+    def pieces_in(self, regions: Container[Region | None]) -> Iterator[bytes]:
+        """Yield each piece that came from one of these regions."""
+        bounds = pairwise([*self._offsets, len(self._data)])
+        for origin, (start, end) in zip(self._origins, bounds, strict=True):
+            if origin.region in regions:
+                yield bytes(self._data[start:end])
 
     def chunks(self) -> Iterator[Chunk]:
         for offset in range(0, len(self._data), CHUNK_SIZE):

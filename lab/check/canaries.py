@@ -81,6 +81,11 @@ class Placeholders:
         """Return the command with each placeholder replaced by its value, quoted for a shell."""
         return _PLACEHOLDER.sub(lambda found: shlex.quote(self._values[found[1]]), text)
 
+    def renew_port(self) -> None:
+        """Give {port} a new value, for another run: the last one may still be in TIME_WAIT."""
+        if "port" in self._values:
+            self._values["port"] = self._make("port")
+
     def _make(self, name: str) -> str:
         if name == "port":
             return str(_free_port())

@@ -1,25 +1,79 @@
-"""The signs that the checked program has used its keys."""
+"""How the checked program has used its keys: the signs of that, and what it left behind."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.searches import Searches
 from pudica.lab.check.signatures import holds_signature
 from pudica.lab.check.sockets import Handshake
+from pudica.lab.check.spotting import Candidate, candidates
+from pudica.lab.check.working_values import WorkingValues, can_sign
 from pudica.lab.inputs.scenario import Scenario
 from pudica.validators.keys.user_keys import UserKey
+from pudica.validators.search.for_users import owned_keys
 
-OUTPUT_READ = 1 << 16
+OUTPUT_READ, OUTPUT_SEARCHED = 1 << 16, 4 << 20
+MAX_INPUTS, MAX_INPUT_SIZE = 16, 16 << 20
 
 
-def tail(path: Path) -> bytes:
+def tail(path: Path, size: int = OUTPUT_READ) -> bytes:
     """Return the end of a file, or nothing if there is none."""
     if not path.is_file():
         return b""
     with path.open("rb") as stream:
-        stream.seek(max(path.stat().st_size - OUTPUT_READ, 0))
-        return stream.read(OUTPUT_READ)
+        stream.seek(max(path.stat().st_size - size, 0))
+        return stream.read(size)
+
+
+def _inputs(scenario: Scenario, places: Placeholders) -> list[bytes]:
+    """Return what the program may have signed or decrypted: the files that commands name."""
+    words = [*scenario.command[1:], *re.split(r"[\s;|&<>()'\"@]+", scenario.load)]
+    # A shell's script names files too, and so does --option=FILE.
+    words += [part for word in words for part in re.split(r"[\s;|&<>()'\"=]+", word)]
+    inputs = [places.message] if any("{message}" in text for text in scenario.texts()) else []
+    paths = [scenario.folder / places.fill(word) for word in words if word]
+    paths += [Path(places.fill("{dir}"), name) for name in scenario.files]
+    keys = {*places.key_files, places.signature, places.output, *scenario.keys, *scenario.derived}
+    for path in dict.fromkeys([*paths, Path("/dev/stdin")]):
+        with suppress(OSError):
+            if path not in keys and path.is_file() and 0 < path.stat().st_size <= MAX_INPUT_SIZE:
+                inputs.append(tail(path, MAX_INPUT_SIZE))
+        if len(inputs) >= MAX_INPUTS:
+            break
+    return [*dict.fromkeys(inputs)]
+
+
+def _search_working_values(
+    keys: Sequence[UserKey],
+    inputs: Sequence[bytes],
+    searches: Searches,
+    outputs: Sequence[Path],
+    handshakes: Sequence[Handshake],
+) -> None:
+    """Search the captures again, for what making each signature that was seen left behind."""
+
+    def spotted(texts: Iterable[bytes]) -> list[Candidate]:
+        # Memory is most likely to hold the last, so they come first.
+        return [*dict.fromkeys(each for text in texts for each in candidates(text, inputs))][::-1]
+
+    shown = spotted(tail(path, OUTPUT_SEARCHED) for path in reversed(outputs))
+    written = spotted(searches.writings)
+    secrets, gaps, counts = [], [], {}
+    for private, owner in (each for key in keys for each in owned_keys(key)):
+        values = WorkingValues(private, owner)
+        values.add_inputs(inputs)
+        own = (each for each in handshakes if each.key == private.public_key())
+        values.add((each.signature for each in own if each.signature), expected=True)
+        values.add(shown, expected=True)
+        values.add(written)
+        secrets += [secret for each in values.signatures.values() for secret in each]
+        gaps += values.gaps
+        counts[owner] = len(values.signatures)
+    searches.details["operations_traced"] = counts
+    searches.search_again(secrets, gaps)
 
 
 def follow_up_use(
@@ -32,7 +86,12 @@ def follow_up_use(
     handshakes: Sequence[Handshake],
     opened: Collection[str],
 ) -> dict[str, list[str]]:
-    """Return each key's signs of use, once the program has ended and all has been searched."""
+    """Search for the working values of signatures, and return each key's signs of use.
+
+    Call it once, when the program has ended and all that was captured has been added.
+    """
+    if any(can_sign(private) for key in keys for private in key.private):
+        _search_working_values(keys, _inputs(scenario, places), searches, outputs, handshakes)
     texts = [*map(tail, outputs)]
     results = [result for each in searches.results.values() for result in each]
 

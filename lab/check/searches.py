@@ -1,15 +1,28 @@
 """Searches all that is captured of a program, and keeps the results by moment."""
 
-from collections import defaultdict
+import pickle
+import shutil
+import tempfile
+import threading
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
-from pudica.validators.capture import MemoryCapture
+from pudica.lab.check.working_values import can_sign
+from pudica.validators.capture import Gap, MemoryCapture
 from pudica.validators.dumps import open_dump
-from pudica.validators.findings import ScanResult
+from pudica.validators.findings import ScanResult, combine
+from pudica.validators.keys.secret import Secret
 from pudica.validators.keys.user_keys import UserKey
+from pudica.validators.places import Region
+from pudica.validators.search.for_users import scanner_for
 from pudica.validators.search.scanner import Scanner
+
+HELD_ON_DISK, WRITINGS_HELD = 4 << 30, 4 << 20
+LATER_SHARE = 0.01  # of the budget of false alarms
+NOT_HELD = "the working values of signatures, in captures that there was no room to keep"
 
 
 @dataclass(frozen=True)
@@ -21,24 +34,104 @@ class Core:
     path: Path
 
 
+class _Held(NamedTuple):
+    path: Path
+    core_name: str | None  # without one, the file is a pickled MemoryCapture
+
+
 class Searches:
-    """The searches of one check. `results` are kept by moment, such as "before" or "exit"."""
+    """The searches of one check. `results` are kept by moment, such as "before" or "exit".
+
+    What follows from a signature is known only at the end. So if a key can sign, the captures stay
+    in the folder until `search_again`. Two threads may add to it at once.
+    """
 
     def __init__(self, keys: Sequence[UserKey], folder: Path, keep_cores: bool) -> None:
         self.results: dict[str, list[ScanResult]] = defaultdict(list)
-        self._scanner = Scanner([secret for key in keys for secret in key.secrets])
+        self.details: dict[str, object] = {}
+        self.writings: deque[bytes] = deque()  # the last that the program wrote or sent
+        self.scanner = scanner_for(keys, share=1 - LATER_SHARE)
+        self.marker = self.scanner.marker
         self._folder, self._keep_cores = folder, keep_cores
-        self.marker = self._scanner.marker
+        self._can_sign = any(can_sign(each) for key in keys for each in key.private)
+        self._room = min(HELD_ON_DISK, shutil.disk_usage(folder).free // 2) if self._can_sign else 0
+        self._held: dict[tuple[str, int], _Held] = {}  # by moment and place in its results
+        self._writings_size = 0
+        self._lock = threading.Lock()
 
     def add_core(self, core: Core) -> None:
         """Search a core that has the marker in its memory. The file is no longer the caller's."""
+        held = None
         try:
             with open_dump(core.path, core.name) as capture:
-                self.results[core.moment].append(self._scanner.scan(capture, planted=True))
+                result = self.scanner.scan(capture, planted=True)
+            if self._keep_cores or self._take_room(512 * core.path.stat().st_blocks):
+                held = _Held(core.path, core.name)
+            self._record(core.moment, result, held)
         finally:
-            if not self._keep_cores:
+            if not (held or self._keep_cores):
                 core.path.unlink()
 
     def add(self, moment: str, capture: MemoryCapture) -> None:
         """Search pieces of memory, of files or of streams."""
-        self.results[moment].append(self._scanner.scan(capture))
+        result, held = self.scanner.scan(capture), None
+        if self._can_sign:
+            self._note_writings(capture)
+            if self._take_room(capture.size or 0):
+                with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+                    pickle.dump(capture, file)
+                held = _Held(Path(file.name), None)
+        self._record(moment, result, held)
+
+    def search_again(self, secrets: Sequence[Secret], gaps: Sequence[str]) -> None:
+        """Search all the captures for more secrets, and give every moment these gaps."""
+        scanner = Scanner(secrets, share=LATER_SHARE) if secrets else None
+        for moment, results in self.results.items():
+            for number, first in enumerate(results):
+                reasons = [] if number else [*gaps]
+                if scanner and (held := self._held.get((moment, number))):
+                    first = _merged(first, _search_held(scanner, held))
+                elif scanner:
+                    reasons.append(NOT_HELD)
+                results[number] = replace(first, gaps=[*first.gaps, *map(Gap, reasons)])
+        for held in self._held.values():
+            if not (held.core_name and self._keep_cores):
+                held.path.unlink()
+        self._held.clear()
+
+    def _take_room(self, size: int) -> bool:
+        with self._lock:
+            if fits := self._can_sign and size <= self._room:
+                self._room -= size
+        return fits
+
+    def _record(self, moment: str, result: ScanResult, held: _Held | None) -> None:
+        with self._lock:
+            if held:
+                self._held[moment, len(self.results[moment])] = held
+            self.results[moment].append(result)
+
+    def _note_writings(self, capture: MemoryCapture) -> None:
+        with self._lock:
+            for data in capture.pieces_in((Region.FILE, Region.OUTPUT)):
+                self.writings.append(data := data[-WRITINGS_HELD // 4 :])
+                self._writings_size += len(data)
+                while self._writings_size > WRITINGS_HELD:
+                    self._writings_size -= len(self.writings.popleft())
+
+
+def _search_held(scanner: Scanner, held: _Held) -> ScanResult:
+    if held.core_name is None:
+        return scanner.scan(pickle.loads(held.path.read_bytes()))
+    with open_dump(held.path, held.core_name) as capture:
+        return scanner.scan(capture)
+
+
+def _merged(first: ScanResult, second: ScanResult) -> ScanResult:
+    return replace(
+        first,
+        marker_found=first.marker_found and second.marker_found,
+        damage=first.damage or second.damage,
+        findings=sorted(first.findings + second.findings, key=lambda finding: finding.offset),
+        exposures=combine(first.exposures + second.exposures),
+    )

@@ -11,6 +11,10 @@ from pathlib import Path
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
+from pudica.lab.check.spotting import Candidate
+from pudica.lab.check.tls_signature import server_signature
+
+HANDSHAKE_RECORD = 22
 TCP_LISTEN, UNIX_ACCEPTS = "0A", "00010000"
 # As /proc/net spells them: the wildcard and loopback addresses.
 _LOCAL = {
@@ -27,6 +31,7 @@ class Handshake:
     """A TLS handshake, with the key that the server proved to hold."""
 
     key: PublicKeyTypes
+    signature: Candidate | None
 
 
 def _inodes(pids: Iterable[int]) -> set[str]:
@@ -73,10 +78,19 @@ def handshake(address: tuple[str, int]) -> Handshake | None:
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    messages: list[bytes] = []
+
+    def note(_tls: object, _way: str, _version: int, record: int, _kind: int, data: bytes) -> None:
+        if record == HANDSHAKE_RECORD:
+            messages.append(data)
+
+    # The ssl module has no other way to the messages, which TLS 1.3 encrypts.
+    context._msg_callback = note  # type: ignore[attr-defined]
     with (
         suppress(OSError, ValueError),
         socket.create_connection(address, timeout=5) as connection,
         context.wrap_socket(connection, server_hostname="localhost") as tls,
     ):
-        return Handshake(x509.load_der_x509_certificate(tls.getpeercert(True) or b"").public_key())
+        certificate = x509.load_der_x509_certificate(tls.getpeercert(True) or b"")
+        return Handshake(certificate.public_key(), server_signature(messages))
     return None

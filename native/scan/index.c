@@ -36,6 +36,8 @@ struct index *pudica_index_new(const struct pattern *patterns, uint32_t count)
             index->total_bits[i] += pattern->weights[position];
             if (position + width > pattern->size || !distinctive(pattern, position, width))
                 continue;
+            if (pattern->flags & PATTERN_SAMPLED && position % 32 >= 8)
+                continue;
             /* Fewer windows mean fewer false hits; a whole limb is still seen at any alignment. */
             if (pattern->flags & PATTERN_THINNED && width == 4 && position % 8 >= 4 &&
                 distinctive(pattern, position - 4, width))

@@ -19,6 +19,7 @@ enum pattern_flags {
     PATTERN_WRAPS = 2,    /* text that may be broken into lines */
     PATTERN_ANCHORED = 4, /* counts only if its first byte matches too */
     PATTERN_THINNED = 8,  /* only windows that start in the first half of a limb are indexed */
+    PATTERN_SAMPLED = 16, /* only those that start in the first 8 of every 32 bytes */
 };
 
 struct pattern {
@@ -51,6 +52,7 @@ struct index {
     struct window windows[];
 };
 
+#define NOT_ASCII 0x80808080u
 #define MIX 0x9e3779b1u
 #define MIX_HIGH 0x85ebca6bu
 

@@ -5,8 +5,6 @@
 
 #include "scan.h"
 
-#define NOT_ASCII 0x80808080u
-
 struct pass {
     const struct index *index;
     const struct search *search;

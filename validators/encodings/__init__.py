@@ -1,9 +1,11 @@
 """The forms in which programs hold a secret. An encoding is one function from secret to forms."""
 
+from dataclasses import replace
 from functools import cache
 
 from pudica.validators.common.extensions import ENCODING_GROUP, load_extensions
-from pudica.validators.encodings import aes, integers, text
+from pudica.validators.derived.value import DerivedSecret
+from pudica.validators.encodings import aes, chacha, hmac_pads, integers, text
 from pudica.validators.encodings.form import Encoding, Form
 from pudica.validators.errors import InputError
 from pudica.validators.keys.secret import Secret
@@ -23,6 +25,22 @@ ENCODINGS: list[Encoding] = [
     text.register_text,
     text.decimal_text,
     text.wide_characters,
+    hmac_pads.hmac_forms,
+    chacha.spread_states,
+]
+LEAN_ENCODINGS: list[Encoding] = [
+    integers.byte_orders,
+    text.base64_text,
+    text.hex_text,
+    text.wide_characters,
+]
+DERIVED_ENCODINGS: list[Encoding] = [
+    integers.byte_orders,
+    integers.word_orders,
+    integers.limb_radices,
+    text.base64_text,
+    text.hex_text,
+    text.decimal_text,
 ]
 
 
@@ -31,10 +49,20 @@ def _outside_encodings() -> list[Encoding]:
     return load_extensions(ENCODING_GROUP, callable, "a function")
 
 
+def _derived_forms(secret: DerivedSecret) -> list[Form]:
+    """Return the forms of one of many numbers, of which only a large part tells anything."""
+    forms = (form for encoding in DERIVED_ENCODINGS for form in encoding(secret))
+    is_long = len(secret.value) >= 64
+    distinct = {form.data: form for form in reversed([*forms])}
+    return [replace(form, plain=False, sampled=is_long) for form in reversed(distinct.values())]
+
+
 def forms_of(secret: Secret) -> list[Form]:
     """Return the secret's distinct forms, from the built-in encodings and from extensions."""
+    if isinstance(secret, DerivedSecret):
+        return _derived_forms(secret)
     distinct: dict[bytes, Form] = {}
-    for encoding in ENCODINGS + _outside_encodings():
+    for encoding in (LEAN_ENCODINGS if secret.lean else ENCODINGS) + _outside_encodings():
         for form in encoding(secret):
             # The search reads both in C, to the length of the data.
             if not form.data or len(form.weights) != len(form.data):

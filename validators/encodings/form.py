@@ -20,6 +20,7 @@ class Form:
     anchored: bool = False  # starts with public bytes that must match too
     thinned: bool = False  # indexed by half its windows: found from one whole limb or 11 bytes
     derived: bool = False  # computed from the secret, so a part of it is no part of the secret
+    sampled: bool = False  # indexed by a quarter of its windows: found from 40 bytes
 
 
 Encoding = Callable[[Secret], Iterable[Form]]

@@ -7,8 +7,8 @@ from functools import cache
 
 from pudica.validators.common.native import native_file
 
-SPARSE, WRAPS, ANCHORED, THINNED = 1, 2, 4, 8
-MAX_PRIME_LIMBS = 128
+SPARSE, WRAPS, ANCHORED, THINNED, SAMPLED = 1, 2, 4, 8, 16
+MAX_PRIME_LIMBS, EXPANSION_BITS = 128, 64 * 8192
 
 
 class Pattern(ctypes.Structure):
@@ -74,6 +74,25 @@ class Divisor(ctypes.Structure):
     _fields_ = (("start", c_uint64), ("layout", c_uint64))
 
 
+class Stretch(ctypes.Structure):
+    """C's `struct stretch`: where the data holds something to look at."""
+
+    _fields_ = (("start", c_uint64), ("end", c_uint64))
+
+
+class Multiples(ctypes.Structure):
+    """C's `struct multiples`: a prime, and how its multiples may be written."""
+
+    _fields_ = (
+        ("expansion", c_char_p),
+        ("least_bits", c_uint32),
+        ("most_bits", c_uint32),
+        ("limb_bits", c_uint32),
+        ("limb_size", c_uint32),
+        ("most_significant_first", c_uint32),
+    )
+
+
 def portable_only() -> bool:
     """Whether PUDICA_PORTABLE=1 keeps the search to its portable code."""
     return os.environ.get("PUDICA_PORTABLE") == "1"
@@ -93,4 +112,12 @@ def library() -> ctypes.CDLL:
     scan.pudica_find_schedules.argtypes = (*block, c_char_p, c_int32, POINTER(Schedule), c_uint64)
     scan.pudica_find_divisors.argtypes = (*block, POINTER(Modulus), POINTER(Divisor), c_uint64)
     scan.pudica_find_schedules.restype = scan.pudica_find_divisors.restype = c_uint64
+    data, results = (c_char_p, c_uint64), (POINTER(Stretch), c_uint64)
+    scan.pudica_random_share.argtypes = data
+    for function, middle in (
+        (scan.pudica_find_multiples, [POINTER(Multiples)]),
+        (scan.pudica_find_digits, [c_uint64, c_uint64]),
+        (scan.pudica_find_chacha_states, [c_char_p]),
+    ):
+        function.argtypes, function.restype = (*data, *middle, *results), c_uint64
     return scan

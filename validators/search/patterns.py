@@ -17,8 +17,6 @@ from pudica.validators.search.blocks import LISTED_PER_SECRET, Block, Hits, Iden
 FALSE_ALARMS_PER_SCAN = 1e-4
 # The lab scans thousands of small captures in a run; they share the budget of one large one.
 SMALLEST_ASSUMED_SIZE = 1 << 30
-# Typed text is taken to hold three bits a character.
-TEXT_DENSITY = 3 / 8
 
 
 def required_bits(windows: int, size: float) -> int:
@@ -35,6 +33,7 @@ def _flags(form: Form) -> int:
         engine.WRAPS: bool(form.name_in_lines),
         engine.ANCHORED: form.anchored,
         engine.THINNED: form.thinned,
+        engine.SAMPLED: form.sampled,
     }
     return sum(flag for flag, is_set in flags.items() if is_set)
 
@@ -42,7 +41,9 @@ def _flags(form: Form) -> int:
 class PatternIndex:
     """Every form of some secrets, indexed once for any number of searches."""
 
-    def __init__(self, secrets: Sequence[Secret]) -> None:
+    def __init__(self, secrets: Sequence[Secret], share: float = 1) -> None:
+        """Index the secrets, for a search that may use this `share` of the budget."""
+        self._share = share
         self.secrets = list(secrets)
         self.identities: list[Identity] = [(s.name, s.part, s.owner) for s in secrets]
         self.forms = [(i, form) for i, secret in enumerate(secrets) for form in forms_of(secret)]
@@ -71,8 +72,8 @@ class PatternIndex:
                 # An anchored form's matches are those of its unanchored twin.
                 windows[form.plain] += 0 if form.anchored else len(form.data)
             bits = [
-                required_bits(windows[form.plain], 2.0**size_log)
-                / (TEXT_DENSITY if self.secrets[secret].kind is Kind.TEXT else 1)
+                required_bits(windows[form.plain], 2.0**size_log / self._share)
+                / self.secrets[secret].density
                 for secret, form in self.forms
             ]
             self._thresholds[size_log] = (ctypes.c_int32 * len(bits))(*map(math.ceil, bits))

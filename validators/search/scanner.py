@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
-from pudica.validators.capture import Capture, Chunk, Seam
+from pudica.validators.capture import Capture, Chunk, Gap, Seam
 from pudica.validators.findings import Finding, ScanResult, combine
 from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.search.blocks import (
@@ -18,6 +18,7 @@ from pudica.validators.search.blocks import (
     cut_into_blocks,
     identity_of,
 )
+from pudica.validators.search.effort import BulkAllowance
 from pudica.validators.search.patterns import PatternDetector, PatternIndex
 
 MAX_THREADS = 16  # more than one reader can feed
@@ -27,10 +28,22 @@ MARKER: Identity = ("marker", "", "")
 class Scanner:
     """A search that is prepared once for some secrets, and then used on any number of captures."""
 
-    def __init__(self, secrets: Sequence[Secret], detectors: Sequence[Detector] = ()) -> None:
+    def __init__(
+        self,
+        secrets: Sequence[Secret],
+        detectors: Sequence[Detector] = (),
+        costly: Sequence[Detector] = (),
+        share: float = 1,
+    ) -> None:
+        """Prepare a search that may use this `share` of the budget of false alarms.
+
+        The `costly` detectors pass over most bulk data, unless `is_thorough` is set.
+        """
         self.marker = os.urandom(20)
-        self._index = PatternIndex([*secrets, Secret(MARKER[0], Kind.BYTES, self.marker)])
-        self._detectors = list(detectors)
+        self.is_thorough = False
+        self.gaps: list[Gap] = []  # what it leaves out of every capture
+        self._index = PatternIndex([*secrets, Secret(MARKER[0], Kind.BYTES, self.marker)], share)
+        self._detectors, self._costly = list(detectors), list(costly)
 
     def scan(
         self,
@@ -43,8 +56,9 @@ class Scanner:
         The marker is added to the stream, unless the caller has `planted` it in the memory.
         `copy_to` gets the capture's bytes as they pass.
         """
-        detectors: list[Detector] = [PatternDetector(self._index, capture.size), *self._detectors]
-        tally = _Tally()
+        cheap: list[Detector] = [PatternDetector(self._index, capture.size), *self._detectors]
+        detectors = cheap + self._costly
+        allowance, tally = BulkAllowance(len(self._costly), self.is_thorough), _Tally()
         scanned = end = 0
 
         def chunks_then_marker() -> Iterator[Chunk]:
@@ -61,7 +75,9 @@ class Scanner:
             yield Chunk(end + 7, self.marker[6:])
 
         reach = max(detector.reach for detector in detectors)
-        for detector, hits in _search(detectors, cut_into_blocks(chunks_then_marker(), reach)):
+        blocks = cut_into_blocks(chunks_then_marker(), reach)
+        work = ((detectors if allowance.admits(block) else cheap, block) for block in blocks)
+        for detector, hits in _search(work):
             tally.add(detector, hits)
         for seam in capture.seams():
             for detector in detectors:
@@ -78,7 +94,7 @@ class Scanner:
             scanned + capture.skipped_zeros,
             marker_found,
             capture.damage,
-            capture.gaps,
+            capture.gaps + allowance.gaps() + self.gaps,
             [_locate(capture, size, finding) for finding in sorted(listed, key=lambda f: f.offset)],
             combine([tally.finders[who].exposure(who, n) for who, n in tally.counts.items()]),
         )
@@ -94,21 +110,21 @@ def _locate(capture: Capture, size: int, finding: Finding) -> Finding:
     )
 
 
-def _search(detectors: list[Detector], blocks: Iterable[Block]) -> Iterator[tuple[Detector, Hits]]:
+def _search(work: Iterable[tuple[list[Detector], Block]]) -> Iterator[tuple[Detector, Hits]]:
     """Yield each detector's hits in the order of the blocks, with only a few blocks in memory."""
     threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
-    waiting: deque[Future[list[Hits]]] = deque()
+    waiting: deque[Future[list[tuple[Detector, Hits]]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
-        for block in blocks:
+        for detectors, block in work:
             waiting.append(pool.submit(_search_block, detectors, block))
             if len(waiting) > 2 * threads:
-                yield from zip(detectors, waiting.popleft().result(), strict=True)
+                yield from waiting.popleft().result()
         for future in waiting:
-            yield from zip(detectors, future.result(), strict=True)
+            yield from future.result()
 
 
-def _search_block(detectors: list[Detector], block: Block) -> list[Hits]:
-    return [detector.search(block) for detector in detectors]
+def _search_block(detectors: list[Detector], block: Block) -> list[tuple[Detector, Hits]]:
+    return [(detector, detector.search(block)) for detector in detectors]
 
 
 class _Tally:

@@ -1,0 +1,1 @@
+"""Values that are no part of a key, and give it away all the same."""

@@ -47,6 +47,33 @@ FREED = Advice(
     "Memory that is unmapped or freed keeps its content until it is reused. Call explicit_bzero "
     "first, also on a buffer that realloc may move.",
 )
+FREED_BLOCK = Advice(
+    "key-in-freed-block",
+    "Wipe before free and realloc",
+    "The block still held the key as it was freed, and stays readable until it is reused. Call "
+    "explicit_bzero first. Give std::string and std::vector an allocator that wipes, and grow a "
+    "buffer by allocating, copying and wiping, never by realloc.",
+)
+OUTPUT = Advice(
+    "key-in-output",
+    "Keep the key out of the output",
+    "What a program prints ends up in logs, terminals and CI records, where it cannot be wiped. "
+    "Print the key's name or fingerprint instead, also in errors. Replace a key that was shown.",
+)
+FILE = Advice(
+    "key-in-file",
+    "Keep the key out of files",
+    "Deleting, truncating or overwriting a file does not erase its blocks or the page cache. Keep "
+    "the key in memory, or encrypt it before it is written. Wipe a memfd or shared memory before "
+    "it is unmapped or closed.",
+)
+SENT = Advice(
+    "key-sent",
+    "Do not send the key in the clear",
+    "It passes through the kernel's buffers, which are not wiped, to whoever has the other end. "
+    "Send requests to the process that holds the key, or wrap the key for its receiver. If the "
+    "transfer is meant, allow it in the policy.",
+)
 TEXT = Advice(
     "key-as-text",
     "Wipe what the key was read through",
@@ -120,7 +147,14 @@ OTHERS = {
         "secret memory once it is mapped, map it once and read-only, and refuse dumps.",
     ),
 }
-_BY_USAGE = {Usage.LOG: LOG, Usage.WORKSPACE: WORKSPACE, Usage.RELEASED: FREED}
+_BY_USAGE = {
+    Usage.LOG: LOG,
+    Usage.WORKSPACE: WORKSPACE,
+    Usage.RELEASED: FREED,
+    Usage.FREED: FREED_BLOCK,
+    Usage.SENT: SENT,
+}
+_BY_DESTINATION = {Region.OUTPUT: OUTPUT, Region.FILE: FILE}
 _BY_REGION = {Region.REGISTER: REGISTER, Region.STACK: STACK, Region.ENVIRONMENT: TEXT}
 
 
@@ -134,6 +168,8 @@ def advice_for(finding: Finding) -> Advice:
         return _BY_USAGE[finding.usage]
     if finding.secret == "master":
         return MASTER
+    if finding.region in _BY_DESTINATION:
+        return _BY_DESTINATION[finding.region]
     if re.search(r"\b(base64|PEM|DER|hex|decimal|text)\b", finding.encoding):
         return TEXT
     return HEAP if finding.region is Region.HEAP else MEMORY

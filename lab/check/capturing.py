@@ -1,35 +1,34 @@
-"""Captures the checked program's processes, and notices when they open a key file."""
+"""Captures the checked program's processes, and all that they give up or send on the way."""
 
-import hashlib
-import os
-import re
-import stat
-import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
-from pudica.lab.check.released import EVERYTHING, RELEASING_CALLS, range_released, released_pieces
+from pudica.lab.check.batches import Batches
+from pudica.lab.check.calls import Call
+from pudica.lab.check.descriptors import FileId, descriptors_of, file_id
+from pudica.lab.check.file_calls import FILE_CALLS, FileCalls
+from pudica.lab.check.files import ProgramFiles
+from pudica.lab.check.following import OPENING, Follower, program_name
+from pudica.lab.check.given import GivenFiles
+from pudica.lab.check.labels import Labeller
+from pudica.lab.check.released import RELEASING_CALLS, ReleasedMemory
 from pudica.lab.check.searches import Core, Searches
+from pudica.lab.check.sending import SENDING_CALLS, Sending
+from pudica.lab.check.streams import Streams
+from pudica.lab.check.unseen import UNSEEN_CALLS, unseen_by
 from pudica.targets.tracing import ptrace
 from pudica.targets.tracing.corefile import write_core
-from pudica.targets.tracing.memory import ProcessMemory
+from pudica.targets.tracing.memory import Mapping, ProcessMemory
 from pudica.targets.tracing.pagemap import PAGE
-from pudica.targets.tracing.supervisor import Process, Supervisor, Watcher
-from pudica.validators.capture import MemoryCapture
+from pudica.targets.tracing.supervisor import Process, Supervisor
 from pudica.validators.errors import PudicaError
 
-SYS_OPEN, SYS_EXECVE, SYS_EXIT, SYS_EXECVEAT = 2, 59, 60, 322
-AT_FDCWD = -100
-RELEASED, RELEASED_BATCH = "released memory", 16 << 20
-
-FileId = tuple[int, int]
-
-
-def file_id(status: os.stat_result) -> FileId:
-    """Return the device and inode, which identify a file under any of its names."""
-    return status.st_dev, status.st_ino
+RELEASED, FILES, SENT = "released memory", "files", "written data"
+_SENDING = {each.number for each in SENDING_CALLS}
+_RELEASING = {each.number for each in RELEASING_CALLS}
+_ON_FILES = {*(each.number for each in FILE_CALLS), *OPENING, Call.MMAP}
 
 
 @contextmanager
@@ -53,135 +52,94 @@ def _marker_planted(tid: int, marker: bytes) -> Iterator[None]:
             memory.write(address, bytes(len(marker)))
 
 
-def _named_file(tid: int, registers: dict[str, int]) -> Path:
-    """Return the path in an open or exec call, as the lab must spell it."""
-    relative_to_cwd = registers["orig_rax"] in (SYS_OPEN, SYS_EXECVE)
-    with ProcessMemory(tid) as memory:
-        text = memory.read(registers["rdi" if relative_to_cwd else "rsi"], PAGE).partition(b"\0")[0]
-    path = re.sub(r"^/(proc/self|dev(?=/fd/))", f"/proc/{tid}", os.fsdecode(text))
-    folder = (registers["rdi"] + 2**31) % 2**32 - 2**31
-    base = "cwd" if relative_to_cwd or folder == AT_FDCWD else f"fd/{folder}"
-    return Path(f"/proc/{tid}", base, path)
+class Capturer(Follower):
+    """Captures and searches the program's memory and files, and what it releases and sends.
 
-
-def _opens_for_reading(supervisor: Supervisor, tid: int, file: os.stat_result) -> bool:
-    """Let the thread's open call finish, and return whether it opened the file for reading.
-
-    Only a regular file is waited for, as opening a pipe could take for ever. Others count as read.
-    """
-    if not stat.S_ISREG(file.st_mode):
-        return True
-    supervisor.step(tid)
-    with suppress(OSError):
-        info = Path(f"/proc/{tid}/fdinfo/{ptrace.get_registers(tid)['rax']}").read_text()
-        return not int(info.partition("flags:")[2].split()[0], 8) & (os.O_WRONLY | os.O_PATH)
-    return False
-
-
-class Capturer(Watcher):
-    """Captures and searches the program's memory: on request, and whenever it gives some up.
-
-    `results` and `problems` are kept by moment, such as "before" or "exit".
+    Cores are taken on request, and as each process ends. All else counts towards "exit", but for
+    the files that are open when a core is requested.
     """
 
-    def __init__(self, searches: Searches, key_files: Mapping[FileId, str], folder: Path) -> None:
-        self.results = searches.results
-        self.problems: dict[str, list[str]] = defaultdict(list)
-        self.opened_keys: set[str] = set()
-        self.key_readers: set[int] = set()
-        self.captured_at_exit: set[int] = set()
-        self.started = False  # whether the program could be executed at all
-        self.program: dict[str, object] = {}  # the file that was executed first, for the report
-        self._searches, self._key_files, self._folder = searches, key_files, folder
-        self._released = MemoryCapture(RELEASED)
-        self._spent = self._busy_since = 0.0
+    calls = (*SENDING_CALLS, *RELEASING_CALLS, *Follower.calls, *FILE_CALLS, *UNSEEN_CALLS)
+
+    def __init__(
+        self, searches: Searches, given: GivenFiles, labeller: Labeller, folder: Path
+    ) -> None:
+        super().__init__(searches, given)
+        self._folder = folder
+        self._released, self._sent = Batches(RELEASED, self.search), Batches(SENT, self.search)
+        self._files = ProgramFiles(Batches(FILES, self.search), given, labeller)
+        self._streams = Streams(self._sent, self._open_destinations)
+        self._sending = Sending(self._streams, self._sent, self._files, labeller)
+        self._file_calls = FileCalls(self._files, self._sending, self._sent, labeller)
+        self._releasing = ReleasedMemory(self._released, self._files, labeller)
+        self._processes: dict[int, Process] = {}
         self._executing: set[int] = set()  # threads inside execve
         self._ended: set[Process] = set()
         self._count = 0
 
-    def capture_all(self, supervisor: Supervisor, moment: str) -> None:
+    def capture_all(self, supervisor: Supervisor, moment: str) -> bool:
         """Capture every running process, and search the cores after the processes are let go."""
+        files = Batches(FILES, partial(self.search, moment=moment))
+        done: set[FileId] = set()
 
-        def write_all() -> list[Core | None]:
+        def write(process: Process) -> Core | None:
+            if moment == "crash" and process.refused_dumps:
+                return None
+            core, tid, mappings = self._write(supervisor, process, None, moment)
+            if core and moment != "crash":
+                with self.reading(process, moment):
+                    self._files.search_open(tid, mappings, files, done)
+            return core
+
+        def write_all() -> list[Core]:
             running = [
                 p for p in supervisor.processes.values() if p.threads and p not in self._ended
             ]
-            dumped = [p for p in running if not (moment == "crash" and p.refused_dumps)]
-            return [self._write(supervisor, process, None, moment) for process in dumped]
+            cores = [*filter(None, map(write, running))]
+            files.flush()
+            return cores
 
         with suppress(ProcessLookupError):
-            for core in filter(None, supervisor.call(write_all)):
-                self._searches.add_core(core)
+            for core in (cores := supervisor.call(write_all)):
+                self.searches.add_core(core)
+            return bool(cores)
+        return False
 
     def on_exec(self, process: Process, tid: int) -> None:
-        if not self.started:
-            with suppress(OSError), (link := Path(f"/proc/{tid}/exe")).open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-                self.program = {"program": link.readlink().name, "sha256": digest}
-        self.started = True
+        super().on_exec(process, tid)
         self._executing.clear()
 
-    def on_call(
-        self, supervisor: Supervisor, process: Process, tid: int, registers: dict[str, int]
+    def handle(
+        self, supervisor: Supervisor, process: Process, tid: int, call: ptrace.SystemCall
     ) -> None:
+        self._processes = supervisor.processes
         self._executing.discard(tid)
-        if registers["orig_rax"] in RELEASING_CALLS:
-            self._keep_released(process, tid, registers)
-            return
-        try:
-            status = _named_file(tid, registers).stat()
-        except OSError:
-            return
-        if registers["orig_rax"] in (SYS_EXECVE, SYS_EXECVEAT):
-            # Exec frees the memory unwiped, as exit does. Much of a fork's is still its parent's.
-            if process.has_executed:
-                self._capture(supervisor, process, tid, "exec")
-            elif not process.borrows_memory:
-                self._keep_released(process, tid, None)
-            self._executing.add(tid)
-        elif file_id(status) in self._key_files and _opens_for_reading(supervisor, tid, status):
-            self.opened_keys.add(self._key_files[file_id(status)])
-            self.key_readers.add(process.pid)
+        if reason := unseen_by(tid, call):
+            self._sent.leave_out(reason)
+        if call.number in _SENDING and (then := self._sending.handle(tid, call)):
+            self.after_call(supervisor, process, tid, then)
+        if call.number in _ON_FILES:
+            self._file_calls.handle(tid, call)
+        if call.number in _RELEASING:
+            with self.clock_stopped():
+                self._releasing.handle(supervisor, process, tid, call)
 
-    def _keep_released(self, process: Process, tid: int, call: dict[str, int] | None) -> None:
-        """Copy the memory that `call` is about to release; without a call, all of it.
+    def before_exec(self, supervisor: Supervisor, process: Process, tid: int) -> None:
+        self._executing.add(tid)
+        # Exec frees the memory unwiped, as exit does. Much of a fork's is still its parent's.
+        if process.has_executed:
+            self._capture(supervisor, process, tid, "exec")
+        elif not process.borrows_memory:
+            with self.clock_stopped():
+                self._releasing.keep_all(supervisor, process, tid)
 
-        Such pieces are many and small, so they are searched in batches.
-        """
-        try:
-            with self._timed(), ProcessMemory(tid) as memory:
-                for piece in released_pieces(
-                    memory, *range_released(memory, call) if call else EVERYTHING
-                ):
-                    self._released.add(*piece)
-                    if (self._released.size or 0) >= RELEASED_BATCH:
-                        self.search_released()
-        except (ProcessLookupError, FileNotFoundError):
-            pass  # killed meanwhile, so the call never runs
-        except OSError as error:
-            self.problems["exit"].append(f"process {process.pid} was not captured: {error}")
-
-    def search_released(self) -> None:
-        """Search the released memory that has gathered, and count it towards "exit"."""
-        batch, self._released = self._released, MemoryCapture(RELEASED)
-        if batch.size:
-            self._searches.add("exit", batch)
-
-    @contextmanager
-    def _timed(self) -> Iterator[None]:
-        self._busy_since = time.monotonic()
-        try:
-            yield
-        finally:
-            self._spent, self._busy_since = self._spent + time.monotonic() - self._busy_since, 0.0
-
-    def clock(self) -> float:
-        """Return seconds on a clock that stands still while the program waits for a capture."""
-        return (self._busy_since or time.monotonic()) - self._spent
+    def _open_destinations(self) -> set[Hashable]:
+        tids = [min(process.threads) for process in self._processes.values() if process.threads]
+        return {file_id(each.status) for tid in tids for each in descriptors_of(tid)}
 
     def on_exit(self, supervisor: Supervisor, process: Process, tid: int) -> None:
         others = process.threads - {tid}
-        by_choice = ptrace.get_registers(tid)["orig_rax"] == SYS_EXIT
+        by_choice = ptrace.get_registers(tid)["orig_rax"] == Call.EXIT
         displaced = bool(others & self._executing) and ptrace.event_message(tid) == 0
         if process.is_launcher or process in self._ended or (others and (by_choice or displaced)):
             return
@@ -189,10 +147,21 @@ class Capturer(Watcher):
         if self._capture(supervisor, process, tid, "exit"):
             self.captured_at_exit.add(process.pid)
 
+    def finish(self) -> None:
+        self._released.flush()
+        self._streams.flush()
+        self._files.finish()
+
+    def close(self) -> None:
+        self._files.close()
+
     def _capture(self, supervisor: Supervisor, process: Process, tid: int, event: str) -> bool:
-        with self._timed():
-            if core := self._write(supervisor, process, tid, "exit", event):
-                self._searches.add_core(core)
+        with self.clock_stopped():
+            core, _, mappings = self._write(supervisor, process, tid, "exit", event)
+            if core:
+                with self.reading(process):
+                    self._files.hold_open(tid, mappings)
+                self.searches.add_core(core)
         return core is not None
 
     def _write(
@@ -202,7 +171,8 @@ class Capturer(Watcher):
         tid: int | None,
         moment: str,
         event: str = "",
-    ) -> Core | None:
+    ) -> tuple[Core | None, int, list[Mapping]]:
+        """Stop the process and write its core. Return that, a stopped thread, and the mappings."""
         self._count += 1
         path = self._folder / f"{self._count}-{event or moment}-{process.pid}.core"
         try:
@@ -210,14 +180,14 @@ class Capturer(Watcher):
             threads = sorted(supervisor.freeze(process, tid), key=lambda other: other != tid)
             if not threads:
                 raise ProcessLookupError
-            program = Path(f"/proc/{threads[0]}/comm").read_text(errors="replace").strip()
-            with _marker_planted(threads[0], self._searches.marker):
-                write_core(path, threads, as_crash=moment == "crash")
+            program, as_crash = program_name(threads[0]), moment == "crash"
+            with _marker_planted(threads[0], self.searches.marker):
+                mappings = write_core(path, threads, as_crash, memfds_are_gaps=as_crash)
         except (OSError, PudicaError) as error:
             path.unlink(missing_ok=True)
             # One that ended meanwhile is captured at its exit, or missed there.
             if not isinstance(error, ProcessLookupError | FileNotFoundError):
                 self.problems[moment].append(f"process {process.pid} was not captured: {error}")
-            return None
+            return None, 0, []
         when = ", at exec" if event == "exec" else ""
-        return Core(moment, f"{program} (pid {process.pid}{when})", path)
+        return Core(moment, f"{program} (pid {process.pid}{when})", path), threads[0], mappings

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from pudica.lab.check import sockets
 from pudica.lab.check.canaries import Placeholders
-from pudica.lab.check.capturing import Capturer
+from pudica.lab.check.following import Follower
 from pudica.lab.check.modelled import RegionWatcher
 from pudica.lab.check.shell import shell
 from pudica.lab.inputs.scenario import Scenario
 from pudica.targets.host.machine import this_machine
 from pudica.targets.tracing.supervisor import Command, Supervisor
+from pudica.validators.errors import PudicaError
 
 # The program's memory is captured, so it gets no more of the environment than it needs.
 PASSED_NAMES = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "JAVA_HOME")
@@ -50,7 +51,7 @@ class Session:
         self,
         scenario: Scenario,
         places: Placeholders,
-        capturer: Capturer,
+        capturer: Follower,
         progress: Callable[[str], None],
     ) -> None:
         self.model = RegionWatcher(this_machine())
@@ -62,31 +63,43 @@ class Session:
         self._progress = progress
         self._variables = {name: places.fill(value) for name, value in scenario.env.items()}
 
-    def run(self) -> None:
-        """Run the setup command and the program. Raise `Failure` if any step goes wrong."""
-        scenario, output = self._scenario, self._places.output
-        if scenario.setup:
-            log = output.with_name("setup-output")
-            with self._shell(scenario.setup, log) as setup:
+    def set_up(self) -> None:
+        """Run the setup command, if there is one. Raise `Failure` if it goes wrong."""
+        if self._scenario.setup:
+            log = self._places.output.with_name("setup-output")
+            with self._shell(self._scenario.setup, log) as setup:
                 self._finish_command(setup, "the setup command", log)
+
+    def run(self, stdin: int) -> None:
+        """Run the program. Raise `Failure` if any step goes wrong."""
+        scenario, capturer = self._scenario, self._capturer
         passed = {
             name: value
             for name, value in os.environ.items()
             if name in PASSED_NAMES or name.startswith(PASSED_PREFIXES)
         }
-        with output.open("ab") as sink, open(os.devnull) as nothing:
-            stdin = nothing.fileno() if os.isatty(0) else 0
+        variables = capturer.environment(passed | self._variables)
+        with self._places.output.open("ab") as sink:
             descriptors = {0: stdin, 1: sink.fileno(), 2: sink.fileno()}
             argv = [*map(self._places.fill, scenario.command)]
-            command = Command(argv, passed | self._variables, scenario.folder, descriptors, True)
-            watchers = [self._capturer, self.model]
-            with closing(self.model), Supervisor(command, watchers) as self._program:
-                try:
-                    self._serve() if scenario.is_server else self._run_to_end()
-                finally:
-                    self.uncaptured = (
-                        self._program.exit_codes.keys() - self._capturer.captured_at_exit
-                    )
+            try:
+                self._follow(Command(argv, variables, scenario.folder, descriptors, capturer.calls))
+            except (Failure, PudicaError):
+                if not capturer.refusal:
+                    raise
+            if capturer.refusal:
+                raise capturer.refusal
+
+    def _follow(self, command: Command) -> None:
+        capturer = self._capturer
+        with closing(self.model), Supervisor(command, [capturer, self.model]) as self._program:
+            try:
+                self._serve() if self._scenario.is_server else self._run_to_end()
+            except (KeyboardInterrupt, SystemExit):
+                capturer.is_abandoned = True
+                raise
+            finally:
+                self.uncaptured = self._program.exit_codes.keys() - capturer.captured_at_exit
 
     def _shell(self, command: str, output: Path) -> AbstractContextManager[Supervisor]:
         return shell(
@@ -147,8 +160,7 @@ class Session:
             self._check_health()
         # Give it a moment to clean up after the last client.
         self._wait(lambda: all(map(_is_asleep, self._pids())), 1)
-        self._capturer.capture_all(self._program, "after")
-        if not self._capturer.results["after"]:
+        if not self._capturer.capture_all(self._program, "after"):
             self._wait(self._program.finished.is_set, 1)
             self._check_health()
             raise Failure("the program ended before it could be captured after the load")

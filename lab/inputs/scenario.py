@@ -16,7 +16,7 @@ from pudica.validators.errors import InputError
 from pudica.validators.places import Region
 
 VERSION, MAX_FILE_SIZE, MAX_TIMEOUT = 1, 1 << 20, 86400
-MOMENTS = ("before", "during", "after", "crash", "exit")
+MOMENTS = ("before", "during", "after", "crash", "exit", "frees")
 SECRETS = ("p", "q", "d", "dp", "dq", "qinv", "master", "key")
 
 
@@ -36,7 +36,7 @@ class Scenario(ProgramOptions):
             raise InputError("a command, path or variable cannot hold a NUL character")
         for name in self.env:
             if not name or "=" in name:
-                raise InputError(f"{name!r} is no name for a variable")
+                raise InputError("a variable's name cannot be empty, or hold an equals sign")
         for name in self.files:
             if name in ("", ".", "..") or re.search("[/\0]", name):
                 raise InputError(f"{name!r} under [files] must be a plain file name")

@@ -119,10 +119,13 @@ def _write_segments(
     return segments, gaps, offset
 
 
-def write_core(path: Path, tids: list[int], as_crash: bool) -> None:
-    """Write a core of the process whose stopped threads these are, into a new file.
+def write_core(
+    path: Path, tids: list[int], as_crash: bool, memfds_are_gaps: bool = True
+) -> list[Mapping]:
+    """Write a core of the process whose stopped threads these are, and return its mappings.
 
-    With `as_crash` it follows the kernel's rules; otherwise it takes all that can be read.
+    The file must be new. With `as_crash` it follows the kernel's rules; otherwise it takes all that
+    can be read. Open memfds that no mapping shows are gaps, unless the caller sees to them.
     """
     if not tids:
         raise ProcessLookupError
@@ -139,7 +142,8 @@ def write_core(path: Path, tids: list[int], as_crash: bool) -> None:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             segments, gaps, end = _write_segments(fd, memory, mappings, size_of)
-            gaps += [Gap(f"the open file {name}") for name in memory.unmapped_memory_files()]
+            if memfds_are_gaps:
+                gaps += [Gap(f"the open file {name}") for name in memory.unmapped_memory_files()]
             notes += _process_notes(memory, mappings, unread + gaps)
             # Reads from a process that died meanwhile come back empty, like refusals.
             ptrace.get_registers(tids[0])
@@ -151,3 +155,4 @@ def write_core(path: Path, tids: list[int], as_crash: bool) -> None:
             _write_all(fd, header + b"".join(elf.SEGMENT.pack(*s) for s in segments), 0)
         finally:
             os.close(fd)
+    return mappings

@@ -36,10 +36,21 @@ class Mapping:
     sizes: dict[str, int] = field(default_factory=dict)
     flags: frozenset[str] = frozenset()
     protection_key: int = 0
+    inode: int = 0  # for System V shared memory, the segment's id
 
     @property
     def size(self) -> int:
         return self.end - self.start
+
+    @property
+    def is_shared(self) -> bool:
+        return self.permissions[3] == "s"
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether smaps shows that none of its pages is in use. False without the details."""
+        in_use = ("Rss", "Swap", "Private_Hugetlb", "Shared_Hugetlb")
+        return bool(self.sizes) and not any(self.sizes.get(key) for key in in_use)
 
     @property
     def region(self) -> Region:
@@ -88,13 +99,15 @@ class ProcessMemory(Memory):
         mappings = []
         for at in range(0, len(fields), 7):
             start, end, permissions, offset, inode, name, rest = fields[at : at + 7]
+            low, high, at_offset = int(start, 16), int(end, 16), int(offset, 16)
+            basics = low, high, permissions, at_offset, inode != "0", name
+            if not details:
+                mappings.append(Mapping(*basics, inode=int(inode)))
+                continue
             sizes = {key: int(kib) for key, kib in re.findall(r"(\w+): +(\d+) kB", rest)}
             flags = frozenset(rest.partition("VmFlags:")[2].split())
             key = int(next(iter(re.findall(r"ProtectionKey: +(\d+)", rest)), 0))
-            low, high, at_offset = int(start, 16), int(end, 16), int(offset, 16)
-            mappings.append(
-                Mapping(low, high, permissions, at_offset, inode != "0", name, sizes, flags, key)
-            )
+            mappings.append(Mapping(*basics, sizes, flags, key, int(inode)))
         return mappings
 
     def mapping_at(self, address: int) -> Mapping | None:
@@ -149,8 +162,7 @@ class ProcessMemory(Memory):
                 yield mapping.start, mapping.end
                 return
             gaps.append(mapping.gap("pages not in memory", harmless=not (shared or nameless)))
-        in_use = ("Rss", "Swap", "Private_Hugetlb", "Shared_Hugetlb")
-        if not mapping.sizes or any(mapping.sizes.get(key) for key in in_use):
+        if not mapping.is_untouched:
             yield from pages_in_use(self.folder, mapping.start, mapping.end)
 
     def unmapped_memory_files(self) -> list[str]:

@@ -4,11 +4,13 @@ import ctypes
 import os
 import struct
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pudica.validators.dumps.elf_format import GENERAL_REGISTERS, NT_PRSTATUS
 
 CONT, SINGLESTEP, SYSCALL, GETEVENTMSG, GETSIGINFO, SETSIGINFO = 7, 9, 24, 0x4201, 0x4202, 0x4203
 GETREGSET, SETREGSET, SEIZE, INTERRUPT, LISTEN = 0x4204, 0x4205, 0x4206, 0x4207, 0x4208
+GET_SYSCALL_INFO = 0x420E
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_SECCOMP = 1, 2, 3, 4, 6, 7
 EVENT_STOP = 128
@@ -25,6 +27,9 @@ _libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c
 _libc.ptrace.restype = ctypes.c_long
 _REGISTERS = struct.Struct(f"<{len(GENERAL_REGISTERS)}Q")
 _SIGNAL_INFO = struct.Struct("<i4xi4xQ104x")
+# struct ptrace_syscall_info: the architecture, then the number or the result, then the arguments.
+_CALL_INFO = struct.Struct("<4xI16xq6Q")
+_ARCH_X86_64, _X32_BIT = 0xC000003E, 0x40000000
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,14 @@ class SignalInfo:
     number: int
     code: int
     address: int  # of the fault, for the signals that faults raise
+
+
+class SystemCall(NamedTuple):
+    """A system call that a thread is about to make."""
+
+    number: int
+    arguments: list[int]
+    is_32_bit: bool  # by int 0x80 or as x32, whose numbers and structures are others
 
 
 def request(what: int, tid: int, address: int = 0, data: int = 0) -> None:
@@ -87,6 +100,24 @@ def event_message(tid: int) -> int:
     message = ctypes.c_ulong()
     request(GETEVENTMSG, tid, 0, ctypes.addressof(message))
     return message.value
+
+
+def _call_info(tid: int) -> tuple[int, ...]:
+    buffer = ctypes.create_string_buffer(_CALL_INFO.size)
+    request(GET_SYSCALL_INFO, tid, _CALL_INFO.size, ctypes.addressof(buffer))
+    return _CALL_INFO.unpack(buffer)
+
+
+def system_call(tid: int) -> SystemCall:
+    """Return the call at which seccomp has stopped the thread."""
+    architecture, number, *arguments = _call_info(tid)
+    is_x32 = _X32_BIT <= number & 0xFFFFFFFF < 2 * _X32_BIT
+    return SystemCall(number, arguments, architecture != _ARCH_X86_64 or is_x32)
+
+
+def call_result(tid: int) -> int:
+    """Return the result of the call at whose end the thread has stopped; an error is negative."""
+    return _call_info(tid)[1]
 
 
 def signal_thread(pid: int, tid: int, number: int) -> None:

@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from pudica.targets.tracing import ptrace
 from pudica.validators.common.native import native_file
@@ -27,6 +27,18 @@ GATE_FD = 99
 SYS_PRCTL, PR_GET_DUMPABLE, PR_SET_DUMPABLE = 157, 3, 4
 GROUP_STOPS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 FREEZE_SECONDS = 3
+EAGER_SECONDS = 0.0003
+
+# Gets a system call's result, or None if the thread was killed inside the call.
+Returned = Callable[[int | None], None]
+
+
+class CallFilter(NamedTuple):
+    """A system call to watch; with a mask, only if that argument has one of its bits."""
+
+    number: int
+    argument: int = 0
+    mask: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,8 +49,8 @@ class Command:
     environment: Mapping[str, str] = field(default_factory=dict)
     folder: Path = Path()
     descriptors: Mapping[int, int] = field(default_factory=dict)  # the child's number: ours
-    watch_calls: bool = False  # whether watchers hear of opens, execs and unmappings
-    watch_output: bool = False  # whether they hear of those, and of all that can carry data out
+    watch_calls: Sequence[CallFilter] = ()  # watchers hear of these, and of all 32-bit calls
+    watch_output: bool = False  # or else, whether they hear of all that can carry data out
     follow_calls: bool = False  # whether they hear of the entry and return of every system call
 
 
@@ -70,7 +82,12 @@ class Watcher:
     def on_call(
         self, supervisor: "Supervisor", process: Process, tid: int, registers: dict[str, int]
     ) -> None:
-        """Handle a system call that the command watches, before the kernel runs it."""
+        """Handle a system call of a command with `watch_output`, before the kernel runs it."""
+
+    def on_watched_call(
+        self, supervisor: "Supervisor", process: Process, tid: int, call: ptrace.SystemCall
+    ) -> None:
+        """Handle one of the command's `watch_calls`, before the kernel runs it."""
 
     def on_entry_or_return(self, tid: int) -> None:
         """Handle the entry or return of any system call, if the command has `follow_calls`."""
@@ -93,6 +110,8 @@ class Supervisor:
         self._events: deque[tuple[int, int]] = deque()
         # Not SimpleQueue, whose get() can block for ever if a very short timeout runs out early.
         self._calls: queue.Queue[Callable[[], None]] = queue.Queue()
+        self._returning: dict[int, Returned] = {}  # by thread
+        self._eager_until = 0.0
         self._closing = False
         self._started = threading.Event()
         self._thread = threading.Thread(target=self._run, name="supervisor", daemon=True)
@@ -183,6 +202,21 @@ class Supervisor:
             if status >> 16 == 0:
                 return os.WSTOPSIG(status)
 
+    def on_return(self, tid: int, returned: Returned) -> None:
+        """Have `returned` called once the thread's watched call is over, which may take long."""
+        self._returning[tid] = returned
+
+    def finish_call(self, tid: int) -> None:
+        """Run the thread's watched call to its end, before any other event is handled.
+
+        It must be a call that cannot block.
+        """
+        ptrace.request(ptrace.SYSCALL, tid)
+        _, status = os.waitpid(tid, ptrace.WAIT_FLAGS)
+        if not os.WIFSTOPPED(status) or os.WSTOPSIG(status) != ptrace.SYSCALL_STOP:
+            self._events.append((tid, status))
+            raise ProcessLookupError
+
     def _run(self) -> None:
         try:
             self._launch()
@@ -212,8 +246,9 @@ class Supervisor:
                 (os.POSIX_SPAWN_CLOSE, spare + at),
             ]
         launcher = str(native_file("pudica-launch"))
-        watch = 2 if command.watch_output else int(command.watch_calls)
-        argv = [launcher, str(GATE_FD), str(command.folder), str(watch)]
+        listed = "".join("{:d}:{}:{},".format(*each) for each in command.watch_calls)
+        watch = listed or ("output" if command.watch_output else "nothing")
+        argv = [launcher, str(GATE_FD), str(command.folder), watch]
         try:
             self.pid = os.posix_spawn(
                 launcher,
@@ -246,10 +281,14 @@ class Supervisor:
                 with suppress(ProcessLookupError):
                     self._handle(*self._events.popleft())
                 pause = 0.0
+            elif time.monotonic() < self._eager_until:
+                # Watched calls come in runs, and the shortest sleep takes longer than one of them.
+                os.sched_yield()
             else:
                 pause = min(2 * pause + 0.00002, 0.002)
-            with suppress(queue.Empty):
-                self._calls.get(timeout=pause)()
+            if pause or not self._calls.empty():
+                with suppress(queue.Empty):
+                    self._calls.get(timeout=pause)()
 
     def _collect(self) -> bool:
         tid, status = os.waitpid(-1, ptrace.WAIT_FLAGS | os.WNOHANG)
@@ -269,6 +308,8 @@ class Supervisor:
         return self._owners[tid]
 
     def _handle(self, tid: int, status: int) -> None:
+        if returned := self._returning.pop(tid, None):
+            self._on_return(tid, status, returned)
         if not os.WIFSTOPPED(status):
             self._forget(tid, status)
             return
@@ -297,8 +338,18 @@ class Supervisor:
         )
         # Killed meanwhile, it may stand at its exit by now, and that stop must not be lost.
         if event == ptrace.EVENT_EXIT or ptrace.signal_info(tid).code >> 8 != ptrace.EVENT_EXIT:
-            resume = ptrace.SYSCALL if self._command.follow_calls else ptrace.CONT
+            follows = self._command.follow_calls or tid in self._returning
+            resume = ptrace.SYSCALL if follows else ptrace.CONT
             ptrace.request(resume, tid, 0, number if delivered else 0)
+
+    def _on_return(self, tid: int, status: int, returned: Returned) -> None:
+        result = None
+        if os.WIFSTOPPED(status) and os.WSTOPSIG(status) == ptrace.SYSCALL_STOP:
+            with suppress(ProcessLookupError):
+                result = ptrace.call_result(tid)
+        with suppress(ProcessLookupError):
+            returned(result)
+        self._eager_until = time.monotonic() + EAGER_SECONDS
 
     def _forget(self, tid: int, status: int) -> None:
         if process := self._owners.pop(tid, None):
@@ -328,6 +379,13 @@ class Supervisor:
             watcher.on_exec(process, tid)
 
     def _on_call(self, process: Process, tid: int) -> None:
+        if self._command.watch_calls:
+            call = ptrace.system_call(tid)
+            if call.number != SYS_PRCTL or call.is_32_bit:
+                for watcher in () if process.is_launcher else self._watchers:
+                    watcher.on_watched_call(self, process, tid, call)
+                self._eager_until = time.monotonic() + EAGER_SECONDS
+                return
         registers = ptrace.get_registers(tid)
         option = registers["rdi"] & 0xFFFFFFFF
         if registers["orig_rax"] == SYS_PRCTL and option in (PR_GET_DUMPABLE, PR_SET_DUMPABLE):

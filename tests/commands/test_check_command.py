@@ -64,6 +64,7 @@ def places(report):
         ("in_ended_thread", "anonymous mapping", "mapping"),
         ("in_a_terabyte", "anonymous mapping", "mapping"),
         ("before_exec", "symbol global_key", "static"),
+        ("in_memfd", "file /memfd:key", "file"),
     ],
 )
 def test_faults(faults, fault, where, region):
@@ -132,7 +133,6 @@ def test_what_a_crash_would_give(faults, fault, crash):
         ([], ["never_opens"], "no sign of using {aes}"),
         ([], ["open_fails"], "no sign of using {aes}"),
         ([], ["daemon_fails"], "exited with status 4"),
-        (["--require", "complete"], ["in_memfd"], "/memfd:key"),
         ([], ["no_such_fault"], "exited with status 2"),
         ([], ["clean_but_crashes"], "killed by signal 11"),
         (["--timeout", "0.5"], ["clean", "wait"], "did not end"),

@@ -172,7 +172,7 @@ def test_expanded_ed25519_and_equivalent_exponents_are_found():
         (PEM[:900], "is cut"),
         (PEM[100:], "BEGIN"),
         (private_bytes(KEY, "DER")[:900], "damaged"),
-        (PEM.replace("PRIVATE KEY", "PGP PRIVATE KEY BLOCK"), "cannot read"),
+        (PEM.replace("PRIVATE KEY", "PGP MESSAGE"), "cannot read"),
         ('{"kty": "RSA", "p": "abcdefghijkl"}', "JSON Web Key"),
         ("PuTTY-User-Key-File-3: ssh-rsa\n", "PuTTY"),
     ],

@@ -1,8 +1,12 @@
-"""Forms that are text: base64 and PEM, hex, decimal, UTF-16."""
+"""Forms that are text: base64 and PEM, hex, decimal, and a text as runtimes and files hold it."""
 
 import base64
-from collections.abc import Iterator
+import html
+import json
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from urllib.parse import quote
 
 from pudica.validators.encodings.form import Form, swap_within_words
 from pudica.validators.encodings.integers import NUMBERS
@@ -10,6 +14,17 @@ from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.keys.weights import weights_of
 
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
+# The least that the scanner's stride cannot step over.
+_SHORTEST = 7
+_ESCAPES: dict[str, Callable[[str], str]] = {
+    "JSON escapes": lambda character: json.dumps(character)[1:-1],
+    "percent escapes": lambda character: quote(character, safe=""),
+    "XML escapes": lambda character: html.escape(character, quote=False),
+}
+
+
+def _is_raw_key(secret: Secret) -> bool:
+    return len(secret.value) <= 64 and secret.kind is Kind.BYTES
 
 
 def _interleave(data: bytes, filler: bytes) -> bytes:
@@ -47,6 +62,9 @@ def base64_text(secret: Secret) -> Iterator[Form]:
         _base64_alignments(secret.value, weights_of(secret.value))
     ):
         form = Form("base64", data, weights, name_in_lines="PEM", thinned=len(data) > 64)
+        if secret.lean:
+            yield form
+            continue
         yield from _with_utf16(form)
         if lead == 0:
             yield replace(form, name="base64url", name_in_lines="", data=data.translate(_URL_SAFE))
@@ -60,8 +78,15 @@ def hex_text(secret: Secret) -> Iterator[Form]:
     halves = [bytes([weight // 2] * 2) for weight in weights_of(secret.value)]
     for name, case in (("hex", str.lower), ("upper-case hex", str.upper)):
         data = case(secret.value.hex()).encode()
-        yield from _with_utf16(Form(name, data, b"".join(halves), sparse=True, name_in_lines=name))
-        for what, separator in (("colons", b":"), ("spaces", b" "), ("escapes", b"\\x")):
+        form = Form(name, data, b"".join(halves), sparse=True, name_in_lines=name)
+        if secret.lean:
+            yield form
+            continue
+        yield from _with_utf16(form)
+        separators = {"colons": b":", "spaces": b" ", "escapes": b"\\x"}
+        if _is_raw_key(secret) and case is str.lower:
+            separators["0x"] = b", 0x"
+        for what, separator in separators.items():
             data = case(secret.value.hex(":")).encode().replace(b":", separator)
             weights, title = bytes(len(separator)).join(halves), f"{name} with {what}"
             yield Form(title, data, weights, sparse=True, name_in_lines=title)
@@ -69,7 +94,7 @@ def hex_text(secret: Secret) -> Iterator[Form]:
 
 def register_text(secret: Secret) -> Iterator[Form]:
     """Yield short raw secrets as Linux and debuggers print registers: 64-bit words in hex."""
-    if len(secret.value) <= 64 and secret.kind is Kind.BYTES:
+    if _is_raw_key(secret):
         data = swap_within_words(secret.value, 8).hex().encode()
         weights = swap_within_words(weights_of(secret.value), 8)
         halves = bytes(weight // 2 for weight in weights for _ in "hl")
@@ -77,17 +102,52 @@ def register_text(secret: Secret) -> Iterator[Form]:
 
 
 def decimal_text(secret: Secret) -> Iterator[Form]:
-    """Yield a number of up to 1,024 bytes in decimal digits."""
+    """Yield a number of up to 1,024 bytes in decimal digits, and a raw key as a list of bytes."""
     # Python refuses to print numbers of more than 4,300 digits.
     if secret.kind in NUMBERS and len(secret.value) <= 1024:
         data = str(secret.number).encode()
         yield Form("decimal", data, b"\x03" * len(data), sparse=True)
+    if _is_raw_key(secret):
+        numbers = [b"%d" % byte for byte in secret.value]
+        # A byte's bits go to its last digit, so that a window of the index can hold two.
+        shares = [
+            bytes(len(digits) - 1) + bytes([weight])
+            for digits, weight in zip(numbers, weights_of(secret.value), strict=True)
+        ]
+        for comma in (b",", b", "):
+            data, weights = comma.join(numbers), bytes(len(comma)).join(shares)
+            yield Form("list of bytes", data, weights, sparse=True, name_in_lines="list of bytes")
 
 
 def wide_characters(secret: Secret) -> Iterator[Form]:
-    """Yield a text secret in UTF-16 and UTF-32."""
-    if secret.kind is Kind.TEXT:
-        for name, codec in (("UTF-16", "utf-16-le"), ("UTF-32", "utf-32-le")):
-            data = secret.value.decode().encode(codec)
-            weights = bytes(8 if byte else 0 for byte in data)
-            yield Form(name, data, weights, sparse=name == "UTF-32" and data.isascii())
+    """Yield a text secret as runtimes hold it, and with the escapes that it has in a file."""
+    if secret.kind is not Kind.TEXT:
+        return
+    text = secret.value.decode()
+    is_latin1 = max(text) <= "\xff"
+    if is_latin1 and len(text) >= _SHORTEST and not text.isascii():
+        yield Form("Latin-1", text.encode("latin-1"), weights_of(text.encode("latin-1")))
+    # With one byte a character, big-endian is the same bytes a little later.
+    for order, suffix in [("le", ""), ("be", ", big-endian")][: 1 if is_latin1 else 2]:
+        for bits in (16, 32):
+            yield _wide(f"UTF-{bits}{suffix}", text, f"utf-{bits}-{order}")
+    if not (text.isascii() and text.isalnum()):
+        for name, escape in _ESCAPES.items():
+            yield _escaped(f"text with {name}", text, escape)
+
+
+def _wide(name: str, text: str, codec: str) -> Form:
+    data = text.encode(codec)
+    weights = bytes(8 if byte else 0 for byte in data)
+    if "32" not in codec or max(text) > "\xff":
+        return Form(name, data, weights)
+    # A window needs 16 bits. The wide windows hold two characters, but must be ASCII.
+    if re.search(r"[\1-\x7f]{3}", text):
+        return Form(name, data, weights, sparse=True)
+    return Form(name, data, bytes(16 if byte > 0x7F else 8 if byte else 0 for byte in data))
+
+
+def _escaped(name: str, text: str, escape: Callable[[str], str]) -> Form:
+    pieces = [escape(character).encode() for character in text]
+    weights = b"".join(bytes([8 if len(piece) == 1 else 4]) * len(piece) for piece in pieces)
+    return Form(name, b"".join(pieces), weights)

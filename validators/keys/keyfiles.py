@@ -1,26 +1,28 @@
 """Reads keys and certificates as people have them."""
 
+import base64
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
-from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes, PublicKeyTypes
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
 from pudica.validators.common.files import decode_text, read_small
 from pudica.validators.errors import InputError
+from pudica.validators.keys.formats import lattice, openpgp
+from pudica.validators.keys.material import KeyMaterial, PasswordSource, no_password
 
 MAX_FILE_SIZE = 1 << 20
 
-# Called with the file's name when a key turns out to be encrypted.
-PasswordSource = Callable[[str], bytes]
+Given = TypeVar("Given")
+Decoded = TypeVar("Decoded")
 
-_BEGIN = re.compile(r"-{4,5} ?BEGIN ([A-Z0-9 ]+?) ?-{4,5}")
+PEM_BEGIN = re.compile(r"-{4,5} ?BEGIN ([A-Z0-9 .]{1,40}?) ?-{4,5}")
 _PEM_HEADER = re.compile(r"(?:Proc-Type|DEK-Info): *\S+")
 # A DER SEQUENCE that starts with a small version number or another SEQUENCE, or BER's like.
 _ASN1 = re.compile(
@@ -28,21 +30,10 @@ _ASN1 = re.compile(
     re.S,
 )
 _PKCS12 = re.compile(rb"\x30(?:\x80|\x81.|\x82..|\x83...)\x02\x01\x03", re.S)
-_SSH_PUBLIC = re.compile(r"^\s*(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-\S+) AAAA\S+", re.M)
+SSH_PUBLIC = re.compile(r"^[ \t]*(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-\S+) AAAA\S+", re.M)
+_NO_SECRETS = ("PARAMETERS", "REQUEST", "CRL", "PUBLIC KEY BLOCK", "SIGNATURE", "SSH2 PUBLIC KEY")
+_DAMAGED = "it is damaged, or of a kind that Pudica cannot read"
 _UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm, InternalError, NotImplementedError)
-
-
-@dataclass
-class KeyMaterial:
-    """The private and public keys in one file. A certificate counts as its public key."""
-
-    private: list[PrivateKeyTypes] = field(default_factory=list, repr=False)
-    public: list[PublicKeyTypes] = field(default_factory=list)
-
-
-def no_password(name: str) -> bytes:
-    """Refuse an encrypted key: the password source for callers that have none."""
-    raise InputError(f"{name} is encrypted, and no password was given")
 
 
 def read_keys(path: Path, password: PasswordSource | None = no_password) -> KeyMaterial:
@@ -66,32 +57,42 @@ def parse_keys(data: bytes, name: str, password: PasswordSource | None) -> KeyMa
             reader.add_pkcs12(data)
         elif _ASN1.match(data):
             reader.add_der(data)
-        elif _BEGIN.search(text):
-            for label, pem in _pem_blocks(text, name):
-                reader.add_pem(label, pem)
-        elif line := _SSH_PUBLIC.search(text):
+        elif openpgp.KEY_PACKET.match(data):
+            return openpgp.read_packets(data, name, password)
+        elif expanded := lattice.from_expanded(data):
+            return expanded
+        elif PEM_BEGIN.search(text):
+            for label, body in _pem_blocks(text, name):
+                reader.add_pem(label, body)
+        elif line := SSH_PUBLIC.search(text):
             reader.add_public(serialization.load_ssh_public_key, line[0].strip().encode())
         else:
             return None
     return reader.material
 
 
-def _pem_blocks(text: str, name: str) -> Iterator[tuple[str, bytes]]:
-    """Yield the label and the rebuilt text of each PEM block.
-
-    Rebuilding undoes indentation, odd line ends and the escapes of JSON or .env files.
-    """
-    text = re.sub(r"\\+[rn]", "\n", text).replace("\\/", "/")
-    for begin in _BEGIN.finditer(text):
+def _pem_blocks(text: str, name: str) -> Iterator[tuple[str, str]]:
+    """Yield the label and the body of each PEM block, without the escapes of JSON or .env files."""
+    text = re.sub(r"(?<!\\)\\+[rn]", "\n", text).replace("\\/", "/")
+    end = 0
+    while begin := PEM_BEGIN.search(text, end):
         label = begin[1]
-        body, found, _ = text[begin.end() :].partition(f"END {label}")
-        if not found:
+        if (end := text.find(f"END {label}", begin.end())) < 0:
             raise InputError(f"{name} is cut: its {label} has no END line")
-        headers = _PEM_HEADER.findall(body)
-        body = re.sub(r"\s+", "", _PEM_HEADER.sub("", body)).rstrip("-")
-        lines = [*headers, *([""] if headers else []), *re.findall(".{1,64}", body)]
-        pem = "\n".join([f"-----BEGIN {label}-----", *lines, f"-----END {label}-----\n"])
-        yield label, pem.encode(errors="replace")
+        yield label, text[begin.end() : end]
+
+
+def _tidy_pem(label: str, body: str) -> bytes:
+    """Rebuild a PEM block, which undoes indentation and odd line ends."""
+    headers = _PEM_HEADER.findall(body)
+    body = re.sub(r"\s+", "", _PEM_HEADER.sub("", body)).rstrip("-")
+    lines = [*headers, *([""] if headers else []), *re.findall(".{1,64}", body)]
+    pem = "\n".join([f"-----BEGIN {label}-----", *lines, f"-----END {label}-----\n"])
+    return pem.encode(errors="replace")
+
+
+def _der_of(body: str) -> bytes:
+    return base64.b64decode(body + "==")
 
 
 def _certificate_key(data: bytes) -> PublicKeyTypes:
@@ -121,8 +122,14 @@ class _Reader:
         self.material = KeyMaterial()
         self._name, self._password = name, password
 
-    def add_pem(self, label: str, pem: bytes) -> None:
-        if label == "OPENSSH PRIVATE KEY":
+    def add_pem(self, label: str, body: str) -> None:
+        pem = _tidy_pem(label, body)
+        if label in ("PGP PRIVATE KEY BLOCK", "PGP SECRET KEY BLOCK"):
+            packets = self._decoded(openpgp.dearmour, body)
+            self.material.extend(openpgp.read_packets(packets, self._name, self._password))
+        elif label == "PRIVATE KEY" and self._add_lattice(self._decoded(_der_of, body)):
+            return
+        elif label == "OPENSSH PRIVATE KEY":
             self._add_private(serialization.load_ssh_private_key, pem)
         elif label.endswith("PRIVATE KEY") and not label.startswith("SSH2"):
             self._add_private(serialization.load_pem_private_key, pem)
@@ -130,7 +137,7 @@ class _Reader:
             self.add_public(_certificate_key, pem)
         elif label in ("PUBLIC KEY", "RSA PUBLIC KEY"):
             self.add_public(serialization.load_pem_public_key, pem)
-        elif not label.endswith(("PARAMETERS", "REQUEST", "CRL")):
+        elif not label.endswith(_NO_SECRETS):
             raise InputError(f"{self._name} holds a {label}, which Pudica cannot read")
 
     def add_der(self, der: bytes) -> None:
@@ -144,7 +151,8 @@ class _Reader:
             except _UNREADABLE:
                 continue
             return
-        self._add_private(serialization.load_der_private_key, der)
+        if not self._add_lattice(der):
+            self._add_private(serialization.load_der_private_key, der)
 
     def add_public(self, load: Callable[[bytes], Any], data: bytes) -> None:
         try:
@@ -168,8 +176,20 @@ class _Reader:
             raise InputError(f"cannot open {self._name}: wrong password, or damaged") from None
         self.material.private += [key] if key else []
 
+    def _decoded(self, decode: Callable[[Given], Decoded], data: Given) -> Decoded:
+        try:
+            return decode(data)
+        except ValueError:
+            raise InputError(f"cannot read the private key in {self._name}: {_DAMAGED}") from None
+
+    def _add_lattice(self, der: bytes) -> bool:
+        """Add an ML-KEM or ML-DSA key. cryptography reads only some sizes, and only as seeds."""
+        if found := self._decoded(lattice.from_pkcs8, der):
+            self.material.extend(found)
+        return bool(found)
+
     def _add_private(self, load: Callable[..., Any], data: bytes) -> None:
-        cause = "it is damaged, or of a kind that Pudica cannot read"
+        cause = _DAMAGED
         try:
             try:
                 key = load(data, None, unsafe_skip_rsa_key_validation=True)

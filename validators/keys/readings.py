@@ -1,6 +1,7 @@
-"""Every way to read a secret file that is not a key in a known format.
+"""Every way to read one value that is a secret.
 
-A missed reading would give a false pass and a wrong one a false alarm, so this leans to more.
+A missed reading would give a false pass, so this leans to more. A doubtful reading is given less
+worth instead, so that only a long part of it is a finding.
 """
 
 import base64
@@ -9,94 +10,109 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pudica.validators.common.files import decode_text
-from pudica.validators.keys.secret import Kind
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-Reading = tuple[Kind, bytes]
+from pudica.validators.keys.formats import bip39
+from pudica.validators.keys.formats.checksummed import read_checksummed
+from pudica.validators.keys.keyfiles import PEM_BEGIN, parse_keys
+from pudica.validators.keys.material import KeyMaterial, PasswordSource
+from pudica.validators.keys.secret import TEXT_DENSITY, Kind, Secret, number_bytes
+from pudica.validators.keys.tokens import JWT, is_wordy, prefix_size
 
-# NAME=value, name: value and "name": "value", as .env, YAML, properties and JSON have them.
-_ASSIGNMENT = re.compile(
-    r"""([\w.-]+)["']?\s*(?:=(?!=|$)|:(?=[\s"']))\s*(?:"([^"]*)"|'([^']*)'|(.+?)(?:\s+#.*)?$)"""
-)
-_TOKEN = re.compile(r"[A-Za-z0-9+/_-]{20,}={0,2}")
-_SECRET_NAME = re.compile(r"pass|pw|secret|key|token|credential|auth|seed|^k$", re.I)
-_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.([\w-]+)")
+ONLY_WHOLE = 0.001  # a worth that no fragment reaches
+# No structured key is this short, but one raw key in a million starts like DER.
+LONGEST_RAW_KEY = 34
+_FINDING_BITS = 50  # about what a finding needs
+_ARRAY = re.compile(r"(?:0x|\\x)([0-9a-f]{1,2})\b", re.I)
+_LEAST_ARRAY = 8
+_SEPARATED = re.compile(r"(?:[0-9a-f]{2}[: ]\s*+){8,}+[0-9a-f]{0,2}", re.I)
+
+# Searching for the text of these would miss the key inside, and pass.
+_CONTAINERS = {
+    "a PuTTY key": rb"PuTTY-User-Key-File",
+    "a Java key store": rb"\xfe\xed\xfe\xed|\xce\xce\xce\xce",
+    "a wrapped Pudica key file": rb'(?s)[^\w{]*+\{.*"pudica-keys"',
+    "an OpenSSH key without its BEGIN line": rb"openssh-key-v1\0",
+    "compressed or encrypted": rb"\x1f\x8b\x08|PK\x03\x04|\xfd7zXZ|\x28\xb5\x2f\xfd|Salted__"
+    rb"|age-encryption\.org/v1|\$ANSIBLE_VAULT;",
+}
 
 
-def _decodings(text: str) -> list[bytes]:
+def container_of(data: bytes) -> str | None:
+    """Return what the data is, if it is a format that hides a key from the search."""
+    if re.search(rb"-----END [A-Z ]+-----", data) and not PEM_BEGIN.search(data.decode("latin-1")):
+        return "a PEM file without its BEGIN line"
+    return next((what for what, pattern in _CONTAINERS.items() if re.match(pattern, data)), None)
+
+
+def from_base64(text: str) -> bytes | None:
+    """Return what the text spells in either alphabet of base64, padded or not."""
+    letters = re.sub(r"\s", "", text).rstrip("=").replace("-", "+").replace("_", "/")
+    with suppress(ValueError):
+        return base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True)
+    return None
+
+
+def decodings(text: str) -> list[bytes]:
     """Return the bytes that the text may spell, as a byte array, hex or base64."""
     found = []
-    if len(array := re.findall(r"(?:0x|\\x)([0-9a-f]{1,2})\b", text, re.I)) >= 8:
+    if len(array := _ARRAY.findall(text)) >= _LEAST_ARRAY:
         found.append(bytes(int(byte, 16) for byte in array))
     if re.fullmatch(r"[0-9a-fA-F]+", digits := re.sub(r"^0[xX]|[\s:,-]", "", text)):
         found.append(bytes.fromhex("0" * (len(digits) % 2) + digits))
-    letters = re.sub(r"\s", "", text).rstrip("=").replace("-", "+").replace("_", "/")
-    with suppress(ValueError):
-        found.append(base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True))
-    return found
+    return [*found, value] if (value := from_base64(text)) else found
 
 
-def _lines(data: bytes) -> dict[int, str] | None:
-    """Return the lines by number, or None if the data is not text.
-
-    Blank lines are left out, and so are comments unless there is nothing else.
-    """
-    text = decode_text(data)
-    if text is None or not re.sub(r"\s", "", text).isprintable():
+def keys_in(data: bytes, name: str, password: PasswordSource) -> KeyMaterial | None:
+    """Return the keys in binary data; None if it is in no key format."""
+    if len(data) <= LONGEST_RAW_KEY:
         return None
-    numbered = enumerate(re.split(r"\r\n?|\n", text), 1)
-    lines = {number: line.strip() for number, line in numbered if line.strip()}
-    return {number: line for number, line in lines.items() if not line.startswith("# ")} or lines
+    if len(data) == 64:
+        # NaCl and its heirs keep the public key after the seed.
+        key = Ed25519PrivateKey.from_private_bytes(data[:32])
+        if key.public_key().public_bytes_raw() == data[32:]:
+            return KeyMaterial(private=[key])
+    return parse_keys(data, name, password)
 
 
-def _values(line: str) -> Iterator[str]:
-    assignments = list(_ASSIGNMENT.finditer(line))
-    for assignment in assignments:
-        value = next(group for group in assignment.groups()[1:] if group is not None)
-        # A host name or a path beside the secret is all over any dump.
-        if _SECRET_NAME.search(assignment[1]):
-            yield value
-    if not assignments:
-        yield line.strip("\"',")
-    yield from (token for token in _TOKEN.findall(line) if re.search(r"\d", token))
+def binary_readings(data: bytes) -> list[Secret]:
+    """Return the readings of a file that is not text."""
+    # An editor or `echo` may have added a line end, which would hide an AES key's length.
+    bare = re.sub(rb"\r?\n\Z", b"", data)
+    return [Secret("key", Kind.BYTES, value, "the secret") for value in (data, bare)]
 
 
-def _texts(lines: dict[int, str]) -> Iterator[tuple[str, str]]:
-    """Yield each text that may be a secret, after its title.
-
-    The lines may be one wrapped secret, or hold a secret each.
-    """
-    texts = [("the secret", "\n".join(lines.values()))]
-    for number, line in lines.items():
-        title = f"the secret on line {number}" if len(lines) > 1 else "the secret"
-        texts += [(title, value) for value in _values(line)]
+def readings(text: str, title: str, worth: float | None = None) -> list[Secret]:
+    """Return all that a text may stand for. None of it is worth more than `worth`."""
+    if phrases := bip39.find_phrases(text):
+        made = [secret for phrase in phrases for secret in bip39.phrase_secrets(phrase, title)]
+        return [*made, bip39.as_text(text, title)]
+    if (secrets := read_checksummed(text, title)) is not None:
+        return secrets
     # Tokens share their header and most of their claims; only the signature is theirs alone.
-    public = " ".join(found[0][: -len(found[1])] for found in _JWT.finditer(texts[0][1]))
-    for title, text in texts:
-        if text := _JWT.sub(r"\1", text) if text not in public else "":
-            yield title, text
-            # Pasting can bring no-break spaces and other look-alikes.
-            yield title, unicodedata.normalize("NFKC", text)
+    text = JWT.sub(r"\1", text)
+    # Pasting can bring no-break spaces and other look-alikes.
+    spellings = dict.fromkeys((text, unicodedata.normalize("NFKC", text)))
+    return [secret for each in spellings for secret in _spelling(each, title, worth)]
 
 
-def encoded_values(data: bytes) -> list[list[bytes]]:
-    """Return what the whole file spells in hex or base64, and then what each long word does."""
-    text = "\n".join((_lines(data) or {}).values())
-    return [_decodings(each) for each in (text, *_TOKEN.findall(text))]
+def _spelling(text: str, title: str, worth: float | None) -> Iterator[Secret]:
+    prefix = max(prefix_size(line) for line in text.split("\n"))
+    if prefix and "\n" not in text:
+        yield from _spelling(text[prefix:], title, worth)
 
+    def worth_of(density: float) -> float | None:
+        """The whole token may be a MAC's key. A fragment of it needs the prefix's bits on top."""
+        lowered = _FINDING_BITS / (_FINDING_BITS / density + 8 * prefix)
+        return worth or (lowered if prefix or density not in (1, TEXT_DENSITY) else None)
 
-def readings(data: bytes) -> dict[Reading, str]:
-    """Return every value that the file may stand for, each with a title for findings."""
-    found: dict[Reading, str] = {}
-    if (lines := _lines(data)) is None:
-        # An editor or `echo` may have added a line end, which would hide an AES key's length.
-        values = (data, re.sub(rb"\r?\n\Z", b"", data))
-        return {(Kind.BYTES, value): "the secret" for value in values}
-    for title, text in _texts(lines):
-        for value in _decodings(text):
-            found.setdefault((Kind.BYTES, value), title)
-        found.setdefault((Kind.TEXT, text.encode()), title)
-    # A raw key can happen to be text that starts or ends with white space.
-    if len(data) in (16, 24, 32) and data.isascii():
-        found.setdefault((Kind.TEXT, data), "the secret")
-    return found
+    # Words happen to be base64 too, and the base64 of what they spell is those words again.
+    is_chosen = is_wordy(text) and not text.endswith("=") and not _ARRAY.search(text)
+    for value in decodings(text):
+        yield Secret("key", Kind.BYTES, value, title, worth=worth_of(0.3 if is_chosen else 1))
+    if is_number := re.fullmatch(r"[1-9][0-9]{23,4000}", text):
+        yield Secret("key", Kind.NUMBER, number_bytes(int(text)), title, worth=worth)
+    # One row of numbers is much like another. Its parts are found as forms of what it spells.
+    is_row = is_number or _SEPARATED.fullmatch(text) or len(_ARRAY.findall(text)) >= _LEAST_ARRAY
+    density = ONLY_WHOLE if is_row else TEXT_DENSITY
+    yield Secret("key", Kind.TEXT, text.encode(errors="ignore"), title, worth=worth_of(density))

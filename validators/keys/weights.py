@@ -2,6 +2,8 @@
 
 import re
 
+MIN_SECRET_SIZE = 8
+
 _BITS_SET = bytes(byte.bit_count() for byte in range(256))
 _RUN = re.compile(rb"(.)\1{3,}", re.DOTALL)
 
@@ -16,3 +18,8 @@ def weights_of(data: bytes, mask: bytes | None = None) -> bytes:
     for run in _RUN.finditer(data):
         weights[run.start() : run.end()] = bytes(len(run[0]))
     return bytes(weights)
+
+
+def is_searchable(value: bytes) -> bool:
+    """Whether the value has a varied stretch that the scanner's stride cannot step over."""
+    return b"\x08" * MIN_SECRET_SIZE in weights_of(value)

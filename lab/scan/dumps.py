@@ -1,20 +1,23 @@
 """From the options of a scan to its report."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from pudica.lab.inputs.options import ScanOptions
 from pudica.lab.inputs.scenario import load_scenario
+from pudica.lab.scan.cases import CaseList
 from pudica.lab.scan.wanted import build_scanner
 from pudica.lab.verdicts.policy import Policy
 from pudica.lab.verdicts.run import judge_run
 from pudica.lab.verdicts.search import SearchRules, judge_search
 from pudica.reports.report import Case, Report
 from pudica.targets.host.identity import machine_identity
-from pudica.validators.capture import Capture
-from pudica.validators.dumps import STDIN, check_readable, open_dump
+from pudica.validators.capture import Capture, MemoryCapture
+from pudica.validators.dumps import STDIN, check_readable, dump_name, dumps_in
+from pudica.validators.dumps.container import Container
 from pudica.validators.dumps.owners import check_symbols, owner_namer
 from pudica.validators.errors import InputError
 
@@ -26,6 +29,10 @@ def _name_owners(capture: Capture, path: Path, symbols: Path) -> None:
     if capture.format not in ("raw", "ELF core", "LiME") or not path.is_file():
         raise InputError(f"--symbols needs a plain raw, ELF or LiME file, which {path} is not")
     capture.namer = owner_namer(path, symbols)
+
+
+def _is_silent(case: Case) -> bool:
+    return case.has_passed and not (case.finding_count or case.gaps)
 
 
 class DumpScan:
@@ -49,25 +56,41 @@ class DumpScan:
 
     def run(self, checkpoint: Callable[[Report], None] = lambda _: None) -> Report:
         """Search each dump in turn. `checkpoint` gets the finished cases before each."""
-        dumps, cases = self._options.dumps, list[Case]()
-        names = [*map(str, dumps)]
+        dumps, cases = self._options.dumps, CaseList()
         machine: dict[str, object] = dict(machine_identity())
 
-        def so_far() -> Report:
-            waiting = names[len(cases) :]
-            return Report("scan", *judge_run(cases), machine, cases.copy(), unfinished=waiting)
+        def so_far(waiting: Sequence[Path]) -> Report:
+            done, names = cases.all(), [*map(str, waiting)]
+            return Report("scan", *judge_run(done), machine, done, unfinished=names)
 
-        for path in dumps:
-            checkpoint(so_far())
-            cases.append(self._search(path))
-        return so_far()
+        for number, path in enumerate(dumps):
+            checkpoint(so_far(dumps[number:]))
+            with closing(dumps_in(path)) as captures:
+                for count, capture in enumerate(captures, 1):
+                    is_member = capture.name != dump_name(path)
+                    if is_member and self._is_secret(capture.name.removeprefix(dump_name(path))):
+                        capture.name = f"{dump_name(path)}:(member {count}, whose name is secret)"
+                    case = self._search(capture, path)
+                    # An archive's own bytes are a case only if there is something to say of them.
+                    if not isinstance(capture, Container) or not _is_silent(case):
+                        cases.add(case)
+                    # A checkpoint takes the longer, the more cases there are.
+                    if is_member and (count < 100 or count % 100 == 0):
+                        checkpoint(so_far(dumps[number:]))
+        return so_far(())
 
-    def _search(self, path: Path) -> Case:
+    def _is_secret(self, name: str) -> bool:
+        """Whether a member's name gives a key away, so that no report may show it."""
+        capture = MemoryCapture("name")
+        capture.add(name.encode(errors="surrogateescape"), "name")
+        return self._scanner.scan(capture).count > 0
+
+    def _search(self, capture: Capture, path: Path) -> Case:
         started = time.monotonic()
-        with open_dump(path) as capture:
-            if self._options.symbols:
-                _name_owners(capture, path, self._options.symbols)
+        if self._options.symbols:
+            _name_owners(capture, path, self._options.symbols)
+        if not isinstance(capture, Container):
             self._options.progress(f"scanning {capture.name} ({capture.format})")
-            result = self._scanner.scan(capture)
+        result = self._scanner.scan(capture)
         case = judge_search(result.capture, "scan", [result], self._rules)
         return replace(case, seconds=round(time.monotonic() - started, 2))

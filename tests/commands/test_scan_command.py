@@ -11,6 +11,7 @@ from pudica.lab.run.outcome import Outcome
 from pudica.validators.encodings.aes import round_keys
 from pudica.validators.keys.secret import rsa_secrets
 from pudica.validators.search.crosscheck import CrossCheck
+from support.dump_files import tar_of, zip_of
 from support.keys import certificate, private_bytes
 from support.reports import validated
 from support.scans import KEY, NUMBERS, P, elf_core, noise
@@ -95,8 +96,36 @@ def test_output_holds_no_key_bytes_and_no_control_characters(folder, key):
     text = pudica("scan", *key, path, "--out", folder)
     assert "[red]\\x1b[2J" in text.stdout
     assert "\x1b" not in text.stdout + text.stderr
-    output = dump(folder, (text.stdout + text.stderr).encode())
+    output = dump(folder, (text.stdout + text.stderr).encode(), "scan.log")
     assert report_of("scan", *key, output, folder / "report.json")["verdict"] == "pass"
+
+
+def test_an_unknown_format_says_so_and_is_never_complete(folder, key):
+    path = dump(folder, noise(999))
+    assert "searched as raw" in pudica("scan", *key, path).stdout
+    (case,) = report_of("scan", *key, path, "--require", "complete")["cases"]
+    assert case["verdict"] == "inconclusive"
+    assert "unknown format" in case["gaps"][0]["reason"]
+
+
+@pytest.mark.parametrize("write", [tar_of, zip_of])
+def test_members_from_a_pipe_with_hostile_names(folder, key, write):
+    (folder / "here").mkdir()
+    names = ["../outside", "<script>\x1b[2J|\n", P[::-1][:40].hex()]
+    archive = write(dict(zip(names, [noise(99), P, noise(99)], strict=True)))
+    done = pudica("scan", *key, "-", "--out", "out", input=archive, cwd=folder / "here")
+    cases = validated(folder / "here/out")["cases"]
+    assert [(case["target"], case["verdict"]) for case in cases] == [
+        ("stdin:../outside", "pass"),
+        (f"stdin:{names[1]}", "fail"),
+        ("stdin:(member 3, whose name is secret)", "pass"),
+        ("stdin", "fail"),
+    ]
+    assert {path.name for path in folder.iterdir()} == {"here", "key"}
+    written = "".join(path.read_text() for path in (folder / "here/out").iterdir())
+    for hostile in ("\x1b", names[2]):
+        assert hostile not in done.stdout + done.stderr + written
+    assert "<script>\\x1b" not in (folder / "here/out/report.html").read_text()
 
 
 def test_bad_usage(folder, key):

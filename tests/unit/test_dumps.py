@@ -50,7 +50,7 @@ def test_nested_compression(folder):
         scan_data(folder, gzip.compress(gzip.compress(gzip.compress(gzip.compress(P)))))
 
 
-def test_what_cannot_be_read_is_refused(folder):
+def test_what_is_no_single_readable_dump_is_refused(folder):
     archive, tar = io.BytesIO(), io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as file:
         file.writestr("core", P)
@@ -157,6 +157,7 @@ def test_kdump_page_compressions_and_filtered_pages(folder, method):
     assert [(gap.address, gap.size, gap.harmless) for gap in result.gaps] == [
         (3 * PAGE, 2 * PAGE, False)
     ]
+    assert "only zeros" in scan_data(folder, kdump({1: b""}, method)).damage
     assert "incomplete" in scan_data(folder, kdump({1: b""}, method, status=8)).damage
 
 

@@ -1,7 +1,7 @@
 """Names the places in a process's core, and lists what the core left out."""
 
 import json
-import struct
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +14,7 @@ from pudica.validators.dumps.symbols import Image, read_image
 from pudica.validators.places import Place, Region
 
 AT_PHDR, AT_RANDOM, AT_SYSINFO_EHDR = 3, 25, 33
+MAX_AUXV = 4096
 RED_ZONE, RANDOM_SIZE = 128, 16
 ARENA_SIZE = 64 << 20  # glibc aligns each thread arena to its size
 BRK_RANGE = 1 << 30  # how far from the program the kernel may start the heap
@@ -29,13 +30,14 @@ class MappedFile(NamedTuple):
     path: str
 
 
-def _mapped_files(data: bytes) -> list[MappedFile]:
-    count = int.from_bytes(data[:8], "little")
-    table_end = 16 + 24 * count
-    if table_end > len(data):
+def _mapped_files(data: bytes, layout: elf.ElfLayout) -> list[MappedFile]:
+    head, row = layout.words(2), layout.words(3)
+    count = head.unpack_from(data)[0] if len(data) >= head.size else 0
+    table_end = head.size + row.size * count
+    if table_end > len(data) or count > elf.MAX_SEGMENTS:
         return []
-    paths = data[table_end:].decode(errors="replace").split("\0")
-    rows = struct.iter_unpack("<QQQ", data[16:table_end])
+    paths = map(sys.intern, data[table_end:].decode(errors="replace").split("\0", count))
+    rows = row.iter_unpack(data[head.size : table_end])
     return [MappedFile(a, b, page, path) for (a, b, page), path in zip(rows, paths, strict=False)]
 
 
@@ -52,12 +54,13 @@ class AddressSpace:
         notes: list[elf.Note],
         threads: list[Thread],
         first_bytes: Callable[[elf.Segment], bytes],
+        layout: elf.ElfLayout,
     ) -> None:
         self._loads, self._threads, self._first_bytes = loads, threads, first_bytes
         data = {(note.owner, note.type): note.data for note in notes}
-        self._files = _mapped_files(data.get((b"CORE", elf.NT_FILE), b""))
-        auxv = data.get((b"CORE", elf.NT_AUXV), b"")
-        self._auxv = dict(struct.iter_unpack("<QQ", auxv[: len(auxv) // 16 * 16]))
+        self._files = _mapped_files(data.get((b"CORE", elf.NT_FILE), b""), layout)
+        auxv, pair = data.get((b"CORE", elf.NT_AUXV), b"")[:MAX_AUXV], layout.words(2)
+        self._auxv = dict(pair.iter_unpack(auxv[: len(auxv) // pair.size * pair.size]))
         self._names: dict[int, str] = {}
         self._images: dict[int, Image] = {}
         self.recorded_gaps: list[Gap] | None = None

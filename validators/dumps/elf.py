@@ -2,19 +2,21 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from pudica.validators.capture import Chunk, Gap, Seam
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.dumps.address_space import AddressSpace
-from pudica.validators.dumps.raw import RawDump
+from pudica.validators.dumps.extents import Extent, within
+from pudica.validators.dumps.raw import ONLY_ZEROS, RawDump
 from pudica.validators.dumps.registers import RegisterNotes
-from pudica.validators.dumps.source import SEAM_SIZE, Keeper, Source
-from pudica.validators.places import Place
+from pudica.validators.dumps.source import SEAM_SIZE, DamageError, Keeper, Source
+from pudica.validators.places import Place, Region
 
 # These bound the memory that a hostile header can claim.
-MAX_HEADER_BYTES = 8 << 20
+MAX_HEADER_BYTES = 9 << 20
 MAX_NOTE_BYTES = 24 << 20
+MAX_NOTES = 50_000
 MAX_SEAMS = 4096
 MAX_FIRST_BYTES = 16384
 
@@ -35,7 +37,11 @@ class ElfDump(RawDump):
     def __init__(self, name: str, source: Source) -> None:
         super().__init__(name, source, "ELF core")
         self._is_x86_64 = self._from_gdb = False
-        segments = self._read_segments()
+        self._layout = elf.ElfLayout()
+        try:
+            segments = self._read_segments()
+        except DamageError as error:
+            self.damage, segments = str(error), []
         self._loads = sorted((s for s in segments if s.type == elf.PT_LOAD), key=lambda s: s.offset)
         self._stored = [load for load in self._loads if load.file_size]
         self._end = max((s.offset + s.file_size for s in segments if s.file_size), default=0)
@@ -45,32 +51,33 @@ class ElfDump(RawDump):
         firsts = [(load.offset, FIRST_BYTES) for load in self._stored[:MAX_FIRST_BYTES]]
         self._keeper = Keeper([*self._note_ranges, *firsts, *(r for s in self._seams for r in s)])
         self._registers = RegisterNotes([])
+        self._unnamed_registers: list[range] = []  # offsets, on other machines than x86-64
         self._space: AddressSpace | None = None
 
     def _read_segments(self) -> list[elf.Segment]:
         start = self.source.peek(elf.HEADER.size)
-        if len(start) < elf.HEADER.size:
-            self.damage = "the core is cut inside its header"
-            return []
-        if start[4:6] != b"\2\1":
-            self.damage = "only 64-bit little-endian cores can be checked for completeness"
-            return []
-        _, _, machine, _, _, table, sections, _, _, entry_size, count, *_ = elf.HEADER.unpack(start)
-        self._is_x86_64 = machine == elf.EM_X86_64
+        if (layout := elf.ElfLayout.of(start)) is None:
+            raise DamageError("the core's header states no word size or byte order")
+        if len(start) < layout.header.size:
+            raise DamageError("the core is cut inside its header")
+        header, row = layout.header.unpack_from(start), layout.segment.size
+        _, _, machine, _, _, table, sections, _, _, entry_size, count, *_ = header
+        self._layout = layout
+        self._is_x86_64 = machine == elf.EM_X86_64 and layout == elf.ElfLayout()
         self._from_gdb = sections != 0 and count != elf.PN_XNUM
         if count == elf.PN_XNUM and table < MAX_HEADER_BYTES:
             # The true count is at the end of the file, but the notes follow the table.
-            first = self.source.peek(table + elf.SEGMENT.size)[table:].ljust(elf.SEGMENT.size)
-            count = max((elf.SEGMENT.unpack(first)[2] - table) // elf.SEGMENT.size, 0)
-        end = table + count * elf.SEGMENT.size
-        if entry_size != elf.SEGMENT.size or end > MAX_HEADER_BYTES:
-            self.damage = "the core's table of segments is corrupt or larger than 8 MiB"
-            return []
+            (first,) = layout.segments(self.source.peek(table + row)[table:].ljust(row))
+            count = max((first.offset - table) // row, 0)
+        end = table + count * row
+        if entry_size != row or end > MAX_HEADER_BYTES or count > elf.MAX_SEGMENTS:
+            raise DamageError(
+                f"the core's table of segments is corrupt, or has over {elf.MAX_SEGMENTS:,} rows"
+            )
         rows = self.source.peek(end)[table:]
         if len(rows) < end - table:
-            self.damage = "the core is cut inside its table of segments"
-            return []
-        return [elf.Segment(*row) for row in elf.SEGMENT.iter_unpack(rows)]
+            raise DamageError("the core is cut inside its table of segments")
+        return [*layout.segments(rows)]
 
     @staticmethod
     def _choose_notes(segments: list[elf.Segment]) -> list[tuple[int, int]]:
@@ -101,20 +108,35 @@ class ElfDump(RawDump):
             yield chunk
         if (self.size or 0) < self._end:
             self.damage = f"the core is cut: it has {self.size:,} of its {self._end:,} bytes"
-        elif not self._stored:
-            self.damage = self.damage or "the core holds no memory"
+        elif not self._stored and self.damage in ("", ONLY_ZEROS):
+            self.damage = "the core holds no memory"
         self._interpret()
 
+    def memory_in(self, chunk: Chunk) -> Iterator[bytes]:
+        first = bisect_right(self._stored, chunk.offset, key=lambda load: load.offset)
+        last = bisect_right(self._stored, chunk.offset + len(chunk.data), key=lambda s: s.offset)
+        loads = self._stored[max(first - 1, 0) : last]
+        return within([Extent(load.offset, 0, load.file_size) for load in loads], chunk)
+
     def _interpret(self) -> None:
-        notes = [
+        parsed = (
             note
             for offset, size in self._note_ranges
-            for note in elf.parse_notes(self._keeper.get(offset, size), offset)
-        ]
+            for note in elf.parse_notes(self._keeper.pop(offset, size), offset, self._layout.order)
+        )
+        notes = [*islice(parsed, MAX_NOTES)]
+        if not notes and any(size for _, size in self._note_ranges):
+            self.damage = self.damage or "the core's notes are blank, so it was not fully written"
         owners = {note.owner for note in notes}
         self._physical = self._physical or bool(owners & {b"QEMU", b"VMCOREINFO"})
         if self._is_x86_64:
             self._registers = RegisterNotes(notes, "CPU" if self._physical else "thread")
+        else:
+            self._unnamed_registers = [
+                range(note.offset, note.offset + len(note.data))
+                for note in notes
+                if note.owner == b"LINUX" or note.type in (elf.NT_PRSTATUS, elf.NT_FPREGSET)
+            ]
         if self._physical:
             self.may_repeat_addresses = True
             self.format = "QEMU dump" if b"QEMU" in owners else "ELF vmcore"
@@ -124,7 +146,8 @@ class ElfDump(RawDump):
                 if s.file_size < s.memory_size
             ]
             return
-        self._space = AddressSpace(self._loads, notes, self._registers.threads, self._first_bytes)
+        threads = self._registers.threads
+        self._space = AddressSpace(self._loads, notes, threads, self._first_bytes, self._layout)
         self.gaps = self._space.gaps()
         if self._from_gdb:
             self.gaps.append(Gap("gcore does not record the DONTDUMP ranges that it leaves out"))
@@ -138,6 +161,8 @@ class ElfDump(RawDump):
     def place(self, offset: int) -> Place:
         index = bisect_right(self._stored, offset, key=lambda load: load.offset) - 1
         if index < 0 or offset >= (load := self._stored[index]).offset + load.file_size:
+            if any(offset in saved for saved in self._unnamed_registers):
+                return Place("saved registers", Region.REGISTER)
             return self._registers.place(offset) or Place("the core's headers or notes")
         address = self._address(load) + offset - load.offset
         if self._space is None:

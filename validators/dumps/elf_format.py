@@ -12,6 +12,7 @@ ET_CORE, EM_X86_64 = 4, 62
 PT_LOAD, PT_NOTE = 1, 4
 PF_W, PF_R = 2, 4
 PN_XNUM = 0xFFFF
+MAX_SEGMENTS = 150_000  # bounds the memory that a core can claim
 NT_PRSTATUS, NT_FPREGSET, NT_AUXV = 1, 2, 6
 NT_X86_XSTATE, NT_X86_XSAVE_LAYOUT, NT_FILE = 0x202, 0x205, 0x46494C45
 # Pudica's own cores carry what the kernel's lack: JSON with each mapping's name, and the gaps.
@@ -54,15 +55,46 @@ class Note(NamedTuple):
     data: bytes
 
 
+class ElfLayout(NamedTuple):
+    """A core's word size and byte order, and the structures that depend on them."""
+
+    word: str = "Q"  # both as `struct` spells them
+    order: str = "<"
+
+    @classmethod
+    def of(cls, ident: bytes) -> "ElfLayout | None":
+        """Return the layout that a file's first bytes state, or None if they state none."""
+        word, order = {1: "I", 2: "Q"}.get(ident[4]), {1: "<", 2: ">"}.get(ident[5])
+        return cls(word, order) if word and order else None
+
+    def words(self, count: int) -> struct.Struct:
+        """Return the structure of so many addresses."""
+        return struct.Struct(self.order + self.word * count)
+
+    @property
+    def header(self) -> struct.Struct:
+        return struct.Struct(self.order + HEADER.format[1:].replace("Q", self.word))
+
+    @property
+    def segment(self) -> struct.Struct:
+        return struct.Struct(self.order + SEGMENT.format[1:].replace("Q", self.word))
+
+    def segments(self, table: bytes) -> Iterator[Segment]:
+        """Yield the rows of a table of program headers."""
+        for row in self.segment.iter_unpack(table):
+            # A 32-bit row has its flags next to last.
+            yield Segment._make(row if self.word == "Q" else (row[0], row[6], *row[1:6], row[7]))
+
+
 def _padded(size: int) -> int:
     return size + -size % 4
 
 
-def parse_notes(data: bytes, offset: int) -> Iterator[Note]:
+def parse_notes(data: bytes, offset: int, order: str = "<") -> Iterator[Note]:
     """Yield the notes in `data`, which starts at `offset` in the file. The last may be cut."""
     at = 0
     while at + NOTE.size <= len(data):
-        owner_size, size, kind = NOTE.unpack_from(data, at)
+        owner_size, size, kind = struct.unpack_from(order + NOTE.format[1:], data, at)
         if owner_size == 0:
             return
         owner, start = at + NOTE.size, at + NOTE.size + _padded(owner_size)

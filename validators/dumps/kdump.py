@@ -9,25 +9,41 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice, product
+from typing import NamedTuple
 
 from pudica.validators.capture import CHUNK_SIZE, Capture, Chunk, Gap
 from pudica.validators.dumps.compression import zstd_decompressor
 from pudica.validators.dumps.elf_format import parse_notes
+from pudica.validators.dumps.raw import ONLY_ZEROS
 from pudica.validators.dumps.registers import RegisterNotes
+from pudica.validators.dumps.source import DamageError, Source, is_zeros, numbered
 from pudica.validators.errors import InputError
 from pudica.validators.places import Place
 
 SIGNATURES = (b"KDUMP   ", b"DISKDUMP")
-# version, status, page size, blocks of sub-header, blocks of both bitmaps
-HEADER = struct.Struct("<8xi412xIIII")
-SUB_HEADER = struct.Struct("<8xii32xQQ")  # dump level, split, offset and size of the notes
-DESCRIPTOR = struct.Struct("<QII8x")  # offset, size, compression
+# For each word size, without the byte order:
+# - the header's version, status, page size, blocks of sub-header, and blocks of both bitmaps;
+# - the sub-header's dump level, and whether the dump is split.
+HEADERS = {32: ("8xi400xIIII", "4xii"), 64: ("8xi412xIIII", "8xii")}
+HEADER_SIZE = 440
+NOTES = struct.Struct("<48xQQ")  # their offset and size, in a 64-bit sub-header
+DESCRIPTOR, DESCRIPTOR_SIZE = "QII8x", 24  # offset, size, compression
 ZLIB, LZO, SNAPPY, INCOMPLETE, ZSTD = 1, 2, 4, 8, 0x20
 BITMAP_PIECE, MAX_NOTES, MAX_GAPS = 4096, 16 << 20, 1000
+MAX_CPU_NOTES = 50_000
 
 
-class _DamageError(Exception):
-    pass
+class _Header(NamedTuple):
+    bits: int
+    version: int
+    status: int
+    page_size: int
+    sub_blocks: int
+    bitmap_blocks: int
+    level: int
+    is_split: bool
 
 
 def _decompress(data: bytes, method: int, size: int) -> bytes:
@@ -54,46 +70,68 @@ def _runs(bits: int) -> Iterator[tuple[int, int]]:
 class CompressedKdump(Capture):
     """A compressed kdump file as a capture: the pages at their addresses, and then the notes."""
 
-    def __init__(self, name: str, fd: int, damage: str = "") -> None:
-        super().__init__(name, "compressed kdump", damage=damage)
-        self._fd = fd
+    def __init__(self, name: str, source: Source) -> None:
+        super().__init__(name, "compressed kdump", damage=source.damage)
+        assert source.fd is not None
+        self._fd, self._order = source.fd, "<"
         self._notes_start: int | None = None
         self._registers = RegisterNotes([])
         self._last_page: tuple[bytes, bytes] = (b"", b"")
+        with suppress(DamageError):  # `chunks` meets it again
+            if self._header().is_split:
+                raise InputError(f"{name} is part of a split dump: use makedumpfile --reassemble")
 
     def _read(self, offset: int, size: int) -> bytes:
         data = os.pread(self._fd, size, offset) if offset < 1 << 62 else b""
         if len(data) < size:
-            raise _DamageError("the kdump file is cut")
+            raise DamageError("the kdump file is cut")
         return data
 
     def chunks(self) -> Iterator[Chunk]:
         try:
             yield from self._everything()
-        except _DamageError as error:
+        except DamageError as error:
             self.damage = str(error)
 
-    def _everything(self) -> Iterator[Chunk]:
-        version, status, page_size, sub_blocks, bitmap_blocks = HEADER.unpack(
-            self._read(0, HEADER.size)
-        )
-        if page_size not in (4096, 16384, 65536):
-            raise _DamageError("the kdump header is corrupt, or not from a 64-bit machine")
-        level, split, notes_offset, notes_size = SUB_HEADER.unpack(
-            self._read(page_size, SUB_HEADER.size)
-        )
-        if split and version >= 2:
-            raise InputError(f"{self.name} is part of a split dump: use makedumpfile --reassemble")
-        if status & INCOMPLETE:
-            self.damage = "makedumpfile marked the dump as incomplete"
+    def _header(self) -> _Header:
+        """Read the header in the word size and byte order in which it makes sense."""
+        data = self._read(0, HEADER_SIZE)
+        for (bits, (main, sub)), order in product(HEADERS.items(), "<>"):
+            version, status, page_size, sub_blocks, bitmaps = struct.unpack_from(order + main, data)
+            if page_size in (4096, 8192, 16384, 65536) and sub_blocks:
+                self._order = order
+                level, split = struct.unpack_from(order + sub, self._read(page_size, 16))
+                is_split = bool(split) and version >= 2
+                return _Header(
+                    bits, version, status, page_size, sub_blocks, bitmaps, level, is_split
+                )
+        raise DamageError("the kdump header is corrupt")
 
-        bitmap_size = bitmap_blocks * page_size // 2
-        yield from self._pages((1 + sub_blocks) * page_size, bitmap_size, page_size, level)
-        if version >= 4 and notes_size:
-            notes = self._read(notes_offset, min(notes_size, MAX_NOTES))
+    def _everything(self) -> Iterator[Chunk]:
+        header = self._header()
+        if header.status & INCOMPLETE:
+            self.damage = "makedumpfile marked the dump as incomplete"
+        page_size, is_blank = header.page_size, True
+        bitmaps = (1 + header.sub_blocks) * page_size
+        bitmap_size = header.bitmap_blocks * page_size // 2
+        for chunk in self._pages(bitmaps, bitmap_size, page_size, header.level):
+            is_blank = is_blank and is_zeros(chunk.data)
+            yield chunk
+        if is_blank:
+            self.damage = self.damage or ONLY_ZEROS
+        if header.version >= 4:
             self._notes_start = (8 * bitmap_size + 1) * page_size
-            self._registers = RegisterNotes([*parse_notes(notes, self._notes_start)], "CPU")
-            yield Chunk(self._notes_start, notes)
+            yield from numbered([self._notes(header, self._notes_start)], self._notes_start)
+
+    def _notes(self, header: _Header, start: int) -> bytes:
+        if (header.bits, self._order) != (64, "<"):
+            # Machines pad the sub-header differently, but all have the notes in its blocks.
+            size = header.sub_blocks * header.page_size
+            return self._read(header.page_size, min(size, MAX_NOTES))
+        offset, size = NOTES.unpack(self._read(header.page_size, NOTES.size))
+        notes = self._read(offset, min(size, MAX_NOTES))
+        self._registers = RegisterNotes([*islice(parse_notes(notes, start), MAX_CPU_NOTES)], "CPU")
+        return notes
 
     def _pages(self, bitmaps: int, bitmap_size: int, page_size: int, level: int) -> Iterator[Chunk]:
         """Yield the dumped pages, and note the filtered ones as gaps.
@@ -101,8 +139,8 @@ class CompressedKdump(Capture):
         The first bitmap marks the pages of RAM, and the second those that were dumped.
         """
         descriptor, batch = bitmaps + 2 * bitmap_size, CHUNK_SIZE // page_size
-        if not self._read(descriptor, DESCRIPTOR.size).strip(b"\0"):
-            raise _DamageError("the kdump file holds no pages")
+        if not self._read(descriptor, DESCRIPTOR_SIZE).strip(b"\0"):
+            raise DamageError("the kdump file holds no pages")
         for at in range(0, bitmap_size, BITMAP_PIECE):
             size = min(BITMAP_PIECE, bitmap_size - at)
             ram = int.from_bytes(self._read(bitmaps + at, size), "little")
@@ -111,11 +149,11 @@ class CompressedKdump(Capture):
                 self._note_gap((8 * at + first) * page_size, (end - first) * page_size, level)
             for first, end in _runs(dumped):
                 for start in range(first, end, batch):
-                    table = self._read(descriptor, min(batch, end - start) * DESCRIPTOR.size)
+                    table = self._read(descriptor, min(batch, end - start) * DESCRIPTOR_SIZE)
                     descriptor += len(table)
                     pages = [
-                        self._page(table[row : row + DESCRIPTOR.size], page_size)
-                        for row in range(0, len(table), DESCRIPTOR.size)
+                        self._page(table[row : row + DESCRIPTOR_SIZE], page_size)
+                        for row in range(0, len(table), DESCRIPTOR_SIZE)
                     ]
                     yield Chunk((8 * at + start) * page_size, b"".join(pages))
 
@@ -123,7 +161,7 @@ class CompressedKdump(Capture):
         """Return one page. A bad one reads as zeros, so that the good ones are still searched."""
         # All zero pages share one descriptor.
         if descriptor != self._last_page[0]:
-            offset, size, method = DESCRIPTOR.unpack(descriptor)
+            offset, size, method = struct.unpack(self._order + DESCRIPTOR, descriptor)
             try:
                 page = _decompress(self._read(offset, min(size, page_size)), method, page_size)
             except ImportError:

@@ -1,10 +1,12 @@
-"""A file with no structure that Pudica knows, and the base of those with some."""
+"""The base of the formats in which every byte of the file is searched where it lies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pudica.validators.capture import Capture, Chunk
-from pudica.validators.dumps.source import Source
+from pudica.validators.dumps.source import Source, is_zeros
 from pudica.validators.places import Place
+
+ONLY_ZEROS = "the dump holds only zeros"
 
 
 class RawDump(Capture):
@@ -15,10 +17,19 @@ class RawDump(Capture):
         self.source = source
 
     def chunks(self) -> Iterator[Chunk]:
-        yield from self.source.chunks()
+        is_blank = True
+        for chunk in self.source.chunks():
+            yield chunk
+            is_blank = is_blank and all(map(is_zeros, self.memory_in(chunk)))
         self.size = self.source.size
         self.skipped_zeros = self.source.skipped_zeros
         self.damage = self.source.damage or self.damage
+        if is_blank and self.size:
+            self.damage = self.damage or ONLY_ZEROS
+
+    def memory_in(self, chunk: Chunk) -> Iterable[bytes]:
+        """Return the parts of the chunk just yielded that are memory, and not headers."""
+        return (chunk.data,)
 
     def place(self, offset: int) -> Place:
         """Return the offset as a place; as a physical address if a raw file has a namer.

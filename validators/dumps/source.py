@@ -12,6 +12,24 @@ from pudica.validators.capture import CHUNK_SIZE, Chunk, Seam
 
 SEAM_SIZE = 2048  # kept on each side of a seam
 
+_ZEROS = bytes(CHUNK_SIZE)
+
+
+class DamageError(Exception):
+    """A dump's structure cannot be followed any further. The message becomes its `damage`."""
+
+
+def is_zeros(data: bytes) -> bool:
+    """Whether all the bytes are zero."""
+    return _ZEROS.startswith(data) if len(data) <= CHUNK_SIZE else not data.strip(b"\0")
+
+
+def numbered(pieces: Iterable[bytes], offset: int = 0) -> Iterator[Chunk]:
+    """Yield the pieces as chunks that follow each other, from `offset` on."""
+    for data in filter(None, pieces):
+        yield Chunk(offset, data)
+        offset += len(data)
+
 
 class Source:
     """Chunks that are read once, front to back. A range that no chunk covers is zeros."""
@@ -83,10 +101,7 @@ def _file_chunks(fd: int, size: int) -> Iterator[Chunk]:
 
 
 def _stream_chunks(fd: int) -> Iterator[Chunk]:
-    offset = 0
-    while data := b"".join(_pieces(fd, CHUNK_SIZE)):
-        yield Chunk(offset, data)
-        offset += len(data)
+    return numbered(iter(lambda: b"".join(_pieces(fd, CHUNK_SIZE)), b""))
 
 
 def _pieces(fd: int, size: int) -> Iterator[bytes]:
@@ -134,6 +149,10 @@ class Keeper:
     def get(self, offset: int, size: int) -> bytes:
         """Return a wanted range. It is shorter than asked for if the stream ended first."""
         return bytes(self._kept.get((offset, size), b""))
+
+    def pop(self, offset: int, size: int) -> bytes:
+        """Return a wanted range as `get` does, and forget it."""
+        return bytes(self._kept.pop((offset, size), b""))
 
     def seams(self, pairs: Iterable[tuple[tuple[int, int], tuple[int, int]]]) -> Iterator[Seam]:
         """Yield a seam for each pair of kept ranges whose left one is complete."""

@@ -1,0 +1,121 @@
+"""Tells text from memory, and a log that the user meant from an error that took a dump's place."""
+
+import codecs
+import re
+
+SAMPLE_SIZE = 1 << 16
+BYTES = "latin-1"  # stands for every encoding that has ASCII as it is
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_CONTROLS = bytes([*range(7), *range(0x0E, 0x1A), *range(0x1C, 0x20)])
+_NO_CHARACTER = re.compile("[\0-\6\x0e-\x19\x1c-\x1f\ue000-\uf8ff\ufffd]")
+
+_PACKED = r"(?:\.(?:gz|xz|zst|lz4|bz2|lzma|z))*"
+_LOG_NAME = re.compile(
+    rf"(?:.*[._-])?(?:logs?|syslog|messages|out|err|stdout|stderr|output)(?:[._-]\d+)*{_PACKED}"
+)
+_DUMP_NAME = re.compile(
+    r"(?:.*[._-])?(?:(?:vm)?core(?:dump|file)?|(?:mini|mem|k)?dump|memory)\d*(?:[._-].*)?"
+    r"|.*\.(?:m?dmp|lime|avml|raw|v?mem|ram|img|bin|elf|crash|qevm|save?|tar|tgz|zip)" + _PACKED
+)
+_DOCUMENT_NAME = re.compile(
+    rf".*\.(?:txt|md|[ct]sv|(?:nd)?jsonl?|sarif|xml|html?|ya?ml|toml|ini|conf|cfg|env){_PACKED}"
+)
+
+_MARKUP = re.compile(rb'\s*(?:<[!?A-Za-z]|\{\s*["}]|\[\s*[{"\]])')
+_ERROR_WORDS = (
+    rb"error|not found|no such|denied|forbidden|unauthori[sz]ed|unavailable|expired|failed"
+    rb"|bad (?:gateway|request)|time-?out|(?:sign|log) ?in|cannot|can't|moved|\b[345]\d\d\b"
+)
+_ERROR_PAGE = re.compile(
+    rb"\s*<.*?<(?:title|h1)[^>]*>[^<]*(?:" + _ERROR_WORDS + rb")"
+    rb"|\s*(?:<\?.*?\?>\s*)?<Error"
+    rb'|\s*\{\s*"(?:errors?|error_\w+|message|detail)"',
+    re.IGNORECASE | re.DOTALL,
+)
+_MESSAGE_SIZE, _LOG_LINES = 512, 10
+_TIME_OF_DAY = re.compile(rb"^.{0,80}?(?:\d\d:\d\d:\d\d|\[ *\d+\.\d{6}\])", re.MULTILINE)
+
+# How gzip, xz, zstd, zip, ELF, LiME, AVML and minidump files start in base64, and Breakpad's hex.
+_EMBEDDED = (
+    *(b"H4sI", b"/Td6WFoA", b"KLUv/", b"UEsDBBQA", b"f0VMRgEB", b"f0VMRgIB"),
+    *(b"f0VMRgEC", b"f0VMRgIC", b"RU1pTAEA", b"QVZNTAIA", b"TURNUJOn", b"BREAKPAD MICRODUMP"),
+)
+_ENCODED = re.compile(
+    rb"\s*(?:-----BEGIN (?![A-Z ]*CERTIFICATE-----\s+MI|PUBLIC)[A-Z ]+-----\s+|data:[\w/;.+-]*,)?"
+    rb"(?:[A-Za-z0-9+/_-]\r?\n?){1024}"  # base64, or plain hex
+    rb"|begin(?:-base64)? [0-7]{3} "  # uuencode
+    rb"|(?:0x)?[0-9a-f]{6,16}:?(?:\s+(?:0x)?[0-9a-f]{2,16}){4}.*\n(?:0x)?[0-9a-f*]"  # xxd, od, gdb
+)
+
+
+def _decoded(data: bytes, encoding: str) -> str:
+    """Decode the data without the zeros that pad it, which need not be whole characters."""
+    return (data + bytes(-len(data) % 4)).decode(encoding, "replace").rstrip("\0")
+
+
+def encoding_of(start: bytes) -> str | None:
+    """Return the encoding of a file with these first bytes, or None if it is no text."""
+    marked = [name for mark, name in _MARKS.items() if start.startswith(mark)]
+    best, most = None, 0.0
+    for name in marked[:1] or (BYTES, *_MARKS.values()):
+        text = _decoded(start[:4096], name)
+        if not text or len(_NO_CHARACTER.findall(text)) > len(text) // 100:
+            continue
+        # Random bytes can be read as Chinese, so wide text needs a mark, or some ASCII.
+        share = len(text.encode("ascii", "ignore")) / len(text)
+        if (marked or name == BYTES or share > 0.05) and (best is None or share > most):
+            best, most = name, share
+    return best
+
+
+def narrowed(data: bytes, encoding: str) -> bytes:
+    """Return the text in UTF-8 if it is wide, without its byte-order mark and its padding."""
+    if encoding != BYTES:
+        data = _decoded(data, encoding).encode()
+    return data.removeprefix(codecs.BOM_UTF8).rstrip(b"\0")
+
+
+def is_text(narrow: bytes) -> bool:
+    """Whether at most one byte in a hundred is a control character that no text has."""
+    return len(narrow) - len(narrow.translate(None, _CONTROLS)) <= len(narrow) // 100
+
+
+def embeds_a_file(narrow: bytes) -> bool:
+    """Whether the text holds an encoded dump or archive."""
+    return any(
+        start in narrow and re.search(rb"(?<![A-Za-z0-9+/])" + start + rb"\S{4}", narrow)
+        for start in _EMBEDDED
+    )
+
+
+def is_encoded(start: bytes) -> bool:
+    """Whether the text is base64 or a hex listing of some other file."""
+    return bool(_ENCODED.match(start))
+
+
+def is_named_as_dump(name: str) -> bool:
+    """Whether a file's name promises memory."""
+    name = name.rpartition("/")[2].lower()
+    return bool(_DUMP_NAME.fullmatch(name)) and not _LOG_NAME.fullmatch(name)
+
+
+def is_meant_as_text(name: str, start: bytes, size: int, is_member: bool) -> bool:
+    """Whether a text is a log or document, and not a message that was saved in a dump's place.
+
+    Bytes alone cannot always tell, so the name counts too, and in doubt the answer is no.
+    """
+    name, is_markup = name.rpartition("/")[2].lower(), _MARKUP.match(start)
+    if _LOG_NAME.fullmatch(name):
+        return not (start.lstrip().startswith(b"<") and _ERROR_PAGE.match(start[:8192]))
+    is_complaint = size <= _MESSAGE_SIZE and re.search(_ERROR_WORDS, start, re.IGNORECASE)
+    if is_named_as_dump(name) or is_complaint or _ERROR_PAGE.match(start[:8192]):
+        return False
+    if _DOCUMENT_NAME.fullmatch(name) or len(_TIME_OF_DAY.findall(start)) >= _LOG_LINES:
+        return not start.lstrip().startswith(b"<") or bool(_DOCUMENT_NAME.fullmatch(name))
+    return not is_markup and (is_member or size > SAMPLE_SIZE)

@@ -20,6 +20,23 @@ static ssize_t read_file(const char *path, unsigned char *buffer)
     return size;
 }
 
+/* libcrypto leaves HMAC's pads and hash states, which do for the key, in registers and below us. */
+__attribute__((noinline)) static void clean_up_after_libcrypto(void)
+{
+    unsigned char stack[32768];
+    __asm__ volatile(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15\n pxor %%xmm\\n, %%xmm\\n\n.endr"
+                     :
+                     :
+                     : "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8",
+                       "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+    if (__builtin_cpu_supports("avx"))
+        __asm__ volatile("vzeroupper");
+    if (__builtin_cpu_supports("avx512f"))
+        __asm__ volatile(".irp n,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+                         " vpxord %zmm\\n, %zmm\\n, %zmm\\n\n.endr");
+    explicit_bzero(stack, sizeof stack);
+}
+
 struct signer {
     unsigned char message[CAPACITY], key[CAPACITY];
 };
@@ -34,6 +51,7 @@ int main(int argc, char **argv)
     if (key_size <= 0 || size < 0 ||
         !HMAC(EVP_sha256(), signer->key, (int)key_size, signer->message, (size_t)size, mac, NULL))
         return 1;
+    clean_up_after_libcrypto();
     for (size_t i = 0; i < sizeof mac; i++)
         printf("%02x", mac[i]);
     puts("");

@@ -121,8 +121,7 @@ class Capturer(Follower):
         if call.number in _ON_FILES:
             self._file_calls.handle(tid, call)
         if call.number in _RELEASING:
-            with self.clock_stopped():
-                self._releasing.handle(supervisor, process, tid, call)
+            self._releasing.handle(supervisor, process, tid, call)
 
     def before_exec(self, supervisor: Supervisor, process: Process, tid: int) -> None:
         self._executing.add(tid)
@@ -130,8 +129,7 @@ class Capturer(Follower):
         if process.has_executed:
             self._capture(supervisor, process, tid, "exec")
         elif not process.borrows_memory:
-            with self.clock_stopped():
-                self._releasing.keep_all(supervisor, process, tid)
+            self._releasing.keep_all(supervisor, process, tid)
 
     def _open_destinations(self) -> set[Hashable]:
         tids = [min(process.threads) for process in self._processes.values() if process.threads]

@@ -58,8 +58,10 @@ class FileCalls:
                 if status := status_of_path(tid, AT_FDCWD, text_at(tid, first)):
                     self._files.before_loss(status, second)
             case Call.FTRUNCATE if descriptor := descriptor_of(tid, first):
+                self._files.hold_if_mapped(descriptor)
                 self._files.before_loss(descriptor.status, second)
             case Call.FALLOCATE if descriptor := descriptor_of(tid, first):
+                self._files.hold_if_mapped(descriptor)
                 self._files.before_loss(descriptor.status, third, third + fourth)
             case Call.MMAP if fourth & MAP_SHARED and not fourth & MAP_ANONYMOUS:
                 self._map(tid, fifth)
@@ -84,9 +86,7 @@ class FileCalls:
             return
         if descriptor.name.startswith("/secretmem"):
             return  # the kernel wipes it; while it is mapped, each core names it as a gap
-        if descriptor.is_regular and descriptor.name.startswith("/"):
-            self._files.note_mapped(descriptor)
-        elif descriptor.status.st_rdev != _DEV_ZERO:
+        if descriptor.status.st_rdev != _DEV_ZERO and not self._files.note_mapped(descriptor):
             name = self._labeller.path(descriptor.name)
             self._gaps.leave_out(f"what it wrote through a mapping of {name}")
 

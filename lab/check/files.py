@@ -45,7 +45,7 @@ class HeldFile:
     def unstreamed_size(self) -> int:
         """Return the file's size, less its end if that is just what was written."""
         size, checksum = os.fstat(self.fd).st_size, 0
-        if not 0 < self.streamed <= size or self.has_unseen_writes:
+        if not 0 < self.streamed <= size:
             return size
         for chunk in read_range(self.fd, size - self.streamed, size):
             checksum = zlib.crc32(chunk, checksum)
@@ -73,6 +73,20 @@ def _extents(fd: int, start: int, end: int) -> Iterator[tuple[int, int]]:
             return
         yield start, stop
         start = stop
+
+
+def _common_length(one: bytes, other: bytes) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
+def _new_parts(content: bytes, given: bytes) -> list[bytes]:
+    """Return what a file holds besides what it was given with."""
+    if given in content:
+        return content.split(given, 1)
+    same = _common_length(content, given)
+    content, given = content[same:], given[same:]
+    return [content[: len(content) - _common_length(content[::-1], given[::-1])]]
 
 
 class ProgramFiles:
@@ -117,7 +131,9 @@ class ProgramFiles:
         statuses = {identity: os.fstat(file.fd) for identity, file in self._held.items()}
         deleted = {each: 512 * s.st_blocks for each, s in statuses.items() if not s.st_nlink}
         total = sum(deleted.values())
-        for identity in list(self._held)[:-1]:
+        # Files whose every write is seen go first, as nothing is lost by that.
+        older = sorted(list(self._held)[:-1], key=lambda each: self._held[each].has_unseen_writes)
+        for identity in older:
             if len(self._held) > MAX_HELD or (total > MAX_HELD_DELETED and identity in deleted):
                 total -= deleted.get(identity, 0)
                 self._let_go(identity)
@@ -137,12 +153,16 @@ class ProgramFiles:
             file.is_in_core = False
         return file
 
-    def note_mapped(self, descriptor: Descriptor) -> None:
-        """Note that the program can write to the file through a mapping."""
-        file = self.note_unseen_writes(descriptor)
-        if not file or file.given is None:
-            place = file.place if file else self._labeller.file(descriptor)
-            self._mapped[descriptor.status.st_ino] = place
+    def note_mapped(self, descriptor: Descriptor) -> bool:
+        """Note that the program can write to a file through a mapping, if it can be followed."""
+        if (file := self.note_unseen_writes(descriptor)) and file.given is None:
+            self._mapped[descriptor.status.st_ino] = file.place
+        return file is not None
+
+    def hold_if_mapped(self, descriptor: Descriptor) -> None:
+        """Hold a file again that may have changed through a mapping since it was let go."""
+        if descriptor.status.st_ino in self._mapped:
+            self.note_unseen_writes(descriptor)
 
     def is_mapped(self, mapping: Mapping) -> bool:
         """Whether the program can write to a file through this mapping."""
@@ -185,13 +205,13 @@ class ProgramFiles:
     ) -> Iterator[tuple[FileId, HeldFile, bool]]:
         """Yield each file that the thread has open, and whether its core has all that counts."""
         shown = {
-            mapping.inode: mapping
+            (mapping.inode, mapping.name): mapping
             for mapping in in_core
             if mapping.is_file and not mapping.file_offset and mapping.permissions[0] == "r"
             if mapping.size <= MAX_WHOLE_FILE_MAPPING
         }
-        for descriptor in descriptors_of(tid):
-            mapping = shown.get(descriptor.status.st_ino)
+        for descriptor in (each for each in descriptors_of(tid) if each.is_regular):
+            mapping = shown.get((descriptor.status.st_ino, descriptor.name))
             is_whole = mapping is not None and mapping.size >= descriptor.status.st_size
             # It cannot be opened, but then the core names its mapping as a gap.
             if is_whole and mapping and mapping.name.startswith("/secretmem"):
@@ -235,12 +255,8 @@ class ProgramFiles:
 
     @staticmethod
     def _runs(file: HeldFile, gaps: Batches, start: int, end: int) -> Iterator[Iterable[bytes]]:
-        if file.given and end <= MAX_REMEMBERED:
-            size = os.fstat(file.fd).st_size
-            whole = b"".join(read_range(file.fd, 0, min(size, MAX_REMEMBERED)))
-            # What it held when it was given stays no finding.
-            for part in () if whole in file.given else whole[:end].split(file.given):
-                yield (part[at : at + CHUNK_SIZE] for at in range(0, len(part), CHUNK_SIZE))
+        if file.given and (size := os.fstat(file.fd).st_size) <= MAX_REMEMBERED:
+            yield from ([part] for part in _new_parts(os.pread(file.fd, size, 0)[:end], file.given))
             return
         room = end if file.has_unseen_writes else MAX_FOREIGN + file.streamed
         for low, high in _extents(file.fd, start, end):

@@ -100,7 +100,7 @@ class Follower(Watcher, ABC):
             self._refuse(tid, "makes 32-bit system calls (int 0x80 or x32)")
         if call.number in OPENING:
             supervisor.on_return(tid, lambda result: self._note_opened(process, tid, result))
-        with self.reading(process):
+        with self.clock_stopped(), self.reading(process):
             self.handle(supervisor, process, tid, call)
             if call.number in EXECUTING and _names_a_file(tid, call):
                 self._announced.add(process)
@@ -139,7 +139,7 @@ class Follower(Watcher, ABC):
         """Have `then` read from the process once the thread's call is over."""
 
         def returned(result: int | None) -> None:
-            with self.reading(process):
+            with self.clock_stopped(), self.reading(process):
                 then(result)
 
         supervisor.on_return(tid, returned)
@@ -148,8 +148,12 @@ class Follower(Watcher, ABC):
         """Search a batch, and count it towards a moment: by default the last."""
         if self.is_abandoned:
             raise Abandoned
-        with self.clock_stopped():
-            self.searches.add(moment or self.last_moment, batch)
+        moment = moment or self.last_moment
+        try:
+            with self.clock_stopped():
+                self.searches.add(moment, batch)
+        except FileNotFoundError:  # or `reading` would take it for the end of the process
+            self.problems[moment].append("the folder of the captures was deleted")
 
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 It is a run of its own, since the preloaded hook changes what is left in memory at the end.
 """
 
+import mmap
 import os
 import re
 import stat
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from pudica.lab.check import free_log
 from pudica.lab.check.batches import Batches
 from pudica.lab.check.calls import Call
-from pudica.lab.check.descriptors import descriptors_of, file_id
+from pudica.lab.check.descriptors import FileId, descriptors_of, file_id
 from pudica.lab.check.following import Follower, program_name
 from pudica.lab.check.free_log import FreedCapture, HookMessage
 from pudica.lab.check.given import GivenFiles
@@ -32,7 +33,11 @@ FREES, CONTROL = "frees", "planted block"
 PREFIX_SIZE, TOKEN_SIZE = 16, 24
 # These call free for some things, but keep the program's own objects elsewhere.
 _COLLECTED = re.compile(r"/(libjvm\.so|libnode\.so[\d.]*|node(js)?|libcoreclr\.so|deno|bun)$")
-_GO_SECTIONS = (".go.buildinfo", ".note.go.buildid", ".gopclntab")
+_COLLECTED_HEAP, _OWN_HEAP = "a heap that is garbage-collected", "an allocator of its own"
+_SIGNS = {
+    b"\xff Go buildinf:": _COLLECTED_HEAP,
+    **dict.fromkeys((b"<jemalloc>: ", b"mimalloc: ", b"TCMALLOC_RELEASE_RATE"), _OWN_HEAP),
+}
 
 
 @dataclass
@@ -40,27 +45,30 @@ class _Executable:
     """What all processes of one program have shown of their use of `free`."""
 
     name: str
-    is_collected: bool
+    other_heap: str  # where it keeps its objects, if that is known not to be malloc's heap
     is_hooked: bool = True
     has_freed: bool = False
     may_hold_key: bool = False
 
     @property
     def flaw(self) -> str:
-        if self.is_collected:
-            return "keeps its objects in a heap that is garbage-collected"
+        if self.other_heap:
+            return f"keeps its objects in {self.other_heap}, and never calls free for them"
         if not self.is_hooked:
             return "never calls the free that the lab preloads: it is static, or lost LD_PRELOAD"
         return "" if self.has_freed else "never calls free, or has an allocator of its own"
 
 
-def _is_go(path: str) -> bool:
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
-    with suppress(OSError, ELFError), open(path, "rb") as stream:
-        return any(map(ELFFile(stream).has_section, _GO_SECTIONS))
-    return False
+def _bundled_heap(path: str) -> str:
+    """Return where a program keeps its objects, if its file shows that it is not with malloc."""
+    with (
+        suppress(OSError, ValueError),
+        open(path, "rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
+    ):
+        if content.find(b"PYTHONMALLOC") < 0:  # Python has one, but is told not to use it
+            return next((heap for sign, heap in _SIGNS.items() if content.find(sign) >= 0), "")
+    return ""
 
 
 class FreedBlocks(Follower):
@@ -81,7 +89,7 @@ class FreedBlocks(Follower):
         self._prefix = os.urandom(PREFIX_SIZE)
         self._awaited: set[bytes] = set()  # planted blocks that have not come back
         self._planted = 0
-        self._stdin: tuple[int, int] | None = None
+        self._inherited: set[FileId] = set()  # from the lab, by every process
 
     @property
     def controls(self) -> list[str]:
@@ -108,15 +116,16 @@ class FreedBlocks(Follower):
             executable = self._executable(tid)
             for each in descriptors_of(tid):
                 identity, mode = file_id(each.status), each.status.st_mode
-                if is_first and each.number == 0:
-                    self._stdin = identity
-                is_fed = (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)) and identity != self._stdin
+                if is_first:
+                    self._inherited.add(identity)
+                is_channel = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+                is_fed = is_channel and identity not in self._inherited
                 executable.may_hold_key |= is_fed or identity in self._given.key_names
 
     def _executable(self, tid: int) -> _Executable:
         path = os.readlink(link := f"/proc/{tid}/exe")
         if path not in self._executables:
-            self._executables[path] = _Executable(program_name(tid), _is_go(link))
+            self._executables[path] = _Executable(program_name(tid), _bundled_heap(link))
         return self._executables[path]
 
     def before_exec(self, supervisor: Supervisor, process: Process, tid: int) -> None:
@@ -126,7 +135,7 @@ class FreedBlocks(Follower):
         if call.number != Call.MUNMAP or call.arguments[1:3] != [0, free_log.MAGIC]:
             return
         data, _, _, message, size, address = call.arguments
-        with self.clock_stopped(), ProcessMemory(tid) as memory:
+        with ProcessMemory(tid) as memory:
             match message & 0xFF:
                 case HookMessage.LOG_IS_FULL:
                     self._keep_log(free_log.take_log(memory, data, empty_it=True))
@@ -174,7 +183,8 @@ class FreedBlocks(Follower):
                 raise ProcessLookupError
             executable = self._executable(tid)
             executable.may_hold_key |= process.pid in self.key_readers
-            executable.is_collected |= any(_COLLECTED.search(each.name) for each in mappings)
+            if any(_COLLECTED.search(each.name) for each in mappings):
+                executable.other_heap = _COLLECTED_HEAP
             if (state := self._state(mappings)) is None:
                 executable.is_hooked = False
                 return
@@ -187,14 +197,14 @@ class FreedBlocks(Follower):
         return next((start + self._state_offset for start in starts), None)
 
     def finish(self) -> None:
-        executables = self._executables.values()
+        executables = sorted(self._executables.values(), key=lambda each: not each.may_hold_key)
         # A helper such as `sleep` may well free nothing. That is a gap, but no bar to a pass.
         is_key_followed = bool(self.key_readers) and any(
             each.has_freed and each.may_hold_key for each in executables
         )
         for each in (each for each in executables if each.flaw):
             self._batches.leave_out(f"the blocks of {each.name}, which {each.flaw}")
-            is_helper = each.is_hooked and not (each.is_collected or each.may_hold_key)
+            is_helper = each.is_hooked and not (each.other_heap or each.may_hold_key)
             if not (is_helper and is_key_followed):
                 self.problems[FREES].append(f"{each.name} {each.flaw}")
         if not self.controls:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pudica.lab.check.descriptors import FileId, file_id
 
-MAX_REMEMBERED = 16 << 20
+MAX_REMEMBERED = 4 << 20
 
 
 class GivenFiles:

@@ -123,11 +123,11 @@ class ReleasedMemory:
                 for mapping, low, high in _overlaps(memory, start, end):
                     if call.number == Call.MSYNC:
                         self._keep_synced(memory, mapping, low, high)
-                    elif removes and self._files.is_mapped(mapping):
+                    elif removes:
                         self._files.before_removal(mapping, low, high)
+                        self._keep(None, process, memory, mapping, low, high)
                     else:
-                        others = None if removes else supervisor
-                        left_some |= self._keep(others, process, memory, mapping, low, high)
+                        left_some |= self._keep(supervisor, process, memory, mapping, low, high)
         if left_some and len(supervisor.processes) > 1:
             # Or a relative that releases them at the same time would leave them out too.
             supervisor.finish_call(tid)
@@ -153,10 +153,11 @@ class ReleasedMemory:
         high: int,
     ) -> bool:
         """Keep a part of one mapping. Return whether any page was left to the `relatives`."""
-        is_file = self._files.is_mapped(mapping)
+        is_nameless = bool(_NAMELESS_SHARED.match(mapping.name))
+        is_file = not is_nameless and self._files.is_mapped(mapping)
         if not mapping.is_shared:
             kind, left = pagemap.OWN, any(pages_in_use(memory.folder, low, high, pagemap.FORKED))
-        elif is_file or _NAMELESS_SHARED.match(mapping.name):
+        elif is_file or is_nameless:
             # A stranger may map it too, and then no one else would search it.
             left = any(pages_in_use(memory.folder, low, high, pagemap.SHARED)) and bool(
                 relatives and _relative_maps(relatives, process, mapping)
@@ -166,7 +167,7 @@ class ReleasedMemory:
             return False  # a file that the program can only read
         for start, end in pages_in_use(memory.folder, low, high, kind):
             chunks = self._read(memory, mapping, start, end)
-            if is_file and not mapping.name.startswith("/SYSV"):
+            if is_file:
                 self._files.keep_mapped(mapping, chunks)
             else:
                 self._batches.add(chunks, self._place(mapping), start)

@@ -115,8 +115,10 @@ class Sending:
 
         def keep(data: bytes) -> None:
             file.is_changed, file.is_in_core = True, False
-            file.note_streamed(data)
-            if not (file.given and data in file.given):
+            if file.given and data in file.given:
+                file.has_unseen_writes = True  # its content will tell a new copy from the old one
+            else:
+                file.note_streamed(data)
                 add(file.place, data)
 
         return keep

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -69,8 +70,13 @@ class ProcessMemory(Memory):
     """A process's address space, valid until it exits or executes another program."""
 
     def __init__(self, tid: int) -> None:
-        self.folder = Path(f"/proc/{tid}")
-        self._fd = os.open(self.folder / "mem", os.O_RDWR)
+        self._tid = tid
+        self._fd = os.open(f"/proc/{tid}/mem", os.O_RDWR)
+
+    @cached_property
+    def folder(self) -> Path:
+        """The thread's folder in /proc. Making it costs more than a small read."""
+        return Path(f"/proc/{self._tid}")
 
     def __enter__(self) -> Self:
         return self

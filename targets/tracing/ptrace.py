@@ -29,6 +29,7 @@ _REGISTERS = struct.Struct(f"<{len(GENERAL_REGISTERS)}Q")
 _SIGNAL_INFO = struct.Struct("<i4xi4xQ104x")
 # struct ptrace_syscall_info: the architecture, then the number or the result, then the arguments.
 _CALL_INFO = struct.Struct("<4xI16xq6Q")
+_Buffer = ctypes.c_char * _SIGNAL_INFO.size  # for either
 _ARCH_X86_64, _X32_BIT = 0xC000003E, 0x40000000
 
 
@@ -85,9 +86,9 @@ def set_registers(tid: int, registers: dict[str, int]) -> None:
 
 def signal_info(tid: int) -> SignalInfo:
     """Return the details of the signal at which the thread has stopped."""
-    buffer = ctypes.create_string_buffer(_SIGNAL_INFO.size)
+    buffer = _Buffer()
     request(GETSIGINFO, tid, 0, ctypes.addressof(buffer))
-    return SignalInfo(*_SIGNAL_INFO.unpack(buffer.raw))
+    return SignalInfo(*_SIGNAL_INFO.unpack(buffer))
 
 
 def set_signal_info(tid: int, info: SignalInfo) -> None:
@@ -103,9 +104,9 @@ def event_message(tid: int) -> int:
 
 
 def _call_info(tid: int) -> tuple[int, ...]:
-    buffer = ctypes.create_string_buffer(_CALL_INFO.size)
+    buffer = _Buffer()
     request(GET_SYSCALL_INFO, tid, _CALL_INFO.size, ctypes.addressof(buffer))
-    return _CALL_INFO.unpack(buffer)
+    return _CALL_INFO.unpack_from(buffer)
 
 
 def system_call(tid: int) -> SystemCall:

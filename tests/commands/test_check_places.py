@@ -61,6 +61,7 @@ def test_other_data_in_the_same_place_passes(placing, mode):
         "to-dev-null",
         "key-file-open",
         "key-file-rewritten",
+        "key-file-patched",
         "key-file-mapped",
         "memfd-wiped",
         "shared-and-wiped",
@@ -124,6 +125,8 @@ def test_given_files_are_no_finding_but_their_copies_are(folder):
     script = f"exec 3<{key} 4<{derived} 5<{{dir}}/conf"
     assert case_of("sh", "-c", script, **given).verdict == "pass"
     assert case_of("sh", "-c", f"{script}; echo more >>{{dir}}/conf", **given).verdict == "pass"
+    case = case_of("sh", "-c", f"{script}; head -c 68 {{dir}}/conf >>{{dir}}/conf", **given)
+    assert [each.where for each in case.findings].count("file {dir}/conf") == 1
     case = case_of("sh", "-c", f"{script} 6<{{dir}}/copy", setup=f"cp {key} {{dir}}/copy", **given)
     assert [each.where for each in case.findings] == ["file {dir}/copy"]
 

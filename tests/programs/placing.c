@@ -353,6 +353,8 @@ static int harmless(const char *mode)
         MUST(link(source, "f") == 0 && open("f", O_RDWR) > 0 && unlink(source) == 0);
     if (IS("key-file-rewritten"))
         put(create(source));
+    if (IS("key-file-patched"))
+        MUST(pwrite(open(source, O_WRONLY), filler, 2, 0) == 2);
     if (IS("key-file-mapped"))
         for (int kind = MAP_SHARED; kind <= MAP_PRIVATE; kind++) {
             volatile char *at = mmap(NULL, PAGE, RW, kind, open(source, O_RDWR), 0);

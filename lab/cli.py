@@ -13,8 +13,10 @@ from typing import Annotated
 import typer
 
 from pudica.lab import commands
+from pudica.lab.commands.arguments import DiscreetStream, withdraw_earlier_pass
 from pudica.lab.commands.common import abandon, tell
 from pudica.lab.verdicts.run import EXIT_BAD_INPUT, EXIT_INCONCLUSIVE
+from pudica.validators.common.discretion import without_arguments
 from pudica.validators.errors import InputError, PudicaError
 
 MAIN_COMMANDS = ["run", "scan", "check"]
@@ -93,25 +95,32 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
+    if sys.stderr:
+        sys.stderr = DiscreetStream(sys.stderr, sys.argv[1:])
     try:
+        withdraw_earlier_pass(sys.argv[1:])
         app(prog_name="pudica")
     except _Interrupted as interruption:
         abandon(f"cut off by {interruption.name}")
         raise
     except SystemExit as end:
-        # An extension's sys.exit(0) would read as the verdict "pass".
-        if end.code or isinstance(end.__context__, typer.Exit):
+        # An extension's sys.exit would read as a verdict, and print what it was given.
+        *_, (frame, _) = traceback.walk_tb(end.__traceback__)
+        if frame.f_globals["__name__"].partition(".")[0] in ("typer", "click", "pudica"):
             raise
         tell("pudica: an extension ended the command")
         abandon("cut off by an extension")
         sys.exit(EXIT_INCONCLUSIVE)
     except (PudicaError, OSError) as error:
         bad = isinstance(error, InputError) or getattr(error, "errno", None) in BAD_PATH_ERRORS
-        tell(f"pudica: {error}")
-        abandon(f"cut off: {error}", bad)
+        cause = without_arguments(str(error), sys.argv[1:])
+        tell(f"pudica: {cause}")
+        abandon(f"cut off: {cause}", bad)
         sys.exit(EXIT_BAD_INPUT if bad else EXIT_INCONCLUSIVE)
-    except Exception:
+    except Exception as error:
         # A bug. Python's own exit status would read as the verdict "fail".
-        traceback.print_exc()
+        print("Traceback (most recent call last):", file=sys.stderr)
+        traceback.print_tb(error.__traceback__)
+        tell(f"{type(error).__name__} (its text is withheld, as it might show a key)")
         abandon("cut off by an error in Pudica or in an extension")
         sys.exit(EXIT_INCONCLUSIVE)

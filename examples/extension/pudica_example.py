@@ -31,7 +31,7 @@ class Poll(api.Attack):
 ATTACK = Poll()
 
 
-def hmac_pad(secret: api.Secret) -> Iterator[api.Form]:
+def inverted(secret: api.Secret) -> Iterator[api.Form]:
     if secret.kind is api.Kind.BYTES:
-        data = bytes(byte ^ 0x36 for byte in secret.value)
-        yield api.Form("HMAC's inner pad", data, api.weights_of(data))
+        data = bytes(byte ^ 0xFF for byte in secret.value)
+        yield api.Form("inverted", data, api.weights_of(data))

@@ -61,19 +61,21 @@ def _search_working_values(
 
     shown = spotted(tail(path, OUTPUT_SEARCHED) for path in reversed(outputs))
     written = spotted(searches.writings)
-    secrets, gaps, counts = [], [], {}
+    traced = {}
     for private, owner in (each for key in keys for each in owned_keys(key)):
-        values = WorkingValues(private, owner)
+        values = traced[owner] = WorkingValues(private, owner)
         values.add_inputs(inputs)
         own = (each for each in handshakes if each.key == private.public_key())
         values.add((each.signature for each in own if each.signature), expected=True)
         values.add(shown, expected=True)
         values.add(written)
-        secrets += [secret for each in values.signatures.values() for secret in each]
-        gaps += values.gaps
-        counts[owner] = len(values.signatures)
+    counts = {owner: len(values.signatures) for owner, values in traced.items()}
     searches.details["operations_traced"] = counts
-    searches.search_again(secrets, gaps)
+    everything = traced.values()
+    searches.search_again(
+        [secret for values in everything for each in values.signatures.values() for secret in each],
+        [gap for values in everything for gap in values.gaps(everything)],
+    )
 
 
 def follow_up_use(

@@ -38,5 +38,5 @@ def holds_signature(output: bytes, key: PublicKeyTypes, message: bytes) -> bool:
     found = (detached(blob, [message]) for blob in blobs(output))
     return any(
         60 <= len(signature) <= 2048 and _verifies(key, signature, covered)
-        for signature, (covered,) in found
+        for signature, (covered,), _ in found
     )

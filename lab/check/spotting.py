@@ -24,6 +24,7 @@ class Candidate(NamedTuple):
 
     signature: bytes
     messages: tuple[bytes, ...]
+    has_message: bool = False  # it came with its message, so no other can explain it
 
 
 def _from_base64(word: bytes) -> bytes:
@@ -81,13 +82,13 @@ def _enclosing(blob: bytes) -> Candidate | None:
     if blob[:2] in (b"\x30\x81", b"\x30\x82"):
         with suppress(ValueError, x509.InvalidVersion):
             certificate = x509.load_der_x509_certificate(blob)
-            return Candidate(certificate.signature, (certificate.tbs_certificate_bytes,))
+            return Candidate(certificate.signature, (certificate.tbs_certificate_bytes,), True)
         with suppress(ValueError, x509.InvalidVersion):
             request = x509.load_der_x509_csr(blob)
-            return Candidate(request.signature, (request.tbs_certrequest_bytes,))
+            return Candidate(request.signature, (request.tbs_certrequest_bytes,), True)
         with suppress(ValueError, x509.InvalidVersion):
             revoked = x509.load_der_x509_crl(blob)
-            return Candidate(revoked.signature, (revoked.tbs_certlist_bytes,))
+            return Candidate(revoked.signature, (revoked.tbs_certlist_bytes,), True)
     return None
 
 
@@ -95,7 +96,7 @@ def candidates(text: bytes, messages: Sequence[bytes]) -> Iterator[Candidate]:
     """Yield all that may be a signature in the text: alone, in a JWT or certificate, or framed."""
     for token in _JWT.finditer(text):
         with suppress(ValueError):
-            yield Candidate(_from_base64(token[2]), (token[1],))
+            yield Candidate(_from_base64(token[2]), (token[1],), True)
     for blob in blobs(text):
         if enclosing := _enclosing(blob):
             yield enclosing

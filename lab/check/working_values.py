@@ -31,14 +31,12 @@ class WorkingValues:
         self._tries, self._is_full = 0, False
         self._digests: dict[bytes, list[bytes]] = {}
 
-    @property
-    def gaps(self) -> list[str]:
-        """The signatures that were seen, and whose working values are not known."""
+    def gaps(self, others: Iterable["WorkingValues"] = ()) -> list[str]:
+        """Name the signatures that were seen, and traced neither here nor to the other keys."""
+        unexplained = self._unexplained.difference(*(each.signatures for each in (self, *others)))
         reasons = {
             f"the working values of more than {len(self.signatures)} signatures": self._is_full,
-            "the nonce of a signature whose message is unknown": bool(
-                self._unexplained - self.signatures.keys()
-            ),
+            "the nonce of a signature whose message is unknown": bool(unexplained),
         }
         return [f"{reason}, for {self._owner}" for reason, holds in reasons.items() if holds]
 
@@ -52,7 +50,7 @@ class WorkingValues:
             elif isinstance(self._key, nonces.EdwardsKey):
                 self._add_edwards(self._key, candidate)
             elif self._signer:
-                self._add_dsa(self._signer, candidate, expected)
+                self._add_dsa(self._signer, candidate, expected and not candidate.has_message)
 
     def add_inputs(self, inputs: Sequence[bytes]) -> None:
         """Take what the key may have been applied to, where that alone decides the values."""

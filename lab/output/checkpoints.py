@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import msgspec
+
 from pudica.lab.output.provenance import now, stamped
 from pudica.lab.verdicts.rule import inconclusive
 from pudica.lab.verdicts.run import cut_off
@@ -18,6 +20,7 @@ from pudica.validators.errors import InputError, PudicaError
 
 RESERVE = 8 << 20  # of the disk, for the last report
 UNDER_WAY = "the run is still going, or was killed"
+NOT_BEGUN = "the command was refused, or ended before its first case"
 
 
 class Checkpoints:
@@ -89,7 +92,10 @@ class Checkpoints:
         return report
 
     def _put_back(self) -> None:
-        """Restore the earlier files: a command that was refused has not run, and loses nothing."""
+        """Restore the earlier files: a command that was refused has not run, and loses nothing.
+
+        A pass is not among them: `withdraw_pass` has replaced it.
+        """
         for path, data in self._earlier.items():
             with suppress(OSError, InputError):
                 if data is not None:
@@ -99,6 +105,28 @@ class Checkpoints:
 
     def _stamped(self, report: Report) -> Report:
         return stamped(report, self._started, self._argv)
+
+
+def withdraw_pass(folder: Path, command: str) -> None:
+    """Replace a pass in the folder, which a refused command would leave to be taken for its own."""
+    try:
+        is_pass = msgspec.json.decode((folder / JSON).read_bytes(), type=_Head).verdict == "pass"
+    except (OSError, msgspec.MsgspecError):
+        # The others are made from the JSON, and say nothing true without it.
+        is_pass = any(_is_ours(folder / name) for name in FILES)
+    if is_pass:
+        blank = Report(command, *inconclusive(""), dict(machine_identity()), [])
+        _salvage(stamped(cut_off(blank, NOT_BEGUN), now()), folder)
+
+
+class _Head(msgspec.Struct):
+    verdict: str
+
+
+def _is_ours(path: Path) -> bool:
+    with suppress(OSError):
+        return path.is_file() and b"pudica" in path.read_bytes().lower()
+    return False
 
 
 def _salvage(report: Report, folder: Path) -> None:
@@ -111,5 +139,9 @@ def _salvage(report: Report, folder: Path) -> None:
         with suppress(OSError):
             (folder / name).unlink()
     for name in (JSON, *others):
-        with suppress(InputError):
+        try:
             write_atomically(folder / name, render(report, name))
+        except InputError:
+            if name == JSON and not report.cases:  # what is there may be a pass
+                with suppress(OSError):
+                    (folder / name).unlink()

@@ -9,18 +9,12 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 
-from pudica.lab.inputs.kinds import options_of
-from pudica.lab.inputs.options import CheckOptions
+from pudica.lab.output.command_line import without_secrets
 from pudica.reports.report import Report
 from pudica.targets.host.evidence import Evidence
 from pudica.validators.common.extensions import extension_versions
 
-WITHHELD = "<withheld>"
 _SEED_OPTIONS = {"run": "--seed", "profile": "--seed", "pytest": "--pudica-seed"}
-# Options of `check`: those with no value, and those whose value is never a secret.
-_OPTIONS = options_of(CheckOptions).values()
-_FLAGS = ("--keep-captures", "--json", *(each.flag for each in _OPTIONS if not each.takes_value))
-_HARMLESS = ("--out", *(each.flag for each in _OPTIONS if each.is_harmless))
 
 
 def now() -> str:
@@ -28,36 +22,10 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-def _without_secrets(arguments: Sequence[str]) -> list[str]:
-    """Return the arguments of `check`, without the values that may hold a secret.
-
-    A command can hold the user's key in more forms than any search knows.
-    """
-    options: list[tuple[str, str | None]] = []
-    rest = list(arguments)
-    while rest and rest[0].startswith("--") and rest[0] != "--":
-        name, equals, value = rest.pop(0).partition("=")
-        if not equals and name not in _FLAGS and rest:
-            equals, value = "=", rest.pop(0)
-        options.append((name, value if equals else None))
-    program = rest[1:] if rest[:1] == ["--"] else rest
-    own_keys = any(word.partition("=")[0] in ("--key", "--scenario") for word in arguments)
-    words = []
-    for name, given in options:
-        words.append(name)
-        if name == "--env" and given:
-            words.append(given.partition("=")[0])  # it then comes from the environment
-        elif given is not None:
-            words.append(given if name in _HARMLESS or not own_keys else WITHHELD)
-    if own_keys and program[1:]:
-        program = [program[0], WITHHELD]
-    return [*words, "--", *program] if program else words
-
-
 def _repeat(report: Report, argv: Sequence[str]) -> list[str]:
     command = argv[0] if argv[0] == "pytest" else "".join(argv[1:2])
-    if command == "check":
-        return [*argv[:2], *_without_secrets(argv[2:])]
+    if command in ("check", "scan"):
+        return [*argv[:2], *without_secrets(command, argv[2:])]
     option = _SEED_OPTIONS.get(command)
     given = any(word.partition("=")[0] == option for word in argv)
     if option and report.seed is not None and not given:

@@ -16,6 +16,7 @@ from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import Machine
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.protocol.traffic import Traffic
+from pudica.validators.common.discretion import without_data
 from pudica.validators.errors import PudicaError
 from pudica.validators.search.crosscheck import CrossCheck
 from pudica.validators.search.scanner import Scanner
@@ -106,7 +107,9 @@ class Observer:
                     for opinion in (opinion for opinion in opinions if not opinion.worked):
                         self._progress(f"{opinion.tool} missed its own control: no cross-check")
         except (PudicaError, OSError) as error:
-            outcome.problems.append(str(error) or type(error).__name__)
+            is_own = all(type(each).__module__.startswith("pudica.") for each in (target, attack))
+            text = str(error) if is_own else without_data(str(error))
+            outcome.problems.append(text or type(error).__name__)
         if proofs:
             outcome.tables = []  # a control's figures would only repeat the case's
         outcome.seconds = round(time.monotonic() - started, 2)

@@ -111,11 +111,11 @@ def test_an_outside_target_and_attack(extended):
 
 def test_an_outside_encoding(extended, folder):
     (folder / "key").write_bytes(secret := noise(32, 5))
-    (folder / "dump").write_bytes(noise(99) + bytes(byte ^ 0x36 for byte in secret))
+    (folder / "dump").write_bytes(noise(99) + bytes(byte ^ 0xFF for byte in secret))
     arguments = ["scan", "--key", folder / "key", folder / "dump"]
     assert report_of(*arguments)["verdict"] == "pass"
     (finding,) = report_of(*arguments, env=extended)["cases"][0]["findings"]
-    assert (finding["encoding"], finding["offset"]) == ("HMAC's inner pad", 99)
+    assert (finding["encoding"], finding["offset"]) == ("inverted", 99)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -82,11 +83,57 @@ def test_a_check_is_interrupted(folder):
     assert (report["cases"][0]["attack"], verdicts(report)[0]) == ("before", "inconclusive")
 
 
-def test_a_refused_command_leaves_the_folder_as_it_was(folder, scan):
-    write_report(EARLIER_PASS, folder / "out")
+def test_a_refused_command_leaves_an_earlier_fail_as_it_was(folder, scan):
+    write_report(replace(EARLIER_PASS, verdict=Verdict.FAIL), folder / "out")
     before = {name: (folder / "out" / name).read_bytes() for name in FILES}
     assert_refused(pudica(*scan[len(PUDICA) :], "missing", cwd=folder), "No such file")
     assert {path.name: path.read_bytes() for path in (folder / "out").iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "scan --key key --out out missing",
+        "scan --key missing clean --out=out",
+        "scan --no-such-flag --out out",
+        "check --timeout soon --out out -- true",
+        "check --tiemout 5 --out out true",
+        "check --out out -- ./missing {aes}",
+        "run --target nobody --out out",
+        "bench --rounds 0 --out out",
+        "report missing.json --out out",
+    ],
+)
+def test_a_refused_command_leaves_no_earlier_pass(folder, scan, line):
+    write_report(EARLIER_PASS, folder / "out")
+    assert pudica(*line.split(), cwd=folder).returncode == 2
+    assert validated(folder / "out")["verdict"] == "inconclusive"
+    assert not any(b"PASS" in (folder / "out" / name).read_bytes() for name in FILES)
+
+
+def test_a_command_that_is_killed_before_its_first_case_leaves_no_earlier_pass(folder, scan):
+    write_report(EARLIER_PASS, folder / "out")
+    with (
+        subprocess.Popen([*scan, "--key", "slow", "clean"], cwd=folder) as process,
+        (folder / "slow").open("wb"),
+    ):
+        process.kill()
+    assert validated(folder / "out")["verdict"] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "scan --out out --help",
+        "check ./missing {aes} --out out",
+        "report out --compare missing --out out",
+        "bench --baseline out/report.json --out out --rounds 0",
+    ],
+)
+def test_a_pass_stays_where_it_is_not_the_commands_to_replace(folder, line):
+    write_report(EARLIER_PASS, folder / "out")
+    pudica(*line.split(), cwd=folder)
+    assert validated(folder / "out")["verdict"] == "pass"
 
 
 def test_a_reader_that_has_left_changes_no_verdict(folder, scan):

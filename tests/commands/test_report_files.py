@@ -236,8 +236,10 @@ def test_check_with_the_key_on_its_command_line(folder):
         ("defects try d", "defects try d"),
         ("run --seed 7", "run --seed 7"),
         ("check --json --load x --env A=b -- p {rsa}", "check --json --load x --env A -- p {rsa}"),
-        ("check --load --key=x --key k p", "check --load <withheld> --key k -- p"),
-        ("check --scenario=s --ready x", "check --scenario s --ready <withheld>"),
+        ("check --load --key=x --key k.pem p", "check --load <withheld> --key k.pem -- p"),
+        ("check --scenario=s.toml --ready x", "check --scenario s.toml --ready <withheld>"),
+        ("check --derived d.hex p x", "check --derived d.hex -- p <withheld>"),
+        ("scan --key=hunter2 --key k.pem core", "scan --key=<withheld> --key k.pem core"),
     ],
 )
 def test_the_command_to_repeat(given, shown):

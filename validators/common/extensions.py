@@ -5,6 +5,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
+from pudica.validators.common.discretion import without_data
 from pudica.validators.errors import InputError
 
 GROUPS = TARGET_GROUP, ATTACK_GROUP, ENCODING_GROUP = (
@@ -32,7 +33,8 @@ def load_extensions(group: str, is_valid: Callable[[object], bool], wanted: str)
         try:
             loaded.append(point.load())
         except Exception as error:
-            raise InputError(f"{title} cannot be loaded: {error!r}") from error
+            cause = f"{type(error).__name__}: {without_data(str(error))}"
+            raise InputError(f"{title} cannot be loaded: {cause}") from None
         if not is_valid(loaded[-1]):
             raise InputError(f"{title} is not {wanted}")
     return loaded

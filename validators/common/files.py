@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from pudica.validators.common.discretion import WITHHELD, is_file_name
 from pudica.validators.errors import InputError
 
 
@@ -18,7 +19,12 @@ def read_small(path: Path, limit: int, what: str) -> bytes:
         with path.open("rb") as stream:
             data = stream.read(limit + 1)
     except OSError as error:
-        raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
+        if is_file_name(str(path)):
+            raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
+        raise InputError(
+            f"cannot read the {what} {WITHHELD}: {error.strerror}. Give a file's name, never "
+            "the secret itself"
+        ) from None
     if len(data) > limit:
         raise InputError(f"{path} is larger than {limit:,} bytes, the limit for a {what}")
     return data

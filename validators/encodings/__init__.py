@@ -7,7 +7,7 @@ from pudica.validators.common.extensions import ENCODING_GROUP, load_extensions
 from pudica.validators.derived.value import DerivedSecret
 from pudica.validators.encodings import aes, chacha, hmac_pads, integers, text
 from pudica.validators.encodings.form import Encoding, Form
-from pudica.validators.errors import InputError
+from pudica.validators.errors import InputError, PudicaError
 from pudica.validators.keys.secret import Secret
 
 # Where two forms match equally well, the earlier one names the finding.
@@ -25,9 +25,9 @@ ENCODINGS: list[Encoding] = [
     text.register_text,
     text.decimal_text,
     text.wide_characters,
-    hmac_pads.hmac_forms,
-    chacha.spread_states,
 ]
+# After those of extensions: policies may know such a form by the name that an extension gave it.
+KEYED_ENCODINGS: list[Encoding] = [hmac_pads.hmac_forms, chacha.spread_states]
 LEAN_ENCODINGS: list[Encoding] = [
     integers.byte_orders,
     text.base64_text,
@@ -49,6 +49,23 @@ def _outside_encodings() -> list[Encoding]:
     return load_extensions(ENCODING_GROUP, callable, "a function")
 
 
+def _outside_forms(secret: Secret) -> list[Form]:
+    forms: list[Form] = []
+    for encoding in _outside_encodings():
+        try:
+            forms += encoding(secret)
+        except Exception as error:
+            kind = InputError if isinstance(error, InputError) else PudicaError
+            raise kind(
+                f"an encoding of {encoding.__module__} raised {type(error).__name__} "
+                "(its text is withheld, as it might show the key)"
+            ) from None
+    # The search reads both in C, to the length of the data.
+    if any(not form.data or len(form.weights) != len(form.data) for form in forms):
+        raise InputError("a form from an extension needs data, and a weight for each byte")
+    return forms
+
+
 def _derived_forms(secret: DerivedSecret) -> list[Form]:
     """Return the forms of one of many numbers, of which only a large part tells anything."""
     forms = (form for encoding in DERIVED_ENCODINGS for form in encoding(secret))
@@ -62,10 +79,8 @@ def forms_of(secret: Secret) -> list[Form]:
     if isinstance(secret, DerivedSecret):
         return _derived_forms(secret)
     distinct: dict[bytes, Form] = {}
-    for encoding in (LEAN_ENCODINGS if secret.lean else ENCODINGS) + _outside_encodings():
+    own, late = (LEAN_ENCODINGS, []) if secret.lean else (ENCODINGS, KEYED_ENCODINGS)
+    for encoding in [*own, _outside_forms, *late]:
         for form in encoding(secret):
-            # The search reads both in C, to the length of the data.
-            if not form.data or len(form.weights) != len(form.data):
-                raise InputError(f"the form {form.name!r} needs data, and a weight for each byte")
             distinct.setdefault(form.data, form)
     return list(distinct.values())

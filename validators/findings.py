@@ -45,6 +45,10 @@ class Finding:
     usage: Usage | None = None
     written_by: tuple[Frame, ...] = ()  # for other problems than a copy, the code at fault
     site: str = ""  # opaque, and the same for the same place in another run
+    freed_by: tuple[Frame, ...] = ()  # if its block was freed after it was written
+    own_frame: Frame | None = None  # of those stacks, the innermost call in the user's own code
+    source_line: str = ""  # the text of that call's line, if it could be read and holds no secret
+    unexplained: str = ""  # why --explain names no writer
 
     def __post_init__(self) -> None:
         if self.where and not self.site:  # it was given words, and no Place

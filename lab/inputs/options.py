@@ -60,6 +60,9 @@ class ProgramOptions(SearchOptions):
     frees: Switch = Switch(
         "--frees", None, "Also search each block as it is freed, in a second run."
     )
+    explain: Switch = Switch(
+        "--explain", None, "Run it again, to name the code that left each copy."
+    )
     timeout: Seconds = Seconds(
         "--timeout", "SECONDS", f"For each stage.  [default: {DEFAULT_TIMEOUT}]"
     )

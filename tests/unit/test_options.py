@@ -24,6 +24,7 @@ SPELLINGS = {
     "keys": ("--key a --key b", ["a", Path("b")], 'keys = ["a", "b"]'),
     "fields": ("--field a --field b", ["a", "b"], 'fields = ["a", "b"]'),
     "derived": ("--derived a", "a", 'derived = "a"'),
+    "explain": ("--explain", True, "explain = true"),
     "frees": ("--frees", True, "frees = true"),
     "password_file": ("--password-file f", "f", 'password_file = "f"'),
     "require_complete": ("--require complete", True, 'require = "complete"'),

@@ -187,7 +187,9 @@ class ProgramFiles:
     def before_loss(self, status: os.stat_result, start: int = 0, end: int | None = None) -> None:
         """Search a part of a held file that is about to be cut off or cleared."""
         if (file := self._held.get(file_id(status))) and start < status.st_size:
-            last = file.unstreamed_size()
+            # To tell what was streamed means reading it all, which a small cut is not worth.
+            is_quick = not start or file.streamed <= CHUNK_SIZE
+            last = file.unstreamed_size() if is_quick else status.st_size
             last = last if end is None else min(last, end + OVERLAP)
             self._search(file, self._batches, max(start - OVERLAP, 0), last)
             if not start and end is None:

@@ -9,6 +9,7 @@ from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.key_use import tail
 from pudica.lab.check.labels import without_random_words
 from pudica.lab.inputs.scenario import Scenario
+from pudica.validators.common.discretion import could_be_secret
 
 OUTPUT_SHOWN = 200
 SHORTEST_SECRET = 4
@@ -27,7 +28,11 @@ def _names_a_file(word: str, scenario: Scenario, places: Placeholders) -> bool:
 def program_title(scenario: Scenario, places: Placeholders) -> str | None:
     """Return the command's first word, unless it could be a secret that was put in its place."""
     word = scenario.command[0]
-    return word if _names_a_file(word, scenario, places) or shutil.which(word) else None
+    if _names_a_file(word, scenario, places) or shutil.which(word):
+        return word
+    # A mistyped name helps the user. But their own secret may be short, and look like one.
+    is_doubtful = "/" not in word and bool(scenario.keys or scenario.derived)
+    return None if is_doubtful or could_be_secret(word) else word
 
 
 def cannot_run(scenario: Scenario, places: Placeholders) -> str:

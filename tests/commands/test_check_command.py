@@ -204,9 +204,11 @@ def test_the_users_own_key_never_shows(folder):
     assert "withheld" in (folder / "report.json").read_text()
     written = {"said", "report.json", "report.html", "report.sarif", "junit.xml", "summary.md"}
     assert {path.name for path in folder.iterdir()} == {key.name, *written}
-    assert (
-        report_of("scan", "--key", key, *(folder / name for name in written))["verdict"] == "pass"
-    )
+    # Such files are no dumps, so they need not pass.
+    cases = report_of("scan", "--key", key, *(folder / name for name in written))["cases"]
+    assert [(case["finding_count"], case["controls"]) for case in cases] == [
+        (0, ["planted marker"])
+    ] * len(written)
 
 
 def test_kept_captures_are_private_and_can_be_scanned_again(folder, faults):

@@ -9,9 +9,11 @@ from pudica.validators.capture import Gap
 from pudica.validators.derived import rsa
 from pudica.validators.encodings.chacha import is_chacha_key
 from pudica.validators.keys.user_keys import UserKey
+from pudica.validators.keys.weights import is_searchable
 from pudica.validators.search.blocks import Detector
 from pudica.validators.search.chacha import ChaChaDetector
 from pudica.validators.search.multiples import SMALLEST_PRIME_BITS, MultipleDetector
+from pudica.validators.search.regular import RegularKeyDetector
 from pudica.validators.search.scanner import Scanner
 
 
@@ -27,6 +29,8 @@ def scanner_for(
     """Return a scanner for the keys, which may use this `share` of the budget of false alarms."""
     secrets = [secret for key in keys for secret in key.secrets]
     gaps = [reason for key in keys for reason in key.gaps]
+    if regular := [each for each in secrets if not is_searchable(each.value)]:
+        detectors = [*detectors, RegularKeyDetector(regular)]
     costly: list[Detector] = []
     if cipher_keys := [each for each in secrets if is_chacha_key(each) and not each.lean]:
         costly.append(ChaChaDetector(cipher_keys))

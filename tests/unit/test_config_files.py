@@ -88,6 +88,8 @@ FILES = {
     ".pgpass": f"{HOST}:5432:*:{USER}:{S}\n",
     "settings.py": f'DB = {{"PORT": 5432, "HOST": "{HOST}", "PASSWORD": "{S}"}}\nDEBUG = False\n',
     "bare.json": f"{S}\n",
+    "short.conf": f"requirepass {S}\n",
+    "bare.yaml": f"# ours\n{S}\n",
     "bare.env": f"{S}\n",
 }
 BESIDE = "\0".join([HOST, USER, COMMIT, "DB_PASSWORD", "[default]", f"{HOST}:5432/app"])
@@ -138,6 +140,7 @@ def test_every_way_to_save_a_file_gives_the_same(folder, name):
         ("a.yaml", "password: !bang-First9", "!bang-First9"),
         ("a.yaml", "password: *star-First9", "*star-First9"),
         ("a.yaml", f"{{{{ if x }}}}\npassword: {S}\n{{{{ end }}}}", S),
+        ("a.yaml", f"{{{{- if x }}}}\n- name: DB_PASSWORD\n  value: {S}\n{{{{- end }}}}", S),
         ("a.json", f'{{"port": 1, "password": "{S}", "cut', S),
         ("a.json", json.dumps({"blob": TOKEN}), TOKEN),
         ("a.json", json.dumps({"tokens": {TOKEN: "alice"}}), TOKEN),
@@ -145,9 +148,11 @@ def test_every_way_to_save_a_file_gives_the_same(folder, name):
         ("a.env", f"HOOK=https://{HOST}/services/{TOKEN}", TOKEN),
         ("a.env", f"ID=ghp_{TOKEN}", TOKEN),
         ("a.yaml", f"{SECRET}  aes: {b64(noise(16, 6))}", noise(16, 6)),
+        ("keys.csv", f"id,key\n1,{TOKEN}\n", TOKEN),
+        ("tsig.key", f'key "a" {{\n secret "{b64(noise(32))}";\n}};', noise(32)),
         ("password.txt", "abc=def-123", "abc=def-123"),
     ],
-    ids=range(23),
+    ids=range(26),
 )
 def test_awkward_values(folder, name, text, secret):
     key = read(folder, name, text)
@@ -175,6 +180,21 @@ def test_a_private_key_and_a_password_both_count(folder, name, text):
     key = read(folder, name, text)
     assert len(key.private) == 1
     assert held(key, P, S, BESIDE + PEM[:360]) == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("names", "is_secret"),
+    [
+        ("PGPASSWORD rootpw masterauth apikey1 clientSecret SECRET_KEY_BASE secret_id", True),
+        ("PASSWORD_DB API_KEY_PROD auth_code keydata PUBLIC_API_KEY SITE_TOKEN", True),
+        ("author keyboard bypass_list monkey sort_key existingSecret secretName", False),
+        ("PASSWORD_FILE token_type AUTH_USER auth_backend KEY_ID publicKey site_key", False),
+    ],
+)
+def test_names(folder, names, is_secret):
+    document = {"token": OTHER, **dict.fromkeys(names.split(), S)}
+    taken = read(folder, "a.json", json.dumps(document)).fields[1:]
+    assert taken == (names.split() if is_secret else [])
 
 
 THREE = json.dumps({"db": {"password": S}, "api_key": OTHER, "motto": "ever onwards 77"})
@@ -233,6 +253,7 @@ def test_a_secret_that_cannot_be_searched_is_named(folder, value, why):
         ("a.env", f"DB_HOST={HOST}\nGIT_COMMIT={COMMIT}\nPUBLIC_KEY={TOKEN}\n"),
         ("a.env", f"DB_HOST={HOST}"),
         ("a.json", "{}"),
+        ("a.env", "PASSWORD=\n"),
         ("a.json", json.dumps({"author": USER, "image": f"app:1@sha256:{COMMIT}"})),
         ("a.json", json.dumps({"key": CERTIFICATE})),
         ("a.json", f'{{"motto": "{S}" oops'),
@@ -240,7 +261,7 @@ def test_a_secret_that_cannot_be_searched_is_named(folder, value, why):
         ("a.toml", f"motto = {S}\n"),
         ("a.xml", f"<a><motto>{S}</b>"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_file_without_a_secret_is_refused_and_never_quoted(folder, name, text):
     with pytest.raises(InputError, match="--field") as refusal:

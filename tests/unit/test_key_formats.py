@@ -25,8 +25,9 @@ from mnemonic import Mnemonic
 from openpgp.types import S2kParams, StringToKey
 
 from pudica.validators.errors import InputError
+from pudica.validators.search.for_users import scanner_for
 from support.keys import certificate, private_bytes
-from support.scans import KEY, NUMBERS, P, noise
+from support.scans import KEY, NUMBERS, P, noise, scan_bytes
 from support.secret_files import b64, held, read
 
 RAW = noise(32, 21)
@@ -188,6 +189,13 @@ def test_lattice_keys_in_every_shape(folder, scheme, number):
         read(folder, "key", files[1].replace(seed[:8], bytes(8)))
 
 
+def test_a_seed_of_one_repeated_byte(folder):
+    key = read(folder, "key", private_bytes(mldsa.MLDSA44PrivateKey.from_seed_bytes(b"*" * 32)))
+    memories = (noise(50) + b"*" * size + noise(50) for size in (32, 31, 79))
+    assert [scan_bytes(data, scanner_for([key])).count for data in memories] == [1, 0, 0]
+    assert "regular" in key.gaps[1]
+
+
 def test_an_ml_kem_key_as_libraries_compute_with_it(folder):
     public, expanded = ml_kem.ML_KEM_768.key_derive(noise(64, 26))
 
@@ -300,6 +308,7 @@ def test_a_recovery_phrase(folder, language, size):
     files = {
         "plain": phrase + "\n",
         "numbered": "Seed phrase:\n" + numbered,
+        "pasted": f"\x1b[1m{phrase}\x1b[0m\0",
         "upper": "\n".join(words).upper(),
         "a.env": f'WALLET="{phrase}"\nB=1',
         "a.json": json.dumps({"words": words}),

@@ -38,7 +38,7 @@ def read_secret_file(
         choice = _text(text, path, password, wanted)
         # A raw key can happen to be text that starts or ends with white space.
         if len(data) in (16, 24, 32) and data.isascii() and not choice.names:
-            is_padded = data.strip() != data and not choice.material.gaps
+            is_padded = data.strip() != data and not choice.material.gaps and b"# " not in data
             if is_padded and choice.material.has_secrets and is_searchable(data):
                 worth = min(secret.density for secret in choice.material.secrets)
                 choice.material.secrets.append(

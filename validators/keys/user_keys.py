@@ -31,7 +31,7 @@ class UserKey:
     secrets: list[Secret]
     private: list[PrivateKeyTypes] = field(default_factory=list, repr=False)
     fields: list[str] = field(default_factory=list)  # the names of the fields taken, never values
-    gaps: list[str] = field(default_factory=list)  # sentences on what of the file is not searched
+    gaps: list[str] = field(default_factory=list)  # what is not searched, to follow "left out:"
     matched: frozenset[str] = field(default=frozenset(), repr=False)  # of the names asked for
 
 
@@ -51,7 +51,7 @@ def load_user_key(path: Path, password: PasswordSource, fields: Sequence[str] = 
     gaps = list(dict.fromkeys(choice.material.gaps))
     if len(gaps) > MAX_GAPS:
         gaps[MAX_GAPS - 1 :] = [f"{len(gaps) - MAX_GAPS + 1} more fields"]
-    sentences = [f"not searched in {name}: {gap}" for gap in gaps]
+    sentences = [f"in {name}, {gap}" for gap in gaps]
     return UserKey(name, secrets, private, choice.names, sentences, frozenset(choice.matched))
 
 

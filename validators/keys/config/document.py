@@ -17,11 +17,16 @@ from pudica.validators.keys.config.inner import unfold
 from pudica.validators.keys.config.lines import line_fields
 from pudica.validators.keys.config.walk import FieldWalker
 from pudica.validators.keys.keyfiles import PEM_BEGIN
+from pudica.validators.keys.readings import LONGEST_RAW_KEY
+from pudica.validators.keys.tokens import is_wordy
 
 _LONGEST_RAW_TEXT = 64  # shorter random bytes can happen to be Latin-1 text
 
 # One word or phrase, or one wrapped token: a bare secret, whatever the file is called.
 _BARE = re.compile(r"\s*+(?:(?![{\[<#])(?:[^\n=:]|:(?![ \t]))*+|[\w+/\n-]*+)=*\s*")
+# The marks of joined files, a terminal's colours, and what DOS or C leaves at the end.
+_DEBRIS = re.compile(r"\ufeff|\x1b\[[\d;]*m|[\0\x1a](?=\n?\Z)")
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x1f\x7f]")
 _VARIABLE = re.compile(r"\$\{([\w.]{1,64})(?::?[-=]?([^{}]*))?\}|\$\(([A-Z_]{1,64})\)")
 
 
@@ -35,24 +40,27 @@ class ConfigDocument:
 
 def text_of(data: bytes, file_name: str) -> str | None:
     """Return a file's text with plain line ends; None if it is binary."""
-    text = decode_text(data)
     is_named = parsers.format_by_name(file_name) is not None
-    if is_named and b"\0" in data:
-        text = data.decode(json.detect_encoding(data), errors="replace")
-        text = None if "\ufffd" in text else text
-    elif text is None and (
-        len(data) > _LONGEST_RAW_TEXT or (is_named and re.search(b"[=:>]", data))
-    ):
+    is_long = len(data) > LONGEST_RAW_KEY
+    if b"\0" in data[:4] and (is_named or is_long):  # UTF-16 or UTF-32, even without a mark
+        wide = data.decode(json.detect_encoding(data), errors="replace")
+        data = wide.encode() if wide.isascii() or (is_named and "\ufffd" not in wide) else data
+    text = decode_text(data)
+    if text is not None and data[:2] in (b"\xff\xfe", b"\xfe\xff") and not is_named:
+        # One raw key in 32,768 starts like UTF-16, and nearly any bytes are valid in it.
+        text = text if b"\0" in data or "".join(text.split()).isprintable() else None
+    elif text is None and (len(data) > _LONGEST_RAW_TEXT or (is_named and b"=" in data)):
         text = data.decode("latin-1")
-        is_config = is_named and not re.search(r"[\0-\x08\x0e-\x19]", text) and len(data) > 32
-        if is_config or (PEM_BEGIN.search(text) and "\0" not in text):
-            return re.sub(r"\r\n?", "\n", text)
+        is_prose = len(data.decode("ascii", errors="ignore")) > 0.8 * len(data)
+        text = text if is_prose or (is_named and is_long) else None
     if text is None:
         return None
-    # Files that were joined have a byte-order mark each, and DOS ends one with Ctrl-Z.
-    text = re.sub(r"\r+\n?", "\n", text).replace("\ufeff", "").removesuffix("\x1a")
-    is_text = re.sub(r"\s", "", text).isprintable() or PEM_BEGIN.search(text)
-    return text if is_text or (is_named and "\0" not in text and len(data) > 34) else None
+    text = re.sub(r"\r+\n?", "\n", text)
+    text = _DEBRIS.sub("", text) if is_long or is_named else text
+    # A raw key can be valid UTF-8, but then hardly without a control character.
+    return (
+        None if _CONTROL.search(text) and not (PEM_BEGIN.search(text) and data[0] != 0x30) else text
+    )
 
 
 def read_document(text: str, file_name: str, name: str) -> ConfigDocument:
@@ -67,8 +75,14 @@ def read_document(text: str, file_name: str, name: str) -> ConfigDocument:
     return document
 
 
+def _is_bare(text: str) -> bool:
+    text = re.sub(r"(?m)^[ \t]*+# .*", "", text).strip()
+    is_empty_setting = text.endswith("=") and is_wordy(text)
+    return bool(text and _BARE.fullmatch(text)) and not is_empty_setting
+
+
 def _outer_fields(text: str, file_name: str, name: str, walker: FieldWalker) -> ConfigDocument:
-    named = None if _BARE.fullmatch(text) else parsers.format_by_name(file_name)
+    named = None if _is_bare(text) else parsers.format_by_name(file_name)
     seen = parsers.format_by_content(text)
     # The parsers of lines take almost any text, and a .conf file can be anything.
     if named in ("INI", ".env", "properties") and seen in ("JSON", "XML"):

@@ -1,7 +1,7 @@
 """Reads text that has no parser: a bare secret, one on each line, or settings of any syntax."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from pudica.validators.keys.config.field import ConfigField, Secrecy
@@ -14,7 +14,7 @@ from pudica.validators.keys.readings import decodings
 # NAME=value, name: value, "name": "value" and <name>value<.
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]{1,128}+) ["']? \]? [ \t]*+
-    (?: (?: => | := | =(?!=|$) | :(?=[\s"']) ) [ \t]*+ (?![{\[]\ ?["{])
+    (?: (?: => | := | =(?!=|$|["'](?:[,;)]|$)) | :(?=[\s"']) ) [ \t]*+ (?![{\[]\ ?["{])
         (?: "((?:[^"\\]|\\.)*+)" | '([^']*+)'
           | ([^\s,]*+)(?=,\ ?["'])  # a number before the next member
           | (?P<rest>.++) )
@@ -22,6 +22,7 @@ _ASSIGNMENT = re.compile(
     re.X,
 )
 _NETRC = re.compile(r"(?:^|\s)(password|login|machine)\s+(\S+)")
+_SPACED = re.compile(r"([A-Za-z_-]+)\s+\"?([^\s\"]{8,}?)\"?;?")
 _PGPASS = re.compile(r"^[^#:\n]+:(?:\d+|\*):[^:\n]+:[^:\n]+:(.+)$", re.M)
 # Comments, sections, headings and brackets, in a file that has settings.
 _FURNITURE = re.compile(r"(?:#|;|//).*|\[[\w .\"-]+\]|[\w \"'.-]+: ?[{\[|>]?|</?\w+>|\W+")
@@ -30,14 +31,14 @@ _KEY_SIZE = re.compile(r"\(\d+ bit")  # in what `openssl pkey -text` prints
 
 def line_fields(text: str, is_config: bool = False) -> list[ConfigField]:
     """Return the settings in a text. Other lines are secrets too, unless it `is_config`."""
-    if re.match(r"\s*(?:#.*\s+)*(?:machine\s+\S+|default)\s+(?:login|password)\s", text):
+    if re.match(r"\s*+(?:#.*+\s++)*+(?:machine\s+\S+|default)\s+(?:login|password)\s", text):
         return [ConfigField((n,), value, secrecy_of([n])) for n, value in _NETRC.findall(text)]
     numbered = enumerate(join_pem_lines(text).split("\n"), 1)
     lines = {number: line.strip() for number, line in numbered if line.strip()}
-    lines = {n: line for n, line in lines.items() if not line.startswith("# ")} or lines
+    lines = {n: line for n, line in lines.items() if line.split()[0] != "#"} or lines
     has_pem = any(map(PEM_BEGIN.search, lines.values()))
     settings = {number: list(_settings(line)) for number, line in lines.items()}
-    fields = [field for each in settings.values() for field in each]
+    fields = list(_paired(field for each in settings.values() for field in each))
     if has_pem:
         # Tools print public numbers around a key.
         unknown = (Secrecy.UNKNOWN, Secrecy.LIKELY)
@@ -59,6 +60,18 @@ def line_fields(text: str, is_config: bool = False) -> list[ConfigField]:
     is_setting = any(re.fullmatch(r"[A-Z_]{4,}", "".join(field.path)) for field in fields)
     whole = "".join(lines.values())
     return fields + _bare(whole, None, has_public_parts=is_setting)
+
+
+def _paired(fields: Iterable[ConfigField]) -> Iterator[ConfigField]:
+    """Give each `value` the `name` before it, as a template of a Kubernetes manifest needs."""
+    name = None
+    for field in fields:
+        if name and field.path == ("value",):
+            yield replace(field, path=(name,), secrecy=secrecy_of([name]))
+        else:
+            yield field
+        if field.path:
+            name = field.text if field.path == ("name",) else None
 
 
 def _settings(line: str) -> Iterator[ConfigField]:
@@ -84,6 +97,9 @@ def _bare(line: str, number: int | None, has_public_parts: bool = False) -> list
     if entry := _PGPASS.match(line):
         password = ConfigField(("password",), re.sub(r"\\(.)", r"\1", entry[1]), Secrecy.SECRET)
         return [password, ConfigField((), line, Secrecy.GIVEN, number, has_public_parts=True)]
+    if (setting := _SPACED.fullmatch(line)) and secrecy_of([setting[1]]) is Secrecy.SECRET:
+        value = ConfigField((setting[1],), setting[2], Secrecy.SECRET)
+        return [value, ConfigField((), line, Secrecy.GIVEN, number)]
     texts = dict.fromkeys((line.strip("\"',"), line))
     return [ConfigField((), text, Secrecy.GIVEN, number, has_public_parts) for text in texts]
 

@@ -26,6 +26,7 @@ _STRONG = re.compile(
 _WEAK = re.compile(
     r"(?!monkey|hotkey|turkey|oauth$)[a-z]*(?:key|token|credential|cred|auth|seed)s?"
     r"|authorization|bearer|private|priv|phrase|salt|pat|sk|k|jwt|hmac|nsec|xprv|wif"
+    r"|(?:key|token|auth|seed|pass)(?:data|value|code|material|phrase|string|hex|bytes)"
 )
 _GLUED = re.compile(r"(?:password|passwd|secret)[a-z]")
 # After one of those, they make it a setting about the secret.
@@ -37,8 +38,8 @@ _ABOUT = re.compile(
         "serializer deserializer encoder hasher validator length len size bit min max count ttl "
         "timeout lifetime duration interval expiry expire expiration age day policy pattern regex "
         "prefix suffix header param parameter field column attribute label prompt hint message "
-        "description text title enabled required ref env var variable command cmd usage store "
-        "source strategy engine manager scope authentication name"
+        "description title enabled required ref env environment level var "
+        "variable command cmd usage store source strategy engine manager scope authentication name"
     )
     + "s?"
 )
@@ -53,7 +54,10 @@ _IDENTIFIES = re.compile(
     )
     + ")s?"
 )
-_PUBLISHED = re.compile(r"public\w*|pub|pubkeys?|publishable|site|sitekey|authorized|known")
+_PUBLISHED = re.compile(
+    r"\b(?:public|pub|publishable|site|authorized) ?keys?\b|\b(?:public|pub|known hosts)$"
+    r"|^(?:next|expo|nuxt) public "
+)
 # Before "key" and the like, they make it a key of a table, or the name of a secret.
 _NO_SECRET_KEY = re.compile(
     _any_of(
@@ -80,8 +84,9 @@ def _by_name(name: str) -> Secrecy:
     if words[-2:] in (["secret", "id"], ["api", "hash"], ["password", "hash"], ["auth", "string"]):
         return Secrecy.SECRET
     is_strong = any(_STRONG.fullmatch(word) or _GLUED.search(word) for word in words)
-    is_published = any(map(_PUBLISHED.fullmatch, words)) and not is_strong
-    if is_published and "private" not in words and ("site" not in before[:-1]):
+    is_weak = any(_WEAK.fullmatch(word) and len(word) > 2 and word != "auth" for word in words)
+    is_weak = is_weak or bool(_WEAK.fullmatch("".join(words[-2:])))
+    if _PUBLISHED.search(" ".join(words)) and not is_strong and "private" not in words:
         return Secrecy.PUBLIC
     if _STRONG.fullmatch(last) or _WEAK.fullmatch(last):
         if before and _NO_SECRET_KEY.fullmatch(before[-1]):
@@ -90,11 +95,11 @@ def _by_name(name: str) -> Secrecy:
         return Secrecy.SECRET
     if _IDENTIFIES.fullmatch(last):
         # PASSWORD_DB is a password, and SECRET_NAME is not.
-        is_whose = is_strong and not last.endswith(("name", "id", "arn", "version"))
-        return Secrecy.LIKELY if is_whose else Secrecy.PUBLIC
+        if last.endswith(("name", "id", "arn", "version", "fingerprint", "thumbprint")):
+            return Secrecy.PUBLIC
+        return Secrecy.LIKELY if is_strong else Secrecy.UNKNOWN if is_weak else Secrecy.PUBLIC
     if _ABOUT.fullmatch(last):
         return Secrecy.UNKNOWN
-    is_weak = any(_WEAK.fullmatch(word) and len(word) > 2 and "auth" not in word for word in words)
     return Secrecy.LIKELY if is_strong or is_weak else Secrecy.UNKNOWN
 
 
@@ -107,7 +112,10 @@ def secrecy_of(path: Sequence[str]) -> Secrecy:
     if secrecy is Secrecy.UNKNOWN and _by_name(parent) is Secrecy.SECRET:
         if _HOLDS_VALUE.fullmatch(name.lower()):
             return Secrecy.SECRET
-        if holds_several(parent) and not is_setting(name):
+        # As in password.prod. A `key` or `auth` with children is a section of any settings.
+        words = _words(parent)
+        is_plain = _STRONG.fullmatch(words[-1]) or "".join(words[-2:]) == "apikey"
+        if (is_plain or holds_several(parent)) and not is_setting(name):
             return Secrecy.LIKELY
     # Under `passwords`, `db` and `user` say whose each one is.
     if secrecy is Secrecy.PUBLIC and _words(parent)[-1:] == ["passwords"]:

@@ -18,7 +18,7 @@ from pudica.validators.keys.readings import (
 )
 from pudica.validators.keys.secret import Kind
 from pudica.validators.keys.tokens import JWT, TOKEN, is_issued, is_wordy, looks_random
-from pudica.validators.keys.weights import is_searchable
+from pudica.validators.keys.weights import MIN_SECRET_SIZE, is_searchable
 
 TOO_SHORT = "too short or too common to tell from other data"
 LONGEST_GUESS = 4096  # a longer token under an ordinary name is a picture, or the like
@@ -34,7 +34,7 @@ _PATH = re.compile(
 )
 _HOST = re.compile(r"[\w.+-]{0,64}@?(?:[\w-]{1,63}\.){1,12}[A-Za-z]\w{1,62}(?::\d+)?(?:/[\w./-]*)?")
 _QUANTITY = re.compile(r"[\d.:,_ -]{1,19}[a-zA-Z]{0,3}")
-_DIGEST = re.compile(r"(?:sha|md)\d+[:-][\w+/=]+", re.I)
+_DIGEST = re.compile(r"(?:sha|md)\d+[:-][\w+/=]+|@[0-9a-f]{40}\b", re.I)
 
 
 def material_of(field: ConfigField, name: str, password: PasswordSource) -> KeyMaterial:
@@ -59,6 +59,8 @@ def material_of(field: ConfigField, name: str, password: PasswordSource) -> KeyM
     if field.secrecy is Secrecy.SECRET and (_REFERENCE.fullmatch(text) or _is_path(text)):
         return KeyMaterial(gaps=["only a reference to a secret that is kept elsewhere"])
     texts = _secret_texts(field)
+    if field.secrecy is Secrecy.LIKELY and not texts and len(text) >= MIN_SECRET_SIZE:
+        return KeyMaterial(gaps=["more like a host, path or number, unless --field names it"])
     if field.secrecy is Secrecy.UNKNOWN and any(len(each) > LONGEST_GUESS for each in texts):
         return KeyMaterial(gaps=["too long to be taken for a secret, unless --field names it"])
     worth = ONLY_WHOLE if field.has_public_parts else None
@@ -83,8 +85,9 @@ def _is_place(text: str) -> bool:
 def _secret_texts(field: ConfigField) -> list[str]:
     text, secrecy = field.text, field.secrecy
     if secrecy in (Secrecy.SECRET, Secrecy.GIVEN):
-        # A token may have a remark beside it.
-        beside = _random_tokens(text) if " " in text and not field.has_public_parts else []
+        # A token may have a remark or other columns beside it.
+        has_more = re.search(r"[ \t,;\"]", text) and not field.has_public_parts
+        beside = _random_tokens(text) if has_more else []
         return [text, *beside]
     if len(text) < 8 and secrecy is not Secrecy.LIKELY:
         return []

@@ -14,7 +14,7 @@ from pudica.validators.keys.config.field import (
     Secrecy,
     TooComplexError,
 )
-from pudica.validators.keys.config.names import holds_several, may_be_secret, secrecy_of
+from pudica.validators.keys.config.names import holds_several, is_setting, may_be_secret, secrecy_of
 from pudica.validators.keys.config.parsers import TOO_DEEP, TOO_MANY
 from pudica.validators.keys.formats.bip39 import find_phrases
 
@@ -76,9 +76,12 @@ class FieldWalker:
                 yield from self._named_value(texts[label], value, path, name)
             elif label and has_value and name.lower() == label and not may_be_secret(texts[label]):
                 continue
-            elif texts.get("kind") == "Secret" and name in ("data", "stringData"):
+            elif texts.get("kind", "").lower() == "secret" and name.lower() in (
+                "data",
+                "stringdata",
+            ):
                 for each in self.walk(value, (*path, name)):
-                    yield _in_kubernetes_secret(each, name == "data")
+                    yield _in_kubernetes_secret(each, name.lower() == "data")
             else:
                 yield from self.walk(value, (*path, name))
                 if len(name) >= 8 and may_be_secret(name):
@@ -104,7 +107,8 @@ def _name_as_value(name: str, value: Node, path: FieldPath) -> ConfigField:
 
 
 def _in_kubernetes_secret(field: ConfigField, is_base64: bool) -> ConfigField:
-    secrecy = Secrecy.LIKELY if field.secrecy is Secrecy.UNKNOWN else field.secrecy
+    is_open = field.secrecy is Secrecy.UNKNOWN and not is_setting(field.path[-1])
+    secrecy = Secrecy.LIKELY if is_open else field.secrecy
     return replace(field, secrecy=secrecy, is_base64=is_base64)
 
 

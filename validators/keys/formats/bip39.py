@@ -86,8 +86,9 @@ def phrase_secrets(phrase: RecoveryPhrase, title: str) -> Iterator[Secret]:
     """Yield the phrase, its entropy and word numbers, and its seed without a passphrase."""
     checker, numbers = _lists()[phrase.language]
     text = " ".join(phrase.words)
-    for spelling in (text, unicodedata.normalize("NFC", checker.delimiter.join(phrase.words))):
+    for spelling in (text, checker.delimiter.join(phrase.words)):
         yield as_text(spelling, title)
+        yield as_text(unicodedata.normalize("NFC", spelling), title)
     if checker.check(text):
         yield Secret("key", Kind.BYTES, bytes(checker.to_entropy(text)), f"the entropy of {title}")
     packed = struct.pack(f"<{len(phrase.words)}H", *(numbers[word] for word in phrase.words))

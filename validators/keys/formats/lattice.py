@@ -9,6 +9,7 @@ import struct
 
 from pudica.validators.keys.material import KeyMaterial
 from pudica.validators.keys.secret import Kind, Secret
+from pudica.validators.keys.weights import is_searchable
 
 _Q = 3329
 # By the size of the expanded key: ML-KEM's k; ML-DSA's k, l, and the bits of a coefficient.
@@ -96,7 +97,19 @@ def _from_seed(seed: bytes, size: int, stated: bytes | None = None) -> KeyMateri
     if not material or stated not in (None, key):
         raise ValueError
     material.secrets[:0] = seeds
+    if not all(is_searchable(secret.value) for secret in material.secrets):
+        _keep_whole(material, seed)
     return material
+
+
+def _keep_whole(material: KeyMaterial, seed: bytes) -> None:
+    """Replace the parts of a regular seed, as test vectors have, by the whole of it."""
+    material.secrets = [secret for secret in material.secrets if is_searchable(secret.value)]
+    if is_searchable(seed) or not seed.strip(b"\0\xff"):  # all memory is full of those two
+        material.gaps.append("a seed that is too regular to tell from other data")
+    else:
+        material.secrets.append(_bytes(seed, "the seed"))
+        material.gaps.append("the seed, which is very regular, except as a whole raw copy")
 
 
 def _kem_secrets(key: bytes, rank: int) -> list[Secret]:

@@ -188,4 +188,5 @@ class Capturer(Follower):
                 self.problems[moment].append(f"process {process.pid} was not captured: {error}")
             return None, 0, []
         when = ", at exec" if event == "exec" else ""
-        return Core(moment, f"{program} (pid {process.pid}{when})", path), threads[0], mappings
+        name = f"{program} (pid {process.pid}{when})"
+        return Core(moment, name, path, process), threads[0], mappings

@@ -8,6 +8,7 @@ from pathlib import Path
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.runs import CheckInputs, ProgramRun
 from pudica.lab.check.stdin import ProgramInput
+from pudica.lab.inputs.announcing import announce_fields
 from pudica.lab.inputs.scenario import Scenario
 from pudica.lab.inputs.sought import load_sought
 from pudica.lab.verdicts.rule import skipped
@@ -60,6 +61,7 @@ def _inputs(
             "there is no key to search for: put {rsa}, {p256}, {ed25519} or {aes} in the "
             "program's arguments, or give --key"
         )
+    announce_fields(keys, progress)
     key_files = places.key_files | {path: key.name for path, key in own.items()}
     record = Path(tempfile.mkdtemp(dir=folder), "stdin") if scenario.frees else None
     stdin = ProgramInput(record)

@@ -43,7 +43,7 @@ def _segment_size(segment: int) -> int:
     return 0
 
 
-def _ranges(memory: ProcessMemory, call: SystemCall) -> Iterator[tuple[int, int]]:
+def released_ranges(memory: ProcessMemory, call: SystemCall) -> Iterator[tuple[int, int]]:
     """Yield the start and end of each range that a call is about to release or write out."""
     address, size, third, flags, fifth, _ = call.arguments
     match call.number:
@@ -116,7 +116,7 @@ class ReleasedMemory:
             self._batches.leave_out("the pages that it mapped a segment over, by SHM_REMAP")
         left_some = False
         with ProcessMemory(tid) as memory:
-            for first, last in _ranges(memory, call):
+            for first, last in released_ranges(memory, call):
                 start, end = _page_up(first), _page_up(last)
                 if start >= end or (not removes and _is_untouched(memory, start, end)):
                     continue

@@ -28,7 +28,7 @@ from pudica.validators.keys.user_keys import UserKey
 
 LIMITS = (
     "memory at the moments captured, not in the time between them, and what the program "
-    "released, wrote or sent"
+    "released, wrote or sent; and nonces only of the signatures that the lab saw"
 )
 FREES_LIMITS = "the blocks given to free and realloc, not those that a program's own pools reuse"
 
@@ -61,6 +61,7 @@ class ProgramRun:
         self.signs_of_use: dict[str, list[str]] = {}
         folder = Path(tempfile.mkdtemp(prefix="captures-", dir=inputs.folder))
         self._searches = Searches(inputs.keys, folder, inputs.keep_in is not None)
+        self._searches.scanner.is_thorough = scenario.require_complete
         self._given = GivenFiles(inputs.key_files, (inputs.work / name for name in scenario.files))
         self._follower: Follower = (
             FreedBlocks(self._searches, self._given)
@@ -115,6 +116,11 @@ class ProgramRun:
                 raise InputError(messages.cannot_run(scenario, places)) from None
             return [f"{failure}{messages.last_words(failure.output, scenario, places)}"]
         return []
+
+    @property
+    def searches(self) -> Searches:
+        """What the run has found."""
+        return self._searches
 
     @property
     def name(self) -> str:

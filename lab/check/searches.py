@@ -1,23 +1,25 @@
 """Searches all that is captured of a program, and keeps the results by moment."""
 
+import os
 import pickle
 import shutil
 import tempfile
 import threading
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from pudica.lab.check.working_values import can_sign
+from pudica.targets.tracing.supervisor import Process
 from pudica.validators.capture import Gap, MemoryCapture
 from pudica.validators.dumps import open_dump
-from pudica.validators.findings import ScanResult, combine
+from pudica.validators.findings import Finding, ScanResult, combine
 from pudica.validators.keys.secret import Secret
 from pudica.validators.keys.user_keys import UserKey
 from pudica.validators.places import Region
-from pudica.validators.search.for_users import scanner_for
+from pudica.validators.search.for_users import fields_taken, scanner_for
 from pudica.validators.search.scanner import Scanner
 
 HELD_ON_DISK, WRITINGS_HELD = 4 << 30, 4 << 20
@@ -32,11 +34,20 @@ class Core:
     moment: str
     name: str
     path: Path
+    process: Process | None = None
+
+
+@dataclass(frozen=True)
+class FoundBytes:
+    """The bytes of a finding, by which --explain knows the copy again. They go into no report."""
+
+    data: bytes = field(repr=False)
+    process: Process | None  # if they are from a core
 
 
 class _Held(NamedTuple):
     path: Path
-    core_name: str | None  # without one, the file is a pickled MemoryCapture
+    core: Core | None  # without one, the file is a pickled MemoryCapture
 
 
 class Searches:
@@ -48,7 +59,7 @@ class Searches:
 
     def __init__(self, keys: Sequence[UserKey], folder: Path, keep_cores: bool) -> None:
         self.results: dict[str, list[ScanResult]] = defaultdict(list)
-        self.details: dict[str, object] = {}
+        self.details: dict[str, object] = fields_taken(keys)
         self.writings: deque[bytes] = deque()  # the last that the program wrote or sent
         self.scanner = scanner_for(keys, share=1 - LATER_SHARE)
         self.marker = self.scanner.marker
@@ -63,10 +74,9 @@ class Searches:
         """Search a core that has the marker in its memory. The file is no longer the caller's."""
         held = None
         try:
-            with open_dump(core.path, core.name) as capture:
-                result = self.scanner.scan(capture, planted=True)
+            result = self._scan_core(self.scanner, core, planted=True)
             if self._keep_cores or self._take_room(512 * core.path.stat().st_blocks):
-                held = _Held(core.path, core.name)
+                held = _Held(core.path, core)
             self._record(core.moment, result, held)
         finally:
             if not (held or self._keep_cores):
@@ -74,7 +84,7 @@ class Searches:
 
     def add(self, moment: str, capture: MemoryCapture) -> None:
         """Search pieces of memory, of files or of streams."""
-        result, held = self.scanner.scan(capture), None
+        result, held = self._scan(self.scanner, moment, capture), None
         if self._can_sign:
             self._note_writings(capture)
             if self._take_room(capture.size or 0):
@@ -90,14 +100,36 @@ class Searches:
             for number, first in enumerate(results):
                 reasons = [] if number else [*gaps]
                 if scanner and (held := self._held.get((moment, number))):
-                    first = _merged(first, _search_held(scanner, held))
+                    first = _merged(first, self._scan_held(scanner, moment, held))
                 elif scanner:
                     reasons.append(NOT_HELD)
                 results[number] = replace(first, gaps=[*first.gaps, *map(Gap, reasons)])
         for held in self._held.values():
-            if not (held.core_name and self._keep_cores):
+            if not (held.core and self._keep_cores):
                 held.path.unlink()
         self._held.clear()
+
+    def _scan_core(self, scanner: Scanner, core: Core, planted: bool = False) -> ScanResult:
+        with open_dump(core.path, core.name) as capture:
+            result = scanner.scan(capture, planted)
+        with core.path.open("rb") as file:
+            for finding in result.findings:
+                data = os.pread(file.fileno(), finding.length, finding.offset)
+                self.found[core.moment, finding] = FoundBytes(data, core.process)
+        return result
+
+    def _scan(self, scanner: Scanner, moment: str, capture: MemoryCapture) -> ScanResult:
+        result = scanner.scan(capture)
+        content = b"".join(chunk.data for chunk in capture.chunks()) if result.findings else b""
+        for finding in result.findings:
+            data = content[finding.offset : finding.offset + finding.length]
+            self.found[moment, finding] = FoundBytes(data, None)
+        return result
+
+    def _scan_held(self, scanner: Scanner, moment: str, held: _Held) -> ScanResult:
+        if held.core:
+            return self._scan_core(scanner, held.core)
+        return self._scan(scanner, moment, pickle.loads(held.path.read_bytes()))
 
     def _take_room(self, size: int) -> bool:
         with self._lock:
@@ -118,13 +150,6 @@ class Searches:
                 self._writings_size += len(data)
                 while self._writings_size > WRITINGS_HELD:
                     self._writings_size -= len(self.writings.popleft())
-
-
-def _search_held(scanner: Scanner, held: _Held) -> ScanResult:
-    if held.core_name is None:
-        return scanner.scan(pickle.loads(held.path.read_bytes()))
-    with open_dump(held.path, held.core_name) as capture:
-        return scanner.scan(capture)
 
 
 def _merged(first: ScanResult, second: ScanResult) -> ScanResult:

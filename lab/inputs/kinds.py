@@ -73,7 +73,7 @@ class Text(Option[str, str]):
         return table.text(self.name)
 
 
-class Names(Option[str | Sequence[str], list[str]]):
+class Texts(Option[str | Sequence[str], list[str]]):
     """Any number of names. Those that are given add to a scenario's."""
 
     typed, absent = list[str] | None, ()
@@ -149,6 +149,13 @@ class PathOrBlank(OnePath):
 
     def tidy(self, given: File | None) -> Path | None:
         return super().tidy(given or None)
+
+
+class BaselinePath(OnePath):
+    """The name of a baseline. In a scenario, a number under the same key belongs to the policy."""
+
+    def read(self, table: TomlTable, folder: Path) -> Path | None:
+        return super().read(table, folder) if table.is_text(self.name) else None
 
 
 class Paths(Option[Files, list[Path]]):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
 from pudica.lab.inputs.kinds import (
-    Names,
+    BaselinePath,
     OnePath,
     PathOrBlank,
     Paths,
@@ -16,6 +16,7 @@ from pudica.lab.inputs.kinds import (
     Seconds,
     Switch,
     Text,
+    Texts,
     Variables,
     Words,
 )
@@ -33,7 +34,7 @@ class SearchOptions:
     """What both commands take."""
 
     keys: Paths = Paths("--key", "FILE", "A private key or other secret. Repeatable.")
-    fields: Names = Names("--field", "NAME", "Take the secret from this field. Repeatable.")
+    fields: Texts = Texts("--field", "NAME", "Take the secret from this field. Repeatable.")
     derived: Paths = Paths("--derived", "FILE", "A value worked out from a key. Repeatable.")
     password_file: PathOrBlank = PathOrBlank(
         "--password-file", "FILE", "Read the password of encrypted keys from FILE."
@@ -62,6 +63,12 @@ class ProgramOptions(SearchOptions):
     )
     explain: Switch = Switch(
         "--explain", None, "Run it again, to name the code that left each copy."
+    )
+    baseline: BaselinePath = BaselinePath(
+        "--baseline", "FILE", "Fail only on copies that FILE does not list."
+    )
+    write_baseline: OnePath = OnePath(
+        "--write-baseline", "FILE", "Check several times, and list the copies in FILE."
     )
     timeout: Seconds = Seconds(
         "--timeout", "SECONDS", f"For each stage.  [default: {DEFAULT_TIMEOUT}]"

@@ -23,6 +23,10 @@ class TomlTable:
             raise InputError(f"{name} must be {wanted}")
         return value
 
+    def is_text(self, name: str) -> bool:
+        """Whether a string of this name is there to take."""
+        return isinstance(self._values.get(name), str)
+
     def text(self, name: str) -> str:
         """Take a string, and strip it. It is empty if absent."""
         return str(self.take(name, (str,), "a string", "")).strip()

@@ -1,5 +1,6 @@
 """What a scan searches for."""
 
+from pudica.lab.inputs.announcing import announce_fields
 from pudica.lab.inputs.options import ScanOptions
 from pudica.lab.inputs.sought import load_sought
 from pudica.validators.errors import InputError
@@ -16,6 +17,7 @@ def build_scanner(options: ScanOptions) -> Scanner:
     if not (options.keys or options.derived or options.certificates or options.find_aes):
         raise InputError("say what to search for, with --key, --cert or --find-aes")
     loaded = [*load_sought(options).values()]
+    announce_fields(loaded, options.progress)
     detectors: list[Detector] = [
         DivisorDetector(n, str(path)) for path in options.certificates for n in load_moduli(path)
     ]

@@ -176,5 +176,8 @@ def test_the_same_check_today_is_unchanged(release, folder, name, scenario, verd
 
 @pytest.mark.needs("ptrace")
 @pytest.mark.usefixtures("scenarios")
-def test_an_example_scenario_still_passes():
-    assert api.check(scenario="scenarios/signer/after.toml").verdict is api.Verdict.PASS
+def test_an_example_scenario_still_finds_no_copy_of_its_key():
+    (case,) = api.check(scenario="scenarios/signer/after.toml").cases
+    # Whether libcrypto leaves HMAC's states in a register depends on the CPU.
+    assert [each for each in case.findings if not each.encoding.startswith("HMAC")] == []
+    assert (case.details["doubts"], case.controls) == ([], ["planted marker"])

@@ -208,8 +208,9 @@ def test_scan_of_a_hostile_name(folder):
 
 
 def test_check_of_a_program_with_hostile_output(folder):
-    words = HOSTILE.replace("\n", "").replace("{0}", "")
-    script = 'printf %s "$1"; exit 1'
+    # A line with control characters is not shown at all, and neither is an argument.
+    (words := folder / "words").write_text(HOSTILE.partition("\x1b")[0])
+    script = 'cat "$1"; exit 1'
     report = report_of("check", "--out", folder, "--", "sh", "-c", script, "{aes}", words)
     assert report == validated(folder)
     shell = Path(shutil.which("sh")).read_bytes()

@@ -166,6 +166,13 @@ def test_hmac_states_continue_to_the_true_hash(algorithm, size):
         assert found_in(noise(5) + forms[name], secret_search(key)) == [("the secret", name)]
 
 
+def test_the_inner_state_in_sha_ni_registers():
+    forms = {form.name: form.data for form in forms_of(Secret("key", Kind.BYTES, SECRET))}
+    a, b, c, d, e, f, g, h = struct.unpack("<8I", forms["HMAC-SHA-256 inner state"])
+    ((_, form),) = found_in(struct.pack("<8I", f, e, b, a, h, g, d, c), SYMMETRIC)
+    assert form == "HMAC-SHA-256 inner state, for SHA-NI"
+
+
 def chacha_states(key, nonce=b"sixteen byte one"):
     """The first state, and the one after the rounds: the key stream less the first."""
     first = struct.unpack("<16I", b"expand 32-byte k" + key + nonce)

@@ -78,9 +78,10 @@ def _pad_forms(name: str, key: bytes, table: bytes, derived: bool) -> Iterator[F
         )
 
 
-def _state_forms(name: str, algorithm: _Hash, state: bytes) -> Iterator[Form]:
+def _state_forms(name: str, algorithm: _Hash, state: bytes, side: str) -> Iterator[Form]:
     layouts = {name: state, f"{name}, big-endian": swap_within_words(state, algorithm.word_size)}
-    if algorithm.function == "SHA256":
+    # libcrypto leaves the outer one in these registers after every HMAC. Alone it forges nothing.
+    if algorithm.function == "SHA256" and side == "inner":
         order = (5, 4, 1, 0, 7, 6, 3, 2)
         layouts[f"{name}, for SHA-NI"] = b"".join(state[4 * i : 4 * i + 4] for i in order)
     for title, data in layouts.items():
@@ -102,4 +103,4 @@ def hmac_forms(secret: Secret) -> Iterator[Form]:
                 yield from _pad_forms(f"{name} pad", key, table, derived=True)
             block = key.ljust(block_size, b"\0").translate(table)
             state = _compress(algorithm, _first_state(algorithm), block)
-            yield from _state_forms(f"{name} state", algorithm, state)
+            yield from _state_forms(f"{name} state", algorithm, state, side)

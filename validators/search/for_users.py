@@ -23,6 +23,12 @@ def owned_keys(key: UserKey) -> Iterator[tuple[PrivateKeyTypes, str]]:
         yield private, f"{key.name} #{number}" if key.private[1:] else key.name
 
 
+def fields_taken(keys: Sequence[UserKey]) -> dict[str, object]:
+    """Return the names of the fields that are searched for in each file, as a case's details."""
+    fields = {key.name: key.fields for key in keys if key.fields}
+    return {"fields": fields} if fields else {}
+
+
 def scanner_for(
     keys: Sequence[UserKey], detectors: Sequence[Detector] = (), share: float = 1
 ) -> Scanner:

@@ -31,10 +31,6 @@ def _name_owners(capture: Capture, path: Path, symbols: Path) -> None:
     capture.namer = owner_namer(path, symbols)
 
 
-def _is_silent(case: Case) -> bool:
-    return case.has_passed and not (case.finding_count or case.gaps)
-
-
 class DumpScan:
     """One `pudica scan`. Making it reads the keys and the policy, and refuses bad input."""
 
@@ -72,12 +68,17 @@ class DumpScan:
                         capture.name = f"{dump_name(path)}:(member {count}, whose name is secret)"
                     case = self._search(capture, path)
                     # An archive's own bytes are a case only if there is something to say of them.
-                    if not isinstance(capture, Container) or not _is_silent(case):
+                    if not isinstance(capture, Container) or not self._is_silent(case):
                         cases.add(case)
                     # A checkpoint takes the longer, the more cases there are.
                     if is_member and (count < 100 or count % 100 == 0):
                         checkpoint(so_far(dumps[number:]))
         return so_far(())
+
+    def _is_silent(self, case: Case) -> bool:
+        """Whether a case has nothing to say that its neighbours do not."""
+        has_own_gap = any(gap not in self._scanner.gaps for gap in case.gaps)
+        return case.has_passed and not (case.finding_count or has_own_gap)
 
     def _is_secret(self, name: str) -> bool:
         """Whether a member's name gives a key away, so that no report may show it."""

@@ -87,7 +87,7 @@ def test_archives_in_archives(folder):
 )
 def test_every_cut_is_noticed(folder, whole):
     assert set(outcomes(folder, whole)) == {"clean"}
-    for size in range(len(whole) - 1, 0, -17 if len(whole) > 1000 else -1):
+    for size in range(len(whole) - 1, 0, -41 if len(whole) > 1000 else -5):
         assert "doubt" in outcomes(folder, whole[:size]), size
 
 

@@ -45,6 +45,11 @@ def test_a_log_can_pass(folder, encoding):
     assert outcomes(folder, (LOG + P[::-1].hex()).encode(encoding), "core") == ["found"]
 
 
+def test_the_notes_beside_a_core_do_not_spoil_its_archive(folder):
+    notes = {"vmcore-dmesg.txt": LOG.encode(), "core.json": b'{"pid": 404}', "VERSION": b"1.2\n"}
+    assert outcomes(folder, tar_of({"core": CORE, **notes})) == ["clean"] * 4
+
+
 def test_memory_that_starts_with_text_is_no_text(folder):
     assert outcomes(folder, LOG.encode() + bytes(2 << 20) + noise(9999)) == ["clean"]
 
@@ -70,13 +75,15 @@ def test_encoded_dumps_under_any_name(folder):
         b"PAGEDU64",
         b"\xd2\xbe\xd2\xbe",
         b"KDMV",
+        b"\0\0\0blemType: Crash\nCoreDump: base64\n",
+        noise(5000) + b"QEVM\0\0\0\3",
         bytes(4086) + b"S1SUSPEND",
         b"version https://git-lfs.github.com/spec/v1\n",
         b"HTTP/1.1 200 OK\r\n\r\n",
         b"Warning: a new host key\n" + gzip.compress(CORE),
         CORE.decode("latin-1").encode("utf-16"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_known_format_without_a_reader_is_searched_but_never_passes(folder, start):
     assert outcomes(folder, start + noise(999), "file.log") == ["doubt"]

@@ -1,13 +1,14 @@
 """ELF cores: of a process, of a kernel (kdump's vmcore), or of a QEMU guest."""
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from pudica.validators.capture import Chunk, Gap, Seam
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.dumps.address_space import AddressSpace
-from pudica.validators.dumps.extents import Extent, within
+from pudica.validators.dumps.extents import FileExtent, within
 from pudica.validators.dumps.raw import ONLY_ZEROS, RawDump
 from pudica.validators.dumps.registers import RegisterNotes
 from pudica.validators.dumps.source import SEAM_SIZE, DamageError, Keeper, Source
@@ -49,7 +50,10 @@ class ElfDump(RawDump):
         self._note_ranges = self._choose_notes(segments)
         self._seams = self._find_seams()
         firsts = [(load.offset, FIRST_BYTES) for load in self._stored[:MAX_FIRST_BYTES]]
-        self._keeper = Keeper([*self._note_ranges, *firsts, *(r for s in self._seams for r in s)])
+        self._keeper = Keeper([*self._note_ranges, *(r for s in self._seams for r in s)])
+        self._firsts_keeper = Keeper(firsts)
+        self._unread_firsts = deque(offset for offset, _ in firsts)
+        self._firsts: dict[int, bytes] = {}  # by offset
         self._registers = RegisterNotes([])
         self._unnamed_registers: list[range] = []  # offsets, on other machines than x86-64
         self._space: AddressSpace | None = None
@@ -105,18 +109,27 @@ class ElfDump(RawDump):
     def chunks(self) -> Iterator[Chunk]:
         for chunk in super().chunks():
             self._keeper.feed(chunk)
+            self._firsts_keeper.feed(chunk)
+            self._take_firsts(chunk.offset + len(chunk.data) - FIRST_BYTES)
             yield chunk
+        self._take_firsts(self._end)
         if (self.size or 0) < self._end:
             self.damage = f"the core is cut: it has {self.size:,} of its {self._end:,} bytes"
         elif not self._stored and self.damage in ("", ONLY_ZEROS):
             self.damage = "the core holds no memory"
         self._interpret()
 
+    def _take_firsts(self, up_to: int) -> None:
+        """Keep the start of each segment that has passed: of a library its header, else a word."""
+        while self._unread_firsts and self._unread_firsts[0] <= up_to:
+            data = self._firsts_keeper.pop(offset := self._unread_firsts.popleft(), FIRST_BYTES)
+            self._firsts.setdefault(offset, data if data.startswith(elf.MAGIC) else data[:8])
+
     def memory_in(self, chunk: Chunk) -> Iterator[bytes]:
         first = bisect_right(self._stored, chunk.offset, key=lambda load: load.offset)
         last = bisect_right(self._stored, chunk.offset + len(chunk.data), key=lambda s: s.offset)
         loads = self._stored[max(first - 1, 0) : last]
-        return within([Extent(load.offset, 0, load.file_size) for load in loads], chunk)
+        return within([FileExtent(load.offset, 0, load.file_size) for load in loads], chunk)
 
     def _interpret(self) -> None:
         parsed = (
@@ -153,7 +166,7 @@ class ElfDump(RawDump):
             self.gaps.append(Gap("gcore does not record the DONTDUMP ranges that it leaves out"))
 
     def _first_bytes(self, load: elf.Segment) -> bytes:
-        return self._keeper.get(load.offset, FIRST_BYTES)[: load.file_size]
+        return self._firsts.get(load.offset, b"")[: load.file_size]
 
     def seams(self) -> Iterator[Seam]:
         return self._keeper.seams(self._seams)

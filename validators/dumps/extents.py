@@ -9,7 +9,7 @@ from pudica.validators.capture import Chunk
 from pudica.validators.dumps.source import SEAM_SIZE
 
 
-class Extent(NamedTuple):
+class FileExtent(NamedTuple):
     """A range of memory, and where the file has it. The functions take lists sorted by offset."""
 
     offset: int
@@ -31,18 +31,18 @@ class Extent(NamedTuple):
         return self.address + offset - self.offset
 
 
-def _index(extents: Sequence[Extent], offset: int) -> int:
+def _index(extents: Sequence[FileExtent], offset: int) -> int:
     return bisect_right(extents, offset, key=lambda extent: extent.offset) - 1
 
 
-def extent_at(extents: Sequence[Extent], offset: int) -> Extent | None:
+def extent_at(extents: Sequence[FileExtent], offset: int) -> FileExtent | None:
     """Return the extent that holds the byte at this offset, if one does."""
     index = _index(extents, offset)
     found = extents[index] if index >= 0 else None
     return found if found and offset < found.offset + found.size else None
 
 
-def within(extents: Sequence[Extent], chunk: Chunk) -> Iterator[bytes]:
+def within(extents: Sequence[FileExtent], chunk: Chunk) -> Iterator[bytes]:
     """Yield the parts of the chunk that lie in an extent."""
     first, last = _index(extents, chunk.offset), _index(extents, chunk.offset + len(chunk.data))
     for extent in extents[max(first, 0) : last + 1]:
@@ -50,7 +50,7 @@ def within(extents: Sequence[Extent], chunk: Chunk) -> Iterator[bytes]:
         yield chunk.data[max(start, 0) : max(start + extent.size, 0)]
 
 
-def parted(extents: Sequence[Extent]) -> Iterator[tuple[Extent, Extent]]:
+def parted(extents: Sequence[FileExtent]) -> Iterator[tuple[FileExtent, FileExtent]]:
     """Yield the pairs that adjoin in memory, but not in the file."""
     for low, high in pairwise(sorted(extents, key=lambda extent: extent.address)):
         if low.address + low.size == high.address and low.offset + low.size != high.offset:

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator
 
 from pudica.validators.capture import Chunk, Seam
-from pudica.validators.dumps.extents import Extent, extent_at, parted, within
+from pudica.validators.dumps.extents import FileExtent, extent_at, parted, within
 from pudica.validators.dumps.raw import ONLY_ZEROS, RawDump
 from pudica.validators.dumps.source import Keeper, Source
 from pudica.validators.places import Place
@@ -19,7 +19,7 @@ class LimeDump(RawDump):
 
     def __init__(self, name: str, source: Source) -> None:
         super().__init__(name, source, "LiME")
-        self._ranges: list[Extent] = []
+        self._ranges: list[FileExtent] = []
         self._next_header = 0
         self._keeper = Keeper([(0, HEADER.size)])
 
@@ -39,7 +39,9 @@ class LimeDump(RawDump):
         if signature != SIGNATURE or last < first or len(self._ranges) == MAX_RANGES:
             self.damage = f"the LiME image is corrupt, or has over {MAX_RANGES:,} ranges"
             return False
-        self._ranges.append(new := Extent(self._next_header + HEADER.size, first, last - first + 1))
+        self._ranges.append(
+            new := FileExtent(self._next_header + HEADER.size, first, last - first + 1)
+        )
         self._next_header = new.offset + new.size
         for wanted in {new.head, new.tail, (self._next_header, HEADER.size)}:
             self._keeper.want(*wanted)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pudica.validators.capture import Chunk, Gap, Seam
-from pudica.validators.dumps.extents import Extent, extent_at, parted, within
+from pudica.validators.dumps.extents import FileExtent, extent_at, parted, within
 from pudica.validators.dumps.raw import RawDump
 from pudica.validators.dumps.source import DamageError, Source
 from pudica.validators.places import Place, Region
@@ -35,7 +35,7 @@ class Minidump(RawDump):
         super().__init__(name, source, "minidump")
         assert source.fd is not None
         self._fd, self._order = source.fd, "<" if source.peek(4) == b"MDMP" else ">"
-        self._memory: list[Extent] = []
+        self._memory: list[FileExtent] = []
         self._stacks: list[range] = []  # addresses, for each thread
         self._contexts: list[range] = []  # offsets, for each thread
         self._environment: list[range] = []  # offsets
@@ -96,7 +96,7 @@ class Minidump(RawDump):
 
     def _add(self, offset: int, address: int, size: int) -> None:
         self._stored(offset, size)
-        self._memory.append(Extent(offset, address, size))
+        self._memory.append(FileExtent(offset, address, size))
 
     def _read_threads(self, stream: range) -> None:
         rows = [*self._list(THREAD, stream)]

@@ -17,14 +17,15 @@ _NO_CHARACTER = re.compile("[\0-\6\x0e-\x19\x1c-\x1f\ue000-\uf8ff\ufffd]")
 
 _PACKED = r"(?:\.(?:gz|xz|zst|lz4|bz2|lzma|z))*"
 _LOG_NAME = re.compile(
-    rf"(?:.*[._-])?(?:logs?|syslog|messages|out|err|stdout|stderr|output)(?:[._-]\d+)*{_PACKED}"
+    rf"(?:.*[._-])?(?:logs?|syslog|messages|dmesg|backtrace)(?:[._-]\d+)*(?:\.txt)?{_PACKED}"
 )
 _DUMP_NAME = re.compile(
     r"(?:.*[._-])?(?:(?:vm)?core(?:dump|file)?|(?:mini|mem|k)?dump|memory)\d*(?:[._-].*)?"
     r"|.*\.(?:m?dmp|lime|avml|raw|v?mem|ram|img|bin|elf|crash|qevm|save?|tar|tgz|zip)" + _PACKED
 )
 _DOCUMENT_NAME = re.compile(
-    rf".*\.(?:txt|md|[ct]sv|(?:nd)?jsonl?|sarif|xml|html?|ya?ml|toml|ini|conf|cfg|env){_PACKED}"
+    r"(?:.*\.(?:txt|md|[ct]sv|(?:nd)?jsonl?|sarif|xml|html?|ya?ml|toml|ini|conf|cfg|env|out|err)"
+    r"|stdout|stderr|output)" + _PACKED
 )
 
 _MARKUP = re.compile(rb'\s*(?:<[!?A-Za-z]|\{\s*["}]|\[\s*[{"\]])')
@@ -110,12 +111,17 @@ def is_meant_as_text(name: str, start: bytes, size: int, is_member: bool) -> boo
 
     Bytes alone cannot always tell, so the name counts too, and in doubt the answer is no.
     """
-    name, is_markup = name.rpartition("/")[2].lower(), _MARKUP.match(start)
+    name = name.rpartition("/")[2].lower()
+    is_page, is_error_page = start.lstrip().startswith(b"<"), _ERROR_PAGE.match(start[:8192])
     if _LOG_NAME.fullmatch(name):
-        return not (start.lstrip().startswith(b"<") and _ERROR_PAGE.match(start[:8192]))
+        return not (is_page and is_error_page)  # a log in JSON may well start with an error
+    is_document = bool(_DOCUMENT_NAME.fullmatch(name))
+    if is_error_page or (is_member and is_document):
+        return not is_error_page
     is_complaint = size <= _MESSAGE_SIZE and re.search(_ERROR_WORDS, start, re.IGNORECASE)
-    if is_named_as_dump(name) or is_complaint or _ERROR_PAGE.match(start[:8192]):
+    is_one_line = size <= _MESSAGE_SIZE and b"\n" not in start.strip()
+    if is_named_as_dump(name) or is_complaint or (is_one_line and not is_member):
         return False
-    if _DOCUMENT_NAME.fullmatch(name) or len(_TIME_OF_DAY.findall(start)) >= _LOG_LINES:
-        return not start.lstrip().startswith(b"<") or bool(_DOCUMENT_NAME.fullmatch(name))
-    return not is_markup and (is_member or size > SAMPLE_SIZE)
+    if is_document or (not is_page and len(_TIME_OF_DAY.findall(start)) >= _LOG_LINES):
+        return True
+    return not _MARKUP.match(start) and (is_member or size > SAMPLE_SIZE)

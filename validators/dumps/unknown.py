@@ -25,7 +25,7 @@ class UnknownDump(RawDump):
         self._member = member  # its name in an archive
         self._start = source.peek(text.SAMPLE_SIZE)
         self.gaps = [Gap(UNKNOWN_FORMAT)]
-        self.damage = unreadable.doubt_about(self._start[: unreadable.SIGNATURE_SIZE])
+        self.damage = unreadable.doubt_about(self._start)
 
     def chunks(self) -> Iterator[Chunk]:
         encoding = text.encoding_of(self._start)
@@ -48,7 +48,7 @@ class UnknownDump(RawDump):
     def _doubt_about_text(self, start: bytes, size: int, embeds: bool) -> str:
         if embeds or text.is_encoded(start):
             return ENCODED
-        if doubt := unreadable.doubt_about(start[: unreadable.SIGNATURE_SIZE]):
+        if doubt := unreadable.doubt_about(start):
             return doubt
         name = self._member or self.name
         return "" if text.is_meant_as_text(name, start, size, bool(self._member)) else NO_DUMP

@@ -30,6 +30,7 @@ _MAGIC = rb"\x1f\x8b\x08|\xfd7zXZ\0|\x28\xb5\x2f\xfd|\x04\x22\x4d\x18|BZh[1-9]1A
 _OBSCURE = {
     "a cut or corrupt tar archive": rb"[^\0].{98}\0(?:[0-7 ]{6,7}\0[0-7 ]{6}|[0-7 \0]{1,14}\Z)",
     "an EWF image": rb"[EL]VF(?:\t|2)\r\n",
+    "a big-endian LiME image": rb"LiME\0\0\0\x01",
     "an AFF image": rb"AFF10\r\n\0",
     "a Windows hibernation file": rb"hibr|HIBR|\x81\x81xpress",
     "a Windows kernel dump": rb"PAGEDU(?:MP|64)",
@@ -51,6 +52,8 @@ _OBSCURE = {
     "a Git LFS pointer, and not the file itself": rb"(?:\xef\xbb\xbf)?version https://git-lfs",
     "an HTTP response with its headers": rb"HTTP/[\d.]+ \d{3}",
     "a dump with other text before it": rb"[\t\n\r -~]+?(?:\x7fELF[\x01\x02]|" + _MAGIC + rb")",
+    "a crash file with a damaged start": rb".*?[\r\n]CoreDump: base64",
+    "a QEMU stream in a damaged or unknown wrapper": rb".*?(?:QEVM\0\0\0\x03|</domain>\s*\0)",
     "a dump that was saved as text": (
         rb"(?:\xff\xfe|\xfe\xff\0)(?:\x7f\0E\0L\0F|E\0M\0i\0L|M\0D\0M\0P|\x1f\0..\x08\0|P\0K\0\x03)"
         rb"|\xef\xbb\xbf(?:\x7fELF|\x1f)|\x1f(?:\xef\xbf\xbd|\xc2\x8b|\?)\x08"

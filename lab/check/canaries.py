@@ -35,6 +35,17 @@ _PLACEHOLDER = re.compile(
 )
 
 
+def _has_usual_sizes(key: SigningKey) -> bool:
+    """Whether each private number has its commonest length, in DER and in memory."""
+    if isinstance(key, rsa.RSAPrivateKey):
+        private = key.private_numbers()
+        sizes = {private.d: 2048, private.dmp1: 1024, private.dmq1: 1024, private.iqmp: 1024}
+        return all(bits - 8 < number.bit_length() < bits for number, bits in sizes.items())
+    if isinstance(key, ec.EllipticCurvePrivateKey):
+        return 248 < key.private_numbers().private_value.bit_length() < 256
+    return True
+
+
 def _certificate(key: SigningKey) -> bytes:
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
     hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
@@ -53,10 +64,12 @@ def _free_port() -> int:
 class Placeholders:
     """The keys, files and port that placeholders such as {rsa} stand for.
 
-    It makes only what the given texts mention.
+    It makes only what the given texts mention. With `same_sizes`, the numbers of its keys are always
+    of the same lengths, so that a program's buffers and leftovers lie alike in every run.
     """
 
-    def __init__(self, folder: Path, texts: Iterable[str]) -> None:
+    def __init__(self, folder: Path, texts: Iterable[str], same_sizes: bool = False) -> None:
+        self._same_sizes = same_sizes
         self.message = os.urandom(16).hex().encode()
         self.keys: dict[str, UserKey] = {}
         self.key_files: dict[Path, str] = {}  # to the key's name
@@ -111,8 +124,9 @@ class Placeholders:
         return str(path)
 
     def _key(self, kind: str) -> SigningKey:
-        if kind not in self._private:
-            self._private[kind] = _MAKERS[kind]()
+        while kind not in self._private:
+            if _has_usual_sizes(key := _MAKERS[kind]()) or not self._same_sizes:
+                self._private[kind] = key
         return self._private[kind]
 
     def _write(self, name: str, data: bytes) -> Path:

@@ -59,6 +59,7 @@ class Searches:
 
     def __init__(self, keys: Sequence[UserKey], folder: Path, keep_cores: bool) -> None:
         self.results: dict[str, list[ScanResult]] = defaultdict(list)
+        self.found: dict[tuple[str, Finding], FoundBytes] = {}  # by moment and finding
         self.details: dict[str, object] = fields_taken(keys)
         self.writings: deque[bytes] = deque()  # the last that the program wrote or sent
         self.scanner = scanner_for(keys, share=1 - LATER_SHARE)

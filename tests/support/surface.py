@@ -219,7 +219,8 @@ def entry_points():
 
 def exit_codes(folder):
     secret = bytes(range(3, 227, 7))
-    files = {"secret": secret, "clean": bytes(4096), "leaky": bytes(64) + secret, "empty": b""}
+    clean = bytes(range(256)) * 16
+    files = {"secret": secret, "clean": clean, "leaky": bytes(64) + secret, "empty": b""}
     for name, data in files.items():
         (folder / name).write_bytes(data)
     scan = ["scan", "--key", "secret"]

@@ -64,7 +64,7 @@ def _free_port() -> int:
 class Placeholders:
     """The keys, files and port that placeholders such as {rsa} stand for.
 
-    It makes only what the given texts mention. With `same_sizes`, the numbers of its keys are always
+    It makes only what the given texts mention. With `same_sizes`, its keys' numbers are always
     of the same lengths, so that a program's buffers and leftovers lie alike in every run.
     """
 

@@ -135,6 +135,7 @@ def test_every_way_to_save_a_file_gives_the_same(folder, name):
         ("a.ini", "[db]\npassword=50%off%(x)s!", "50%off%(x)s!"),
         ("a.json", '{"password": 83920174655}', "83920174655"),
         ("a.yaml", "password: 0123456701", "0123456701"),
+        ("a.yaml", "password: 0123456701", str(0o123456701)),
         ("a.yaml", "password: 12345678e90", "12345678e90"),
         ("a.yaml", "password: 1_234_567.50", "1_234_567.50"),
         ("a.yaml", "password: !bang-First9", "!bang-First9"),
@@ -152,7 +153,7 @@ def test_every_way_to_save_a_file_gives_the_same(folder, name):
         ("tsig.key", f'key "a" {{\n secret "{b64(noise(32))}";\n}};', noise(32)),
         ("password.txt", "abc=def-123", "abc=def-123"),
     ],
-    ids=range(26),
+    ids=range(27),
 )
 def test_awkward_values(folder, name, text, secret):
     key = read(folder, name, text)
@@ -279,6 +280,7 @@ def test_a_name_that_is_a_secret_is_hidden(folder):
     document = {"password": "opensesame", "opensesame": {"token": S}, TOKEN: {"token": OTHER}}
     key = read(folder, "a.json", json.dumps(document))
     assert key.fields == ["password", "(hidden).token"]
+    assert read(folder, "a.yaml", f"password: myhiddenpass={S}").fields == ["password"]
 
 
 ALIASES = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
@@ -294,7 +296,7 @@ BOMBS = {
     "entities.xml": f'<!DOCTYPE a [<!ENTITY a0 "x">{ENTITIES}]><a>&a12;</a>',
     "external.xml": '<!DOCTYPE a [<!ENTITY x SYSTEM "other.txt">]><password>&x;</password>',
     "variables.env": f"A={'x' * 50_000}\nB={'${A}' * 50_000}\n",
-    "many.env": "".join(f"PASSWORD_{n}={S}{n}\n" for n in range(2100)),
+    "many.env": "".join(f"PASSWORD_{n}={S}{n}\n" for n in range(2501)),
 }
 
 

@@ -371,5 +371,5 @@ def test_a_long_key_log_is_searched_in_fewer_forms_and_says_so(folder):
     key = read(folder, "keys.log", key_log(1000))
     assert held(key, noise(48, 9999), noise(32, -999)) == [True, False]
     assert "rare encodings" in key.gaps[0]
-    with pytest.raises(InputError, match="more than 256 KiB"):
-        read(folder, "keys.log", key_log(5500))
+    with pytest.raises(InputError, match="more than 2,500"):
+        read(folder, "keys.log", key_log(2501))

@@ -112,6 +112,10 @@ def _spelling(text: str, title: str, worth: float | None) -> Iterator[Secret]:
         yield Secret("key", Kind.BYTES, value, title, worth=worth_of(0.3 if is_chosen else 1))
     if is_number := re.fullmatch(r"[1-9][0-9]{23,4000}", text):
         yield Secret("key", Kind.NUMBER, number_bytes(int(text)), title, worth=worth)
+    if number := re.fullmatch(r"0x([0-9a-fA-F]{7,16})|0o?([0-7]{9,22})", text):
+        # YAML makes a number of it, which the program then spells in decimal.
+        decimal = str(int(number[1], 16) if number[1] else int(number[2], 8))
+        yield Secret("key", Kind.TEXT, decimal.encode(), title, worth=worth)
     # One row of numbers is much like another. Its parts are found as forms of what it spells.
     is_row = is_number or _SEPARATED.fullmatch(text) or len(_ARRAY.findall(text)) >= _LEAST_ARRAY
     density = ONLY_WHOLE if is_row else TEXT_DENSITY

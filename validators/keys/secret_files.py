@@ -1,6 +1,7 @@
 """Tells what kind of file a user gave as a key, and reads it, or refuses it with the cause."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pudica.validators.errors import InputError
@@ -36,18 +37,19 @@ def read_secret_file(
         choice = FieldChoice(material)
     else:
         choice = _text(text, path, password, wanted)
-        # A raw key can happen to be text that starts or ends with white space.
-        if len(data) in (16, 24, 32) and data.isascii() and not choice.names:
-            is_padded = data.strip() != data and not choice.material.gaps and b"# " not in data
-            if is_padded and choice.material.has_secrets and is_searchable(data):
-                worth = min(secret.density for secret in choice.material.secrets)
-                choice.material.secrets.append(
-                    Secret("key", Kind.TEXT, data, "the secret", worth=worth)
-                )
+        if not choice.names and not choice.material.gaps:
+            choice.material.secrets += _with_white_space(data, choice.material.secrets)
     if not choice.material.has_secrets:
         why = f"; it has {choice.material.gaps[0]}" if choice.material.gaps else ""
         raise InputError(f"{name} holds no private key{why}; for an RSA certificate, use --cert")
     return choice
+
+
+def _with_white_space(data: bytes, secrets: list[Secret]) -> list[Secret]:
+    """Return the whole file if it may be a raw AES key that starts or ends with white space."""
+    is_key = len(data) in (16, 24, 32) and data.isascii() and is_searchable(data)
+    stripped = [secret for secret in secrets if secret.value == data.strip() != data]
+    return [replace(secret, value=data) for secret in stripped if is_key]
 
 
 def _refuse_container(data: bytes, name: str) -> None:
@@ -101,11 +103,8 @@ def _text(text: str, path: Path, password: PasswordSource, wanted: Sequence[str]
         raise _too_long(name)
     choice = choose(document.fields, wanted, name, password)
     material = choice.material
-    if (
-        len(text) > MAX_BARE_SIZE
-        and len(bare) == len(document.fields) == 1
-        and not material.private
-    ):
+    is_one_secret = len(bare) == len(document.fields) == 1 and not material.private
+    if len(text) > MAX_BARE_SIZE and is_one_secret:
         raise _too_long(name)
     if material.has_secrets:
         if document.flaw:
@@ -115,7 +114,7 @@ def _text(text: str, path: Path, password: PasswordSource, wanted: Sequence[str]
     if not has_names and not document.flaw and (material.gaps or not text.strip()):
         raise _too_short(name)
     if (material.public or "-----BEGIN" in text) and not has_names and not document.flaw:
-        return choice
+        return choice  # only public keys, which the caller refuses
     causes = [f"it {document.flaw}"] if document.flaw else []
     causes += [f"it has {gap}" for gap in material.gaps[:1]]
     causes += ["for an RSA certificate, use --cert"] if material.public else []

@@ -18,8 +18,9 @@ from pudica.validators.keys.secret import Secret
 __all__ = ["UserKey", "load_moduli", "load_user_key", "secrets_of"]
 
 MAX_KEYS, MAX_CERTIFICATES = 64, 8
-# In bytes of secrets, in all their readings. Past the first, only the commonest forms are sought.
-MAX_IN_EVERY_FORM, MAX_IN_ALL = 16 << 10, 256 << 10
+# Each reading of a value is a secret. Past the first limits, only the commonest forms are sought.
+MAX_IN_EVERY_FORM, MAX_BYTES_IN_EVERY_FORM = 200, 16 << 10
+MAX_SECRETS, MAX_BYTES = 2500, 256 << 10
 MAX_GAPS = 20
 
 
@@ -62,17 +63,16 @@ def _other_secrets(material: KeyMaterial, name: str) -> list[Secret]:
         known = distinct.setdefault((secret.kind, secret.value), secret)
         if secret.density > known.density:
             distinct[secret.kind, secret.value] = secret
-    if sum(len(secret.value) for secret in distinct.values()) > MAX_IN_ALL:
+    sizes = [len(secret.value) for secret in distinct.values()]
+    if len(sizes) > MAX_SECRETS or sum(sizes) > MAX_BYTES:
         raise InputError(
-            f"{name} holds more than {MAX_IN_ALL >> 10} KiB of secrets: "
+            f"{name} holds more than {MAX_SECRETS:,} secrets, or {MAX_BYTES >> 10} KiB of them: "
             "give a part of it, or choose with --field"
         )
-    are_many = sum(len(s.value) for s in distinct.values() if not s.lean) > MAX_IN_EVERY_FORM
-    if are_many:
-        material.gaps[:0] = [
-            "key schedules, HMAC pads and rare encodings of its secrets, "
-            f"as it has more than {MAX_IN_EVERY_FORM >> 10} KiB of them"
-        ]
+    sizes = [len(secret.value) for secret in distinct.values() if not secret.lean]
+    if are_many := len(sizes) > MAX_IN_EVERY_FORM or sum(sizes) > MAX_BYTES_IN_EVERY_FORM:
+        what = "key schedules, HMAC pads and rare encodings of its secrets, as there are so many"
+        material.gaps.insert(0, what)
     return [replace(s, owner=name, lean=s.lean or are_many) for s in distinct.values()]
 
 

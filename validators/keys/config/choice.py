@@ -13,7 +13,7 @@ from pudica.validators.keys.material import KeyMaterial, PasswordSource, no_pass
 from pudica.validators.keys.secret import Kind
 from pudica.validators.keys.weights import MIN_SECRET_SIZE
 
-MAX_FIELDS = 2000
+MAX_FIELDS = 2500
 NOT_CHOSEN = "not named by --field"
 _MAX_PASSPHRASES = 8
 
@@ -140,9 +140,12 @@ def _named(taken: Taken) -> FieldChoice:
         title = f"the field {name}" if name else "the secret"
         title += f" on line {each.line}" if each.line and not name else ""
         secrets = [replace(s, part=s.part.replace("{}", title)) for s in material.secrets]
-        gaps = material.gaps
-        if not (material.has_secrets and TOO_SHORT not in gaps):
-            gaps = [f"{title}, which is {gap}" for gap in gaps]
+        # A key's gap names what it is about. Any other says what is wrong with the field.
+        is_named = material.has_secrets and TOO_SHORT not in material.gaps
+        gaps = [
+            gap.replace("{}", title) if is_named else f"{title}, which is {gap}"
+            for gap in material.gaps
+        ]
         choice.material.extend(replace(material, secrets=secrets, gaps=gaps))
         if name and material.has_secrets:
             choice.names.append(name)

@@ -81,7 +81,10 @@ def _parts(field: ConfigField, walker: FieldWalker) -> Iterator[ConfigField]:
         yield _child(field, name, header[2], Secrecy.SECRET if is_secret else Secrecy.UNKNOWN)
     elif ":" in text or "=" in text or "--" in text:
         pairs = [] if re.match(r"[\w+:.-]+://(?![^;]*;)", text) else list(_pairs(field))
-        yield from pairs
+        # The names in what may be one password are a part of it, and must not be printed.
+        is_listed = field.secrecy is Secrecy.LIKELY and "".join(field.path).isdigit()
+        is_secret = field.secrecy in _TAKEN and not is_listed
+        yield from (replace(pair, path=field.path) if is_secret else pair for pair in pairs)
         if not any("://" in pair.text for pair in pairs):
             yield from _in_urls(field)
 

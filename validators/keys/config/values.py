@@ -22,6 +22,7 @@ from pudica.validators.keys.weights import MIN_SECRET_SIZE, is_searchable
 
 TOO_SHORT = "too short or too common to tell from other data"
 LONGEST_GUESS = 4096  # a longer token under an ordinary name is a picture, or the like
+_SHORTEST_LATIN1 = 7
 
 _SWITCH = re.compile(r"|true|false|yes|no|on|off|null|none|nil|~|(?:en|dis)abled|required", re.I)
 _REFERENCE = re.compile(
@@ -67,6 +68,8 @@ def material_of(field: ConfigField, name: str, password: PasswordSource) -> KeyM
     found = [secret for each in texts for secret in readings(each, "{}", worth)]
     secrets = [secret for secret in found if is_searchable(secret.value)]
     is_found = any(secret.kind is Kind.TEXT for secret in secrets)
+    if is_found and len(text) < _SHORTEST_LATIN1 and max(text) <= "\xff":
+        return KeyMaterial(secrets=secrets, gaps=["the Latin-1 form of {}, which is too short"])
     return KeyMaterial(secrets=secrets, gaps=[TOO_SHORT] if found and not is_found else [])
 
 

@@ -47,8 +47,8 @@ class FieldWalker:
             raise TooComplexError(TOO_DEEP)
         if isinstance(node, str):
             # A document that is only a text, or a list of texts, has no names to go by.
-            is_bare = all(map(str.isdigit, path))
-            yield ConfigField(path, node, Secrecy.GIVEN if is_bare else secrecy_of(path))
+            bare = Secrecy.LIKELY if path else Secrecy.GIVEN
+            yield ConfigField(path, node, bare if all(map(str.isdigit, path)) else secrecy_of(path))
         elif isinstance(node, Pairs):
             yield from self._mapping(node, path)
         elif joined := _as_one_value(node):
@@ -82,6 +82,8 @@ class FieldWalker:
             ):
                 for each in self.walk(value, (*path, name)):
                     yield _in_kubernetes_secret(each, name.lower() == "data")
+            elif name == "<<":  # YAML's merge
+                yield from self.walk(value, path)
             else:
                 yield from self.walk(value, (*path, name))
                 if len(name) >= 8 and may_be_secret(name):

@@ -1,5 +1,6 @@
 """Captures the checked program's processes, and all that they give up or send on the way."""
 
+import re
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -172,7 +173,8 @@ class Capturer(Follower):
     ) -> tuple[Core | None, int, list[Mapping]]:
         """Stop the process and write its core. Return that, a stopped thread, and the mappings."""
         self._count += 1
-        path = self._folder / f"{self._count}-{event or moment}-{process.pid}.core"
+        title = re.sub(r"[^\w.-]", "_", event or moment, flags=re.ASCII)  # a step has any name
+        path = self._folder / f"{self._count}-{title}-{process.pid}.core"
         try:
             # The first thread must be one that stays stopped.
             threads = sorted(supervisor.freeze(process, tid), key=lambda other: other != tid)

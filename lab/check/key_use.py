@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.searches import Searches
+from pudica.lab.check.shell import earlier_signature, proof_output, step_output
 from pudica.lab.check.signatures import holds_signature
 from pudica.lab.check.sockets import Handshake
 from pudica.lab.check.spotting import Candidate, candidates
@@ -17,6 +18,7 @@ from pudica.validators.search.for_users import owned_keys
 
 OUTPUT_READ, OUTPUT_SEARCHED = 1 << 16, 4 << 20
 MAX_INPUTS, MAX_INPUT_SIZE = 16, 16 << 20
+WHILE_CONNECTED = ("before", "during")  # the moments at which a session may have its secrets
 
 
 def tail(path: Path, size: int = OUTPUT_READ) -> bytes:
@@ -30,7 +32,8 @@ def tail(path: Path, size: int = OUTPUT_READ) -> bytes:
 
 def _inputs(scenario: Scenario, places: Placeholders) -> list[bytes]:
     """Return what the program may have signed or decrypted: the files that commands name."""
-    words = [*scenario.command[1:], *re.split(r"[\s;|&<>()'\"@]+", scenario.load)]
+    commands = "\n".join([scenario.load, *(step.run for step in scenario.steps), scenario.proof])
+    words = [*scenario.command[1:], *re.split(r"[\s;|&<>()'\"@]+", commands)]
     # A shell's script names files too, and so does --option=FILE.
     words += [part for word in words for part in re.split(r"[\s;|&<>()'\"=]+", word)]
     inputs = [places.message] if any("{message}" in text for text in scenario.texts()) else []
@@ -44,6 +47,13 @@ def _inputs(scenario: Scenario, places: Placeholders) -> list[bytes]:
         if len(inputs) >= MAX_INPUTS:
             break
     return [*dict.fromkeys(inputs)]
+
+
+def _later_outputs(scenario: Scenario, places: Placeholders) -> list[Path]:
+    """Return the files in which the steps and the proof may have left signatures, latest first."""
+    numbers = range(len(scenario.steps), 0, -1)
+    of_steps = (file(places, n) for n in numbers for file in (step_output, earlier_signature))
+    return [proof_output(places), *of_steps]
 
 
 def _search_working_values(
@@ -87,11 +97,16 @@ def follow_up_use(
     outputs: Sequence[Path],
     handshakes: Sequence[Handshake],
     opened: Collection[str],
+    proof_succeeded: bool = False,
 ) -> dict[str, list[str]]:
-    """Search for the working values of signatures, and return each key's signs of use.
+    """Search for session secrets and signatures' working values. Return each key's signs of use.
 
     Call it once, when the program has ended and all that was captured has been added.
     """
+    outputs = [*outputs, *_later_outputs(scenario, places)]
+    if secrets := [secret for each in handshakes for secret in each.secrets]:
+        searches.search_moments(secrets, {*scenario.moments} - {*WHILE_CONNECTED})
+        searches.details["sessions_searched"] = sum(bool(each.secrets) for each in handshakes)
     if any(can_sign(private) for key in keys for private in key.private):
         _search_working_values(keys, _inputs(scenario, places), searches, outputs, handshakes)
     texts = [*map(tail, outputs)]
@@ -105,6 +120,7 @@ def follow_up_use(
             "handshake": any(each.key in public for each in handshakes),
             "signature": any(holds_signature(o, k, places.message) for o in texts for k in public),
             "held it in memory": any(e.key in owners for r in results for e in r.exposures),
+            "proof": proof_succeeded,
         }
         return [sign for sign, seen in signs.items() if seen]
 

@@ -19,7 +19,7 @@ from pudica.lab.check.labels import Labeller
 from pudica.lab.check.searches import Searches
 from pudica.lab.check.session import Failure, Session
 from pudica.lab.check.stdin import ProgramInput
-from pudica.lab.inputs.scenario import MOMENTS, Scenario
+from pudica.lab.inputs.scenario import Scenario
 from pudica.lab.verdicts.search import SearchRules, judge_crash, judge_search
 from pudica.reports.report import Case
 from pudica.targets.host.evidence import Evidence
@@ -60,7 +60,8 @@ class ProgramRun:
         self._scenario, self._places = scenario, places = inputs.scenario, inputs.places
         self.signs_of_use: dict[str, list[str]] = {}
         folder = Path(tempfile.mkdtemp(prefix="captures-", dir=inputs.folder))
-        self._searches = Searches(inputs.keys, folder, inputs.keep_in is not None)
+        keeps_cores = inputs.keep_in is not None
+        self._searches = Searches(inputs.keys, folder, keeps_cores, scenario.session_secrets)
         self._searches.scanner.is_thorough = scenario.require_complete
         self._given = GivenFiles(inputs.key_files, (inputs.work / name for name in scenario.files))
         self._follower: Follower = (
@@ -89,10 +90,13 @@ class ProgramRun:
             outputs=(places.signature, places.output, self._session.load_output),
             handshakes=self._session.proven,
             opened=follower.opened_keys,
+            proof_succeeded=self._session.proof_succeeded,
         )
+        if self._scenario.session_secrets and not any(h.secrets for h in self._session.proven):
+            problems.append("no session secret was learned, so none was searched for")
         problems += [
             f"the program shows no sign of using {name}: it never opened the file, and no "
-            "signature or handshake verifies"
+            "signature or handshake verifies; --proof can show it in another way"
             for name, signs in uses.items()
             if not signs and name not in excused
         ]
@@ -131,7 +135,7 @@ class ProgramRun:
     def cases(self, problems: Sequence[str]) -> list[Case]:
         """Judge each moment that has been captured so far. `problems` count against all."""
         follower = self._follower
-        moments = [moment for moment in MOMENTS if self._has_case(moment)]
+        moments = [moment for moment in self._scenario.moments if self._has_case(moment)]
         modelled = self._session.model.details()
         details = follower.program | modelled | self._searches.details
         return [
@@ -146,14 +150,17 @@ class ProgramRun:
         ]
 
     def _has_case(self, moment: str) -> bool:
-        denied = moment == "crash" and self._session.undumpable and not self._frees
-        return bool(self._searches.results[moment] or self._follower.problems[moment] or denied)
+        denied = moment == "crash" and self._session.undumpable
+        # A step that never ran must show, as a case without a capture.
+        is_due = denied or any(step.name == moment for step in self._scenario.steps)
+        has_news = self._searches.results[moment] or self._follower.problems[moment]
+        return bool(has_news) or (is_due and not self._frees)
 
     def _case(self, moment: str, problems: Sequence[str]) -> Case:
         scenario, results = self._scenario, self._searches.results[moment]
         problems = [*problems, *self._follower.problems[moment]]
         limits = FREES_LIMITS if moment == FREES else LIMITS
-        rules = SearchRules(limits, scenario.policy, scenario.require_complete)
+        rules = SearchRules(limits, scenario.policy_at(moment), scenario.require_complete)
         if moment == "crash":
             return judge_crash(self.name, results, rules, problems, self._session.undumpable)
         return judge_search(self.name, moment, results, rules, problems)

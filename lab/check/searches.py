@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from pudica.validators.search.scanner import Scanner
 HELD_ON_DISK, WRITINGS_HELD = 4 << 30, 4 << 20
 LATER_SHARE = 0.01  # of the budget of false alarms
 NOT_HELD = "the working values of signatures, in captures that there was no room to keep"
+NOT_SEARCHED = "there was no room to keep a capture until the session secrets were known"
 
 
 @dataclass(frozen=True)
@@ -54,19 +55,22 @@ class Searches:
     """The searches of one check. `results` are kept by moment, such as "before" or "exit".
 
     What follows from a signature is known only at the end. So if a key can sign, the captures stay
-    in the folder until `search_again`. Two threads may add to it at once.
+    in the folder until `search_again`. With `hold` they do so in any case, for `search_moments`.
+    Two threads may add to it at once.
     """
 
-    def __init__(self, keys: Sequence[UserKey], folder: Path, keep_cores: bool) -> None:
+    def __init__(
+        self, keys: Sequence[UserKey], folder: Path, keep_cores: bool, hold: bool = False
+    ) -> None:
         self.results: dict[str, list[ScanResult]] = defaultdict(list)
         self.found: dict[tuple[str, Finding], FoundBytes] = {}  # by moment and finding
         self.details: dict[str, object] = fields_taken(keys)
         self.writings: deque[bytes] = deque()  # the last that the program wrote or sent
-        self.scanner = scanner_for(keys, share=1 - LATER_SHARE)
+        self.scanner = scanner_for(keys, share=1 - LATER_SHARE * (2 if hold else 1))
         self.marker = self.scanner.marker
         self._folder, self._keep_cores = folder, keep_cores
-        self._can_sign = any(can_sign(each) for key in keys for each in key.private)
-        self._room = min(HELD_ON_DISK, shutil.disk_usage(folder).free // 2) if self._can_sign else 0
+        self._holds = hold or any(can_sign(each) for key in keys for each in key.private)
+        self._room = min(HELD_ON_DISK, shutil.disk_usage(folder).free // 2) if self._holds else 0
         self._held: dict[tuple[str, int], _Held] = {}  # by moment and place in its results
         self._writings_size = 0
         self._lock = threading.Lock()
@@ -86,13 +90,26 @@ class Searches:
     def add(self, moment: str, capture: MemoryCapture) -> None:
         """Search pieces of memory, of files or of streams."""
         result, held = self._scan(self.scanner, moment, capture), None
-        if self._can_sign:
+        if self._holds:
             self._note_writings(capture)
             if self._take_room(capture.size or 0):
                 with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
                     pickle.dump(capture, file)
                 held = _Held(Path(file.name), None)
         self._record(moment, result, held)
+
+    def search_moments(self, secrets: Sequence[Secret], moments: Container[str]) -> None:
+        """Search some moments' captures for more secrets. Call it before `search_again`.
+
+        The user has asked for these secrets, so a capture that is gone cannot pass.
+        """
+        scanner = Scanner(secrets, share=LATER_SHARE)
+        for moment, results in self.results.items():
+            for number, first in enumerate(results if moment in moments else ()):
+                if held := self._held.get((moment, number)):
+                    results[number] = _merged(first, self._scan_held(scanner, moment, held))
+                else:
+                    results[number] = replace(first, damage=first.damage or NOT_SEARCHED)
 
     def search_again(self, secrets: Sequence[Secret], gaps: Sequence[str]) -> None:
         """Search all the captures for more secrets, and give every moment these gaps."""
@@ -134,7 +151,7 @@ class Searches:
 
     def _take_room(self, size: int) -> bool:
         with self._lock:
-            if fits := self._can_sign and size <= self._room:
+            if fits := self._holds and size <= self._room:
                 self._room -= size
         return fits
 

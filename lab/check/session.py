@@ -1,18 +1,21 @@
-"""Takes one program through its life: start, load, captures, end."""
+"""Takes one program through its life: start, load, steps, captures, end."""
 
 import os
+import shutil
 import signal
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 
 from pudica.lab.check import sockets
 from pudica.lab.check.canaries import Placeholders
+from pudica.lab.check.endings import ending, failed_process, wrong_status
 from pudica.lab.check.following import Follower
 from pudica.lab.check.modelled import RegionWatcher
-from pudica.lab.check.shell import shell
+from pudica.lab.check.shell import earlier_signature, proof_output, shell, step_output
 from pudica.lab.inputs.scenario import Scenario
 from pudica.targets.host.machine import this_machine
 from pudica.targets.tracing.supervisor import Command, Supervisor
@@ -21,8 +24,7 @@ from pudica.validators.errors import PudicaError
 # The program's memory is captured, so it gets no more of the environment than it needs.
 PASSED_NAMES = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "TMPDIR", "JAVA_HOME")
 PASSED_PREFIXES = ("LC_", "LD_", "GLIBC_", "MALLOC_", "OPENSSL_", "PYTHON")
-FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
-HANDSHAKES, CAPTURES_DURING, STOP_SECONDS, QUIET_SECONDS = 20, 3, 5, 2
+CAPTURES_DURING, STOP_SECONDS, QUIET_SECONDS = 3, 5, 2
 
 
 class Failure(Exception):
@@ -31,10 +33,6 @@ class Failure(Exception):
     def __init__(self, message: str, output: Path | None = None) -> None:
         super().__init__(message)
         self.output = output
-
-
-def _ending(code: int) -> str:
-    return f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
 
 
 def _is_asleep(pid: int) -> bool:
@@ -57,7 +55,7 @@ class Session:
         self.model = RegionWatcher(this_machine())
         self.proven: list[sockets.Handshake] = []
         self.uncaptured: set[int] = set()
-        self.undumpable = False
+        self.undumpable = self.proof_succeeded = False
         self.load_output = places.output.with_name("load-output")
         self._scenario, self._places, self._capturer = scenario, places, capturer
         self._progress = progress
@@ -67,11 +65,10 @@ class Session:
         """Run the setup command, if there is one. Raise `Failure` if it goes wrong."""
         if self._scenario.setup:
             log = self._places.output.with_name("setup-output")
-            with self._shell(self._scenario.setup, log) as setup:
-                self._finish_command(setup, "the setup command", log)
+            self._run_command(self._scenario.setup, "the setup command", log)
 
     def run(self, stdin: int) -> None:
-        """Run the program. Raise `Failure` if any step goes wrong."""
+        """Run the program. Raise `Failure` if it, or a command, goes wrong."""
         scenario, capturer = self._scenario, self._capturer
         passed = {
             name: value
@@ -118,25 +115,27 @@ class Session:
         if not self._wait(lambda: command.exit_code is not None or command.finished.is_set()):
             raise Failure(f"{title} did not end within {self._scenario.seconds:g} s", output)
         if command.exit_code != 0:
-            raise Failure(f"{title} {_ending(command.exit_code or -signal.SIGKILL)}", output)
+            raise Failure(f"{title} {ending(command.exit_code or -signal.SIGKILL)}", output)
+
+    def _run_command(self, command: str, title: str, output: Path) -> None:
+        with self._shell(command, output) as started:
+            self._finish_command(started, title, output)
 
     def _pids(self) -> list[int]:
         return list(self._program.processes)
 
-    def _check_health(self, stopping: bool = False) -> None:
-        program, output = self._program, self._places.output
+    def _check_health(self, expected: int | None = None, stopping: bool = False) -> None:
+        """Raise if the program has failed so far. It may have ended with the `expected` status."""
+        program = self._program
         if program.error:
             raise Failure(f"the program could not be followed: {program.error}")
-        # Servers answer SIGTERM with all manner of statuses.
-        if program.exit_code and not stopping:
-            raise Failure(f"the program {_ending(program.exit_code)}", output)
-        # Helpers may fail in the normal course of things; a daemon or a reader of the key may not.
-        ended = list(program.exit_codes.items())
-        last = {pid for pid, _ in ended[-1:] if program.finished.is_set()}
-        essential = set() if stopping else self._capturer.key_readers | last
-        for pid, code in ended:
-            if -code in FAULTS or (code and pid in essential):
-                raise Failure(f"the program's process {pid} {_ending(code)}", output)
+        # The launcher's own status, if it could not start the program, is not the program's.
+        expected = expected if self._capturer.started else None
+        is_free = stopping and expected is None  # a server may answer SIGTERM as it likes
+        problem = "" if is_free else wrong_status(program, expected)
+        readers = self._capturer.key_readers
+        if problem := problem or failed_process(program, readers, expected, stopping):
+            raise Failure(problem, self._places.output)
 
     def _run_to_end(self) -> None:
         self._progress("running the program")
@@ -144,33 +143,58 @@ class Session:
             self._capturer.capture_all(self._program, "during")
             seconds = self._scenario.seconds
             raise Failure(f"the program did not end within {seconds:g} s; for a server, use --load")
-        self._check_health()
+        self._check_health(self._scenario.expect_status)
+        self._prove()
+
+    def _prove(self) -> None:
+        if self._scenario.proof:
+            self._progress("running the proof")
+            self._run_command(self._scenario.proof, "the proof", proof_output(self._places))
+            self.proof_succeeded = True
 
     def _serve(self) -> None:
+        scenario = self._scenario
         self._progress("waiting until the program is ready")
         try:
             self._wait_until_ready()
         finally:
             self._check_health()
         self._capturer.capture_all(self._program, "before")
-        self._progress("driving the load")
-        try:
-            self._drive_load()
-        finally:
-            self._check_health()
-        # Give it a moment to clean up after the last client.
-        self._wait(lambda: all(map(_is_asleep, self._pids())), 1)
-        if not self._capturer.capture_all(self._program, "after"):
-            self._wait(self._program.finished.is_set, 1)
-            self._check_health()
-            raise Failure("the program ended before it could be captured after the load")
+        if scenario.has_load:
+            self._stage(self._drive_load, "after", "the load")
+        for number, step in enumerate(scenario.steps, 1):
+            self._stage(partial(self._take_step, number), step.name, f'the step "{step.name}"')
+        if scenario.proof:
+            # The proof may be what first makes the server use its key, so it needs a capture too.
+            last = scenario.steps[-1].name if scenario.steps else "after"
+            self._stage(self._prove, last, "the proof")
         processes = list(self._program.processes.values())
         self.undumpable = bool(processes) and all(each.refused_dumps for each in processes)
         self._capturer.capture_all(self._program, "crash")
         self._check_health()
         self._progress("stopping the program")
         self._stop()
-        self._check_health(stopping=True)
+        self._check_health(scenario.expect_status, stopping=True)
+
+    def _stage(self, work: Callable[[], None], moment: str, title: str) -> None:
+        """Do some work with the server, and then capture it."""
+        try:
+            work()
+        finally:
+            self._check_health()
+        # Give it a moment to clean up after the last client.
+        self._wait(lambda: all(map(_is_asleep, self._pids())), 1)
+        if not self._capturer.capture_all(self._program, moment):
+            self._wait(self._program.finished.is_set, 1)
+            self._check_health()
+            raise Failure(f"the program ended before it could be captured after {title}")
+
+    def _take_step(self, number: int) -> None:
+        step, places = self._scenario.steps[number - 1], self._places
+        self._progress(f"running the step {step.name}")
+        if places.signature.is_file():
+            shutil.copyfile(places.signature, earlier_signature(places, number))
+        self._run_command(step.run, f'the step "{step.name}"', step_output(places, number))
 
     def _stop(self) -> None:
         """End all of the program's processes, with SIGTERM and then with SIGKILL.
@@ -214,14 +238,12 @@ class Session:
             raise Failure(f"the program was not ready within {self._scenario.seconds:g} s")
 
     def _make_handshakes(self) -> None:
-        for address in sockets.loopback_listeners(self._pids()):
-            for _ in range(HANDSHAKES):
-                if (made := sockets.handshake(address)) is None:
-                    break
-                self.proven.append(made)
+        for made in sockets.handshakes(self._pids(), self._scenario.session_secrets):
+            self.proven.append(made)
 
     def _drive_load(self) -> None:
         scenario = self._scenario
+        self._progress("driving the load")
         with ExitStack() as stack:
             pool = stack.enter_context(ThreadPoolExecutor(1))
             handshakes = pool.submit(self._make_handshakes if scenario.handshake else lambda: None)

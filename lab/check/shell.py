@@ -1,11 +1,27 @@
-"""The scenario's own commands: setup, ready and load."""
+"""The scenario's own commands: setup, ready, load, steps and proof."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from pudica.lab.check.canaries import Placeholders
 from pudica.targets.tracing.supervisor import Command, Supervisor
+
+
+def step_output(places: Placeholders, number: int) -> Path:
+    """Return the file for a step's output. Each has its own, as it may be a bare signature."""
+    return places.output.with_name(f"step-{number}-output")
+
+
+def earlier_signature(places: Placeholders, number: int) -> Path:
+    """Return the file that keeps what {signature} held before a step, which may overwrite it."""
+    return places.output.with_name(f"step-{number}-signature")
+
+
+def proof_output(places: Placeholders) -> Path:
+    """Return the file for the proof's output."""
+    return places.output.with_name("proof-output")
 
 
 @contextmanager

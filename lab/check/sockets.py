@@ -3,18 +3,21 @@
 import os
 import socket
 import ssl
-from collections.abc import Iterable
-from contextlib import suppress
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 
+from pudica.lab.check.session_secrets import key_log, secrets_of_session
 from pudica.lab.check.spotting import Candidate
 from pudica.lab.check.tls_signature import server_signature
+from pudica.validators.keys.secret import Secret
 
-HANDSHAKE_RECORD = 22
+HANDSHAKE_RECORD, HANDSHAKES, PATIENCE_SECONDS = 22, 20, 5
 TCP_LISTEN, UNIX_ACCEPTS = "0A", "00010000"
 # As /proc/net spells them: the wildcard and loopback addresses.
 _LOCAL = {
@@ -32,6 +35,8 @@ class Handshake:
 
     key: PublicKeyTypes
     signature: Candidate | None
+    secrets: Sequence[Secret] = ()  # of its session, if they were asked for
+    lingers: bool = False  # the server kept its end open, after the lab had closed its own
 
 
 def _inodes(pids: Iterable[int]) -> set[str]:
@@ -71,7 +76,25 @@ def loopback_listeners(pids: Iterable[int]) -> list[tuple[str, int]]:
     return sorted({(_LOCAL[host], int(port, 16)) for host, port in pairs if host in _LOCAL})
 
 
-def handshake(address: tuple[str, int]) -> Handshake | None:
+def _hang_up(tls: ssl.SSLSocket) -> bool:
+    """Close the connection, and return whether the server has then closed its end.
+
+    It is done in good order, as a server drops a session from its cache after an error.
+    """
+    try:
+        with suppress(ssl.SSLError):  # it need not answer in kind
+            tls.unwrap()
+        tls.shutdown(socket.SHUT_WR)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while tls.recv(1 << 16):
+            if time.monotonic() > deadline:
+                return False
+    except OSError as error:
+        return not isinstance(error, TimeoutError)
+    return True
+
+
+def handshake(address: tuple[str, int], with_secrets: bool = False) -> Handshake | None:
     """Make a TLS handshake, and return the key that the server proved to hold, or None.
 
     Who vouches for the key does not matter here.
@@ -88,9 +111,24 @@ def handshake(address: tuple[str, int]) -> Handshake | None:
     context._msg_callback = note  # type: ignore[attr-defined]
     with (
         suppress(OSError, ValueError),
-        socket.create_connection(address, timeout=5) as connection,
+        key_log(context) if with_secrets else nullcontext() as log,
+        socket.create_connection(address, timeout=PATIENCE_SECONDS) as connection,
         context.wrap_socket(connection, server_hostname="localhost") as tls,
     ):
-        certificate = x509.load_der_x509_certificate(tls.getpeercert(True) or b"")
-        return Handshake(certificate.public_key(), server_signature(messages))
+        key = x509.load_der_x509_certificate(tls.getpeercert(True) or b"").public_key()
+        if log is None:
+            return Handshake(key, server_signature(messages))
+        secrets = secrets_of_session(log.read(), tls, messages)
+        return Handshake(key, server_signature(messages), secrets, lingers=not _hang_up(tls))
     return None
+
+
+def handshakes(pids: Iterable[int], with_secrets: bool) -> Iterator[Handshake]:
+    """Yield the handshakes that succeed with each loopback port of the processes."""
+    for address in loopback_listeners(pids):
+        for _ in range(HANDSHAKES):
+            if (made := handshake(address, with_secrets)) is None:
+                break
+            yield made
+            if made.lingers:  # each further one would take as long
+                break

@@ -5,6 +5,7 @@ one tidy type back.
 """
 
 import os
+import re
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from pudica.lab.inputs.steps import ScenarioStep, read_steps
 from pudica.lab.inputs.toml_table import TomlTable
 from pudica.validators.errors import InputError
 
@@ -19,6 +21,7 @@ Given = TypeVar("Given")
 Value = TypeVar("Value")
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
+StepTables = Mapping[str, object] | Sequence[Mapping[str, object]]
 
 
 class Option(ABC, Generic[Given, Value]):
@@ -132,6 +135,23 @@ class Seconds(Option[float | None, float | None]):
         return base if given is None else given  # a zero must be refused, not ignored
 
 
+class WholeNumber(Option[int | None, int | None]):
+    """A whole number, for which zero is not the same as none."""
+
+    typed, is_harmless = int | None, True
+
+    def tidy(self, given: int | None) -> int | None:
+        if isinstance(given, bool) or not isinstance(given, int | None):
+            raise InputError(f"{self.name} must be a whole number")
+        return given
+
+    def read(self, table: TomlTable, folder: Path) -> int | None:
+        return table.count(self.name)
+
+    def override(self, base: int | None, given: int | None) -> int | None:
+        return base if given is None else given
+
+
 class OnePath(Option[File | None, Path | None]):
     """The name of a file. An empty one is an error, as it may be a variable that was not set."""
 
@@ -228,6 +248,31 @@ class Variables(Option[Mapping[str, str] | None, dict[str, str]]):
 
     def override(self, base: dict[str, str], given: dict[str, str]) -> dict[str, str]:
         return base | given
+
+
+class Steps(Option[StepTables, list[ScenarioStep]]):
+    """Steps, each a table like a scenario's [[step]]. Those that are given follow a scenario's."""
+
+    typed, absent = list[str] | None, ()
+
+    def tidy(self, given: StepTables) -> list[ScenarioStep]:
+        if isinstance(given, str) or not isinstance(given, Mapping | Sequence | None):
+            raise InputError(f"{self.name} must be a list of tables, each with a name and run")
+        return read_steps([given] if isinstance(given, Mapping) else given or ())
+
+    def read(self, table: TomlTable, folder: Path) -> StepTables:
+        tables: StepTables = table.take("step", (list,), "written [[step]]", [])
+        return tables
+
+    def parse(self, typed: list[str] | None) -> StepTables:
+        """Split each NAME=CMD. The name is one word, so that no part of a command becomes it."""
+        entries = [re.fullmatch(r"([\w.-]*)=(.*)", entry, re.S) for entry in typed or ()]
+        if not all(entries):
+            raise InputError(f"{self.flag} takes {self.metavar}, where the name is one word")
+        return [{"name": entry[1], "run": entry[2]} for entry in entries if entry]
+
+    def override(self, base: list[ScenarioStep], given: list[ScenarioStep]) -> list[ScenarioStep]:
+        return base + given
 
 
 def options_of(kind: type) -> dict[str, Option[Any, Any]]:

@@ -14,10 +14,12 @@ from pudica.lab.inputs.kinds import (
     RequireComplete,
     RequiredPaths,
     Seconds,
+    Steps,
     Switch,
     Text,
     Texts,
     Variables,
+    WholeNumber,
     Words,
 )
 
@@ -58,6 +60,14 @@ class ProgramOptions(SearchOptions):
     ready: Text = Text("--ready", "CMD", "Succeeds once the server is ready.")
     load: Text = Text("--load", "CMD", "Makes the server use its key.")
     handshake: Switch = Switch("--handshake", None, "Make TLS handshakes with the server's ports.")
+    session_secrets: Switch = Switch(
+        "--session-secrets", None, "Also search for those handshakes' secrets, once they are over."
+    )
+    steps: Steps = Steps("--step", "NAME=CMD", "Run this, then capture the server. Repeatable.")
+    proof: Text = Text("--proof", "CMD", "Succeeds only if the program has used its key.")
+    expect_status: WholeNumber = WholeNumber(
+        "--expect-status", "N", "The program must end with this status, as on an error path."
+    )
     frees: Switch = Switch(
         "--frees", None, "Also search each block as it is freed, in a second run."
     )

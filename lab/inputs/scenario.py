@@ -7,17 +7,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pudica.lab.inputs.allowances import MOMENTS, scenario_allowance
 from pudica.lab.inputs.kinds import options_of
 from pudica.lab.inputs.options import DEFAULT_TIMEOUT, CheckOptions, ProgramOptions
+from pudica.lab.inputs.steps import refuse_duplicates
 from pudica.lab.inputs.toml_table import TomlTable
-from pudica.lab.verdicts.policy import Allowance, Policy
+from pudica.lab.verdicts.policy import Policy
 from pudica.validators.common.files import decode_text, read_small
 from pudica.validators.errors import InputError
-from pudica.validators.places import Region
 
-VERSION, MAX_FILE_SIZE, MAX_TIMEOUT = 1, 1 << 20, 86400
-MOMENTS = ("before", "during", "after", "crash", "exit", "frees")
-SECRETS = ("p", "q", "d", "dp", "dq", "qinv", "master", "key")
+VERSION, MAX_FILE_SIZE, MAX_TIMEOUT, MAX_STATUS = 1, 1 << 20, 86400, 255
 
 
 @dataclass(kw_only=True)
@@ -31,6 +30,9 @@ class Scenario(ProgramOptions):
     def __post_init__(self) -> None:
         if not 0 < self.seconds <= MAX_TIMEOUT:
             raise InputError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds")
+        if not 0 <= (self.expect_status or 0) <= MAX_STATUS:
+            raise InputError(f"the expected status must be from 0 to {MAX_STATUS}")
+        refuse_duplicates(self.steps)
         paths = map(str, [*self.keys, *self.derived, self.password_file])
         if any("\0" in text for text in [*self.texts(), *self.env, *paths]):
             raise InputError("a command, path or variable cannot hold a NUL character")
@@ -49,29 +51,31 @@ class Scenario(ProgramOptions):
     @property
     def is_server(self) -> bool:
         """Whether the program is to be driven and then stopped, rather than run to its end."""
-        return bool(self.load or self.ready or self.handshake)
+        return bool(self.load or self.ready or self.handshake or self.steps)
+
+    @property
+    def has_load(self) -> bool:
+        """Whether a server has the moments `during` and `after`. Steps can take their place."""
+        return bool(self.load or self.handshake or not self.steps)
+
+    @property
+    def moments(self) -> list[str]:
+        """The names of all moments that a check can have, with the steps, in their order."""
+        at = MOMENTS.index("crash")
+        return [*MOMENTS[:at], *(step.name for step in self.steps), *MOMENTS[at:]]
+
+    def policy_at(self, moment: str) -> Policy:
+        """Return the scenario's policy, with a step's own if the moment is one."""
+        for step in self.steps:
+            if step.name == moment:
+                baseline = self.policy.baseline if step.baseline is None else step.baseline
+                return Policy((*step.allowances, *self.policy.allowances), baseline)
+        return self.policy
 
     def texts(self) -> list[str]:
         """Return everything that may hold placeholders."""
-        commands = [self.setup, self.ready, self.load]
+        commands = [self.setup, self.ready, self.load, self.proof, *(s.run for s in self.steps)]
         return [*self.command, *commands, *self.env.values(), *self.files.values()]
-
-
-def _allowance(values: object) -> Allowance:
-    table = TomlTable(values, "[[allow]]")
-    allowance = Allowance(
-        table.strings("when", (*MOMENTS, "scan")),
-        table.strings("secret", SECRETS),
-        table.strings("encoding"),
-        table.strings("where"),
-        table.count("max"),
-        table.strings("region", [*Region]),
-        table.strings("symbol"),
-    )
-    table.close()
-    if allowance == Allowance([], [], [], [], None, [], []):
-        raise InputError("an [[allow]] with no condition would allow every leak")
-    return allowance
 
 
 def _parse(document: dict[str, Any], folder: Path) -> Scenario:
@@ -83,9 +87,11 @@ def _parse(document: dict[str, Any], folder: Path) -> Scenario:
     scenario = Scenario(
         **{name: option.read(table, folder) for name, option in options.items()},
         files=table.mapping("files"),
-        policy=Policy(tuple(map(_allowance, allowances)), table.count("baseline") or 0),
         folder=folder,
     )
+    names = [step.name for step in scenario.steps]
+    accepted = tuple(scenario_allowance(each, names) for each in allowances)
+    scenario.policy = Policy(accepted, table.count("baseline") or 0)
     table.close()
     return scenario
 
@@ -108,4 +114,7 @@ def scenario_of(given: CheckOptions) -> Scenario:
         name: option.override(getattr(base, name), getattr(given, name))
         for name, option in options_of(ProgramOptions).items()
     }
-    return replace(base, **values)
+    scenario = replace(base, **values)
+    if scenario.session_secrets and not scenario.handshake:
+        raise InputError("--session-secrets needs --handshake, whose secrets it searches for")
+    return scenario

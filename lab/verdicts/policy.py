@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from pudica.validators.findings import Finding, ScanResult
 from pudica.validators.search.blocks import identity_of
 
+SESSION_SECRET = "session"  # the name of all that --session-secrets searches for
+
 
 def _matches(patterns: Sequence[str], text: str | None) -> bool:
     """Whether any pattern matches the text. What is unknown matches none, not even "*"."""
@@ -18,7 +20,8 @@ def _matches(patterns: Sequence[str], text: str | None) -> bool:
 class Allowance:
     """One kind of copy that the user accepts: an [[allow]] of a scenario.
 
-    Each field but `max` lists patterns, of which one must match; an empty list matches anything.
+    Each field but `max` lists names or patterns, of which one must match; an empty list matches
+    anything.
     """
 
     when: Sequence[str] = ()
@@ -31,8 +34,12 @@ class Allowance:
 
     def covers(self, finding: Finding, moment: str) -> bool:
         """Whether the finding, at this moment, matches the patterns. `max` is not looked at."""
+        if self.when and moment not in self.when:  # no patterns: a step's name may look like one
+            return False
+        # A server must be allowed its own key. That must not excuse the secrets of past sessions.
+        if finding.secret == SESSION_SECRET and not self.secret:
+            return False
         tests = (
-            (self.when, moment),
             (self.secret, finding.secret),
             (self.encoding, finding.encoding),
             (self.region, finding.region),

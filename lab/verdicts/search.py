@@ -12,11 +12,13 @@ from pudica.targets.host.evidence import Evidence
 from pudica.validators.findings import (
     EMPTY_CAPTURE,
     MISSED_MARKER,
+    Exposure,
     Finding,
     ScanResult,
     combine,
     summarise,
 )
+from pudica.validators.search.blocks import identity_of
 
 LISTED_FINDINGS, LISTED_GAPS = 2000, 1000
 MODEL_CONTROL = "unwiped-control"
@@ -29,6 +31,12 @@ class SearchRules:
     limits: str  # completes "A pass covers ..."
     policy: Policy = field(default_factory=Policy)
     require_complete: bool = False
+
+
+def _unexcused(exposures: list[Exposure], findings: Sequence[Finding]) -> list[Exposure]:
+    """Return the exposures of the secrets that the policy objects to, if the findings show them."""
+    blamed = {identity_of(finding) for finding in findings if not finding.allowed}
+    return [each for each in exposures if (each.secret, each.part, each.key) in blamed] or exposures
 
 
 def judge_search(
@@ -55,9 +63,10 @@ def judge_search(
     copies = counted(count, "copy", "copies")
     beyond = f", {excess:,} more than the policy allows" if excess < count else ""
     found = f"{copies}, all allowed by the policy," if count else "nothing"
+    blamed = _unexcused(exposures, findings)
     grounds = Grounds(
         success=f"{found} in {byte_count(scanned)}",
-        failure=f"{summarise(exposures)} ({copies}{beyond})" if excess else "",
+        failure=f"{summarise(blamed)} ({copies}{beyond})" if excess else "",
         gaps=unseen,
         work=[
             Proof(bool(results), "nothing was captured"),

@@ -34,6 +34,18 @@ SPELLINGS = {
     "ready": ("--ready r", "r", 'ready = "r"'),
     "load": ("--load l", "l", 'load = "l"'),
     "handshake": ("--handshake", True, "handshake = true"),
+    "session_secrets": (
+        "--session-secrets --handshake",
+        True,
+        "session_secrets = true\nhandshake = true",
+    ),
+    "steps": (
+        "--step 'a=b c=d' --step e=f",
+        [{"name": "a", "run": "b c=d"}, {"name": "e", "command": "f"}],
+        '[[step]]\nname = "a"\ncommand = "b c=d"\n[[step]]\nname = "e"\nrun = "f"',
+    ),
+    "proof": ("--proof p", "p", 'proof = "p"'),
+    "expect_status": ("--expect-status 0", 0, "expect_status = 0"),
     "timeout": ("--timeout 2.5", 2.5, "timeout = 2.5"),
     "env": ("--env A=b=c", {"A": "b=c"}, 'env.A = "b=c"'),
 }
@@ -51,7 +63,8 @@ def test_three_spellings_of_one_option(name, folder, monkeypatch):
     monkeypatch.chdir(folder)
     line, argument, text = SPELLINGS[name]
     Path("s.toml").write_text(text)
-    passed = scenario_of(CheckOptions(**{name: argument}))
+    needed = {"handshake": True} if name == "session_secrets" else {}
+    passed = scenario_of(CheckOptions(**{name: argument}, **needed))
     assert scenario_of(typed(CheckOptions, line)) == passed == load_scenario(Path("s.toml"))
     assert passed != Scenario()
 

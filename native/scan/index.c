@@ -5,6 +5,10 @@
 
 /* A window with fewer secret bits would match ordinary data too often. */
 #define MIN_WINDOW_BITS 16
+/* A small filter stays in the cache; a full one lets everything through. */
+#define MIN_FILTER_LOG 15
+#define MAX_FILTER_LOG 20
+#define WINDOWS_PER_FILTER_WORD 2
 
 static bool distinctive(const struct pattern *pattern, uint32_t position, uint32_t width)
 {
@@ -21,11 +25,21 @@ struct index *pudica_index_new(const struct pattern *patterns, uint32_t count)
     for (uint32_t i = 0; i < count; i++)
         capacity += patterns[i].size;
     size_t windows_size = capacity * sizeof(struct window);
-    struct index *index = calloc(1, sizeof *index + windows_size + count * sizeof(uint32_t));
+    int log = MIN_FILTER_LOG;
+    while (log < MAX_FILTER_LOG && capacity > (size_t)WINDOWS_PER_FILTER_WORD << log)
+        log++;
+    /* After the windows: the patterns' totals, two filters, and four buckets to a filter's word. */
+    size_t words = (size_t)1 << log, tables_size = (count + 6 * words) * sizeof(uint32_t);
+    struct index *index = calloc(1, sizeof *index + windows_size + tables_size);
     if (!index)
         return NULL;
     index->patterns = patterns;
     index->total_bits = (uint32_t *)(index->windows + capacity);
+    index->filters[0] = index->total_bits + count;
+    index->filters[1] = index->filters[0] + words;
+    index->buckets = index->filters[1] + words;
+    index->filter_shift = 32 - log;
+    index->bucket_shift = 30 - log;
 
     /* Backwards, so that chains list earlier patterns first: those win ties. */
     uint32_t used = 0;
@@ -45,8 +59,8 @@ struct index *pudica_index_new(const struct pattern *patterns, uint32_t count)
             const uint8_t *bytes = pattern->bytes + position;
             uint32_t key =
                 width == 8 ? sparse_key(load32(bytes), load32(bytes + 4)) : load32(bytes);
-            uint32_t hash = key_hash(key), *bucket = &index->buckets[hash >> (32 - BUCKET_LOG)];
-            index->filters[width == 8][hash >> (32 - FILTER_LOG)] |= filter_bits(hash);
+            uint32_t hash = key_hash(key), *bucket = &index->buckets[hash >> index->bucket_shift];
+            index->filters[width == 8][hash >> index->filter_shift] |= filter_bits(hash);
             index->windows[++used] = (struct window){key, i, position, *bucket};
             *bucket = used;
         }

@@ -40,13 +40,12 @@ struct window {
     uint32_t key, pattern, position, next;
 };
 
-#define FILTER_LOG 15
-#define BUCKET_LOG 17
-
 struct index {
     /* Bloom filters whose three bits share a word, so one gather tests eight keys. */
-    uint32_t filters[2][1 << FILTER_LOG]; /* for 4-byte and for 8-byte windows */
-    uint32_t buckets[1 << BUCKET_LOG];    /* chains through `windows`; 0 ends one */
+    uint32_t *filters[2]; /* for 4-byte and for 8-byte windows */
+    uint32_t *buckets;    /* chains through `windows`; 0 ends one */
+    /* They take a hash to its place in each. Both grow with the windows, or would fill up. */
+    int filter_shift, bucket_shift;
     const struct pattern *patterns;
     uint32_t *total_bits;
     struct window windows[];

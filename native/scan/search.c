@@ -59,13 +59,13 @@ static inline void try_key(struct pass *pass, size_t position, uint32_t key, boo
 {
     const struct index *index = pass->index;
     uint32_t hash = key_hash(key);
-    if (filter_bits(hash) & ~index->filters[sparse][hash >> (32 - FILTER_LOG)])
+    if (filter_bits(hash) & ~index->filters[sparse][hash >> index->filter_shift])
         return;
     if (pass->count && position + 4 <= pass->found[pass->count - 1].end)
         return;
 
     struct match best = {0}, match;
-    for (uint32_t i = index->buckets[hash >> (32 - BUCKET_LOG)]; i; i = index->windows[i].next) {
+    for (uint32_t i = index->buckets[hash >> index->bucket_shift]; i; i = index->windows[i].next) {
         const struct window *window = &index->windows[i];
         if (window->key == key &&
             sparse == !!(index->patterns[window->pattern].flags & PATTERN_SPARSE) &&
@@ -94,12 +94,12 @@ static inline void try_position(struct pass *pass, size_t position)
 #define AVX2 __attribute__((target("avx2")))
 
 /* key_hash and filter_bits for eight keys. Returns a bit for each key that passes. */
-AVX2 static inline unsigned filter_eight(const uint32_t *filter, __m256i keys)
+AVX2 static inline unsigned filter_eight(const uint32_t *filter, int to_word, __m256i keys)
 {
     __m256i hash = _mm256_mullo_epi32(_mm256_xor_si256(keys, _mm256_srli_epi32(keys, 15)),
                                       _mm256_set1_epi32((int)MIX));
     __m256i words =
-        _mm256_i32gather_epi32((const int *)filter, _mm256_srli_epi32(hash, 32 - FILTER_LOG), 4);
+        _mm256_i32gather_epi32((const int *)filter, _mm256_srli_epi32(hash, to_word), 4);
     __m256i five_bits = _mm256_set1_epi32(31), passed = _mm256_set1_epi32(-1);
     for (int shift = 2; shift <= 12; shift += 5)
         passed &= _mm256_srlv_epi32(words, _mm256_srli_epi32(hash, shift) & five_bits);
@@ -110,6 +110,7 @@ AVX2 static inline unsigned filter_eight(const uint32_t *filter, __m256i keys)
 AVX2 static size_t pass_avx2(struct pass *pass)
 {
     const uint32_t *filter = pass->index->filters[0], *sparse_filter = pass->index->filters[1];
+    const int shift = pass->index->filter_shift;
     const uint8_t *data = pass->search->data;
     size_t position = 0, size = pass->search->size;
     for (; position + 64 <= size; position += 64) {
@@ -117,7 +118,7 @@ AVX2 static size_t pass_avx2(struct pass *pass)
         __m256i b = _mm256_loadu_si256((const __m256i *)(data + position + 32));
         if (_mm256_testz_si256(a | b, a | b))
             continue;
-        unsigned suspects = filter_eight(filter, a) | filter_eight(filter, b) << 8;
+        unsigned suspects = filter_eight(filter, shift, a) | filter_eight(filter, shift, b) << 8;
 
         /* The eight 8-byte windows, in the order 0 1 4 5 2 3 6 7. */
         __m256i low = (__m256i)_mm256_shuffle_ps((__m256)a, (__m256)b, 0x88);
@@ -128,7 +129,7 @@ AVX2 static size_t pass_avx2(struct pass *pass)
             static const uint8_t lane_of[8] = {0, 2, 8, 10, 4, 6, 12, 14};
             __m256i keys =
                 _mm256_add_epi32(low, _mm256_mullo_epi32(high, _mm256_set1_epi32((int)MIX_HIGH)));
-            for (ascii &= filter_eight(sparse_filter, keys); ascii; ascii &= ascii - 1)
+            for (ascii &= filter_eight(sparse_filter, shift, keys); ascii; ascii &= ascii - 1)
                 suspects |= 1u << lane_of[__builtin_ctz(ascii)];
         }
         for (; suspects; suspects &= suspects - 1)

@@ -129,30 +129,40 @@ def write_core(
     """
     if not tids:
         raise ProcessLookupError
-    notes, unread = _all_thread_notes(tids)
     with ProcessMemory(tids[0]) as memory:
-        mappings = memory.mappings(details=True)
-        if len(mappings) >= elf.PN_XNUM - 1:
-            raise PudicaError(f"a process with {len(mappings):,} mappings is too large to capture")
-        wanted = int((memory.folder / "coredump_filter").read_text() or "0", 16)
-
-        def size_of(mapping: Mapping) -> int:
-            return _size_in_crash(memory, mapping, wanted) if as_crash else mapping.size
-
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
-            segments, gaps, end = _write_segments(fd, memory, mappings, size_of)
-            if memfds_are_gaps:
-                gaps += [Gap(f"the open file {name}") for name in memory.unmapped_memory_files()]
-            notes += _process_notes(memory, mappings, unread + gaps)
-            # Reads from a process that died meanwhile come back empty, like refusals.
-            ptrace.get_registers(tids[0])
-            _write_all(fd, notes, end)
-            segments.insert(0, elf.Segment(elf.PT_NOTE, 0, end, 0, 0, len(notes), 0, 4))
-            sizes = (elf.HEADER.size, elf.SEGMENT.size, len(segments), 0, 0, 0)
-            kind = (elf.MAGIC + b"\2\1\1", elf.ET_CORE, elf.EM_X86_64, 1)
-            header = elf.HEADER.pack(*kind, 0, elf.HEADER.size, 0, 0, *sizes)
-            _write_all(fd, header + b"".join(elf.SEGMENT.pack(*s) for s in segments), 0)
+            return write_core_into(fd, memory, tids, as_crash, memfds_are_gaps)
+        except BaseException:
+            path.unlink(missing_ok=True)
+            raise
         finally:
             os.close(fd)
+
+
+def write_core_into(
+    fd: int, memory: ProcessMemory, tids: list[int], as_crash: bool, memfds_are_gaps: bool = True
+) -> list[Mapping]:
+    """Do as `write_core`, into an empty file that is open already and need have no name."""
+    notes, unread = _all_thread_notes(tids)
+    mappings = memory.mappings(details=True)
+    if len(mappings) >= elf.PN_XNUM - 1:
+        raise PudicaError(f"a process with {len(mappings):,} mappings is too large to capture")
+    wanted = int((memory.folder / "coredump_filter").read_text() or "0", 16)
+
+    def size_of(mapping: Mapping) -> int:
+        return _size_in_crash(memory, mapping, wanted) if as_crash else mapping.size
+
+    segments, gaps, end = _write_segments(fd, memory, mappings, size_of)
+    if memfds_are_gaps:
+        gaps += [Gap(f"the open file {name}") for name in memory.unmapped_memory_files()]
+    notes += _process_notes(memory, mappings, unread + gaps)
+    # Reads from a process that died meanwhile come back empty, like refusals.
+    ptrace.get_registers(tids[0])
+    _write_all(fd, notes, end)
+    segments.insert(0, elf.Segment(elf.PT_NOTE, 0, end, 0, 0, len(notes), 0, 4))
+    sizes = (elf.HEADER.size, elf.SEGMENT.size, len(segments), 0, 0, 0)
+    kind = (elf.MAGIC + b"\2\1\1", elf.ET_CORE, elf.EM_X86_64, 1)
+    header = elf.HEADER.pack(*kind, 0, elf.HEADER.size, 0, 0, *sizes)
+    _write_all(fd, header + b"".join(elf.SEGMENT.pack(*s) for s in segments), 0)
     return mappings

@@ -1,4 +1,4 @@
-"""The memory of a process that the lab started, as a privileged reader sees it."""
+"""The memory of a process that the lab traces, as a privileged reader sees it."""
 
 import os
 import re
@@ -69,9 +69,9 @@ class Mapping:
 class ProcessMemory(Memory):
     """A process's address space, valid until it exits or executes another program."""
 
-    def __init__(self, tid: int) -> None:
+    def __init__(self, tid: int, writable: bool = True) -> None:
         self._tid = tid
-        self._fd = os.open(f"/proc/{tid}/mem", os.O_RDWR)
+        self._fd = os.open(f"/proc/{tid}/mem", os.O_RDWR if writable else os.O_RDONLY)
 
     @cached_property
     def folder(self) -> Path:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from pudica.reports.report import Case, Report
 from pudica.reports.text import byte_count, counted, listed
 from pudica.reports.verdict import Verdict
+from pudica.reports.wording import keys_of
 from pudica.targets.host.evidence import Evidence
 
 MODEL_NOTE = (
@@ -44,6 +45,18 @@ def remarks(report: Report) -> list[str]:
     return [] if report.cases or report.unfinished else report.notes
 
 
+def allowances(report: Report) -> str:
+    """Return the sentence on the copies that are accepted, or "" if none is."""
+    allowed = [finding for case in report.cases for finding in case.findings if finding.allowed]
+    if not allowed:
+        return ""
+    copies = counted(len(allowed), "listed copy", "listed copies")
+    return (
+        f"A policy or baseline accepts {copies} of a key{keys_of(allowed)}. "
+        "An attacker can read those all the same."
+    )
+
+
 def caveats(report: Report) -> list[str]:
     """Return the sentences on what the run does not show."""
     cases, found = report.cases, []
@@ -67,9 +80,6 @@ def caveats(report: Report) -> list[str]:
         )
     if gaps := [gap for case in cases for gap in left_out(case)]:
         found.append(f"The captures leave out: {listed(gaps, '; ')}.")
-    if count := sum(finding.allowed for case in cases for finding in case.findings):
-        found.append(
-            f"The policy accepts {counted(count, 'listed copy', 'listed copies')} of a key. "
-            "An attacker can read those all the same."
-        )
+    if allowed := allowances(report):
+        found.append(allowed)
     return [*found, ALWAYS] if cases else found

@@ -3,6 +3,8 @@
 from collections import defaultdict
 
 from pudica.reports.report import Report
+from pudica.reports.verdict import Verdict
+from pudica.reports.wording import outcome_words
 
 
 def verdict_title(report: Report) -> str:
@@ -11,7 +13,11 @@ def verdict_title(report: Report) -> str:
 
 
 def verdict_reason(report: Report) -> str:
-    """Return what follows the title. After a partial pass, it names the untested claims."""
+    """Return what follows the title: what a leak means, or the claims that were not tested."""
+    failed = [case for case in report.cases if case.verdict is Verdict.FAIL]
+    if exposures := [exposure for case in failed for exposure in case.exposures]:
+        tally = f" ({report.reason})" if report.complete else f"; {report.reason}"
+        return outcome_words(exposures) + tally
     if not report.is_partial_pass:
         return report.reason
     attacks = defaultdict(list)

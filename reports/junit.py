@@ -3,25 +3,30 @@
 from collections import Counter
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from pudica.reports.advice import advice_for
+from pudica.reports.causes import causes_in
 from pudica.reports.caveats import caveats
 from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import failing_leaks
 from pudica.reports.report import Case, Claim, Report
+from pudica.reports.stacks import root_of
 from pudica.reports.text import printable, shell_line
 from pudica.reports.verdict import Verdict
+from pudica.reports.wording import case_reason
 
-SHOWN_LEAKS = 25
+SHOWN_CAUSES = SHOWN_LEAKS = 25
 NOT_RUN = "not run: the target claims to resist this attack, but the run left it out"
 TAGS = {Verdict.FAIL: "failure", Verdict.INCONCLUSIVE: "error", Verdict.SKIPPED: "skipped"}
 
 
-def _explanation(case: Case) -> list[str]:
-    leaks = failing_leaks(case)
+def _explanation(case: Case, root: str) -> list[str]:
     lines = [f"evidence: {case.evidence}", f"controls caught: {', '.join(case.controls) or 'none'}"]
-    lines += map(str, leaks[:SHOWN_LEAKS])
-    fixes = dict.fromkeys(advice_for(leak.first) for leak in leaks)
-    return lines + [f"{advice.title}. {advice.fix}" for advice in fixes]
+    causes = causes_in([case], root)
+    for cause in causes[:SHOWN_CAUSES]:
+        lines += ["", *cause.lines()]
+    if hidden := len(causes[SHOWN_CAUSES:]):
+        lines += ["", f"{hidden:,} more causes are in report.json."]
+    leaks = failing_leaks(case)[:SHOWN_LEAKS]
+    return [*lines, "", "Findings:", *map(str, leaks)] if leaks else lines
 
 
 def _test(names: tuple[str, str], verdict: Verdict, message: str, lines: list[str]) -> Element:
@@ -55,9 +60,10 @@ def to_junit(report: Report) -> str:
         attack = f"{case.attack} ({seen[names]})" if seen[names] > 1 else case.attack
         return f"{name}.{case.target}", attack
 
+    root_folder = root_of(report)
     for case in report.cases:
-        message = f"{case.verdict}: {case.reason}"
-        test = _test(names_of(case), case.verdict, message, _explanation(case))
+        message = f"{case.verdict}: {case_reason(case)}"
+        test = _test(names_of(case), case.verdict, message, _explanation(case, root_folder))
         test.set("time", f"{case.seconds:.3f}")
         suite.append(test)
     # CI pages hide the output of a test that passed, but they count skipped ones.

@@ -11,13 +11,16 @@ from markupsafe import Markup
 
 from pudica.reports import comparison, tables, text
 from pudica.reports.advice import advice_for
+from pudica.reports.causes import causes_of
 from pudica.reports.caveats import caveats, left_out, remarks
 from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import leaks_of
 from pudica.reports.maps import maps_of
 from pudica.reports.plots import plots_of
 from pudica.reports.report import Report
+from pudica.reports.stacks import module_name, relative
 from pudica.reports.verdict import WORST_FIRST, Verdict
+from pudica.reports.wording import case_reason
 from pudica.targets.host.evidence import Evidence
 
 ATTACKS_PER_TABLE = 5  # what fits across a printed page
@@ -82,7 +85,7 @@ def _headline(report: Report) -> str:
     """Return a line on the cases that the verdict rests on."""
     deciding = [case for case in report.cases if case.verdict is report.verdict]
     if report.verdict is not Verdict.PASS:
-        return f"{deciding[0].title}: {deciding[0].reason}" if deciding else ""
+        return f"{deciding[0].title}: {case_reason(deciding[0])}" if deciding else ""
     attacks = defaultdict(list)
     for case in deciding:
         attacks[case.target].append(case.attack)
@@ -102,7 +105,7 @@ def _as_text(value: object) -> object:
 
 HELPERS: list[Callable[..., object]] = [
     *(advice_for, detail_text, leaks_of, left_out, maps_of, plots_of),
-    *(verdict_reason, verdict_title),
+    *(case_reason, module_name, relative, verdict_reason, verdict_title),
     *(tables.cell_text, tables.columns, tables.text_columns),
     *(text.byte_count, text.counted, text.listed, text.shell_line),
 ]
@@ -136,6 +139,7 @@ def to_html(report: Report) -> str:
         evidence={kind: ran[kind] for kind in Evidence if ran[kind]},
         grids=_grids(report),
         cases=sorted(enumerate(cases), key=lambda pair: WORST_FIRST.index(pair[1].verdict)),
+        causes=causes_of(report),
         caveats=caveats(report),
         remarks=remarks(report),
         changes=changes,

@@ -85,6 +85,7 @@ class Report:
     repeat: list[str] = field(default_factory=list)  # the command line
     versions: dict[str, str] = field(default_factory=dict)
     not_run: list[Claim] = field(default_factory=list)  # of its targets, and left out on purpose
+    source_root: str = ""  # the repository or working folder, if --explain has named source files
 
     @property
     def has_passed(self) -> bool:

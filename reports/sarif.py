@@ -2,23 +2,29 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from pudica.reports.advice import Advice, advice_for
+from pudica.reports.causes import LeakCause, causes_of, entry_of
 from pudica.reports.headline import verdict_line
 from pudica.reports.leaks import failing_leaks
 from pudica.reports.report import Case, Report
+from pudica.reports.stacks import frame_words, is_explained, module_name, relative
 from pudica.reports.text import printable, shell_line
 from pudica.reports.verdict import Verdict
+from pudica.validators.places import Frame
 
 SCHEMA = (
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
 )
 MAX_RESULTS, MAX_TEXT = 1000, 400  # GitHub refuses a file over 10 MB
+MAX_CAUSE_TEXT, MAX_FRAMES, MAX_STACK_BYTES = 800, 64, 1 << 20
 FAILED = Advice(
     "failed",
     "The run failed",
@@ -39,15 +45,16 @@ class _Result(NamedTuple):
     file: str
     identity: tuple[str, ...]
     line: int = 1
+    cause: LeakCause | None = None
 
 
-def _message(text: str) -> dict[str, str]:
+def _message(text: str, most: int = MAX_TEXT) -> dict[str, str]:
     """Return the text as a message, shortened and escaped.
 
     In SARIF, braces make placeholders, and brackets make links.
     """
     text = printable(text)
-    text = text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "..."
+    text = text if len(text) <= most else text[:most] + "..."
     return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
 
 
@@ -67,10 +74,38 @@ def _uri(file: str) -> str:
     return f"file://{encoded}" if encoded.startswith("/") else encoded
 
 
+def _explained(report: Report) -> Iterator[_Result]:
+    """Yield one result for each cause that `--explain` has named, however many copies it left.
+
+    Its identity has the line's text and not its number, so an alert follows the line as it moves.
+    """
+    seen: Counter[tuple[str, ...]] = Counter()
+    causes = [cause for cause in causes_of(report) if cause.is_explained]
+    # Twins are numbered from the top of the file, not by the lengths of their copies.
+    for cause in sorted(causes, key=lambda c: (c.remedy.owner, _own_frame(c).line or 0)):
+        own, case = _own_frame(cause), cause.cases[0]
+        file = relative(own.file, cause.root) if own.file else _file_of(report, case)
+        code = own.function or module_name(entry_of(cause.first))
+        seen[
+            identity := (case.target, cause.remedy.name, Path(file).name, code, cause.source_line)
+        ] += 1
+        text = f"{cause.title}. Fix: {cause.remedy.fix} Found: {cause.copies} ({case.evidence})."
+        line = max(own.line or 1, 1) if own.file else 1
+        yield _Result(
+            advice_for(cause.first), text, file, (*identity, str(seen[identity])), line, cause
+        )
+
+
+def _own_frame(cause: LeakCause) -> Frame:
+    return cause.first.own_frame or Frame()
+
+
 def _results(report: Report) -> Iterator[_Result]:
+    yield from _explained(report)
     for case in report.cases:
         file, names = _file_of(report, case), (case.target, case.attack)
-        for leak in (leaks := failing_leaks(case)):
+        others = [finding for finding in case.findings if not is_explained(finding)]
+        for leak in failing_leaks(replace(case, findings=others)):
             lines = [frame for frame in leak.first.written_by if frame.file and frame.line]
             source = lines[0] if lines and not report.is_search else None
             yield _Result(
@@ -80,7 +115,7 @@ def _results(report: Report) -> Iterator[_Result]:
                 (*names, leak.first.encoding, *leak.identity),
                 (source.line or 1) if source else 1,
             )
-        if case.verdict in _RULES and not leaks:
+        if case.verdict in _RULES and not failing_leaks(case):
             yield _Result(_RULES[case.verdict], f"{case.title}: {case.reason}", file, names)
 
 
@@ -94,13 +129,46 @@ def _rule(advice: Advice) -> dict[str, Any]:
     }
 
 
+def _frame(frame: Frame, root: str) -> dict[str, Any]:
+    location: dict[str, Any] = {"message": _message(frame_words(frame, root))}
+    if frame.file:
+        place: dict[str, Any] = {"artifactLocation": {"uri": _uri(relative(frame.file, root))}}
+        if frame.line and frame.line > 0:
+            place["region"] = {"startLine": frame.line}
+        location["physicalLocation"] = place
+    module = printable(module_name(frame))[:MAX_TEXT]
+    return {"location": location} | ({"module": module} if module else {})
+
+
+def _stacks(cause: LeakCause) -> list[dict[str, Any]]:
+    """Return the stacks of the cause's longest copy."""
+    both = {"Written by": cause.first.written_by, "Freed by": cause.first.freed_by}
+    return [
+        {
+            "message": {"text": heading},
+            "frames": [_frame(f, cause.root) for f in stack[:MAX_FRAMES]],
+        }
+        for heading, stack in both.items()
+        if stack
+    ]
+
+
+def _with_stacks(results: list[_Result]) -> Iterator[dict[str, Any]]:
+    """Yield the results as JSON, the first ones with their stacks, while there is room."""
+    room = MAX_STACK_BYTES
+    for result in results:
+        stacks = _stacks(result.cause) if result.cause and room > 0 else []
+        room -= len(json.dumps(stacks, indent=2))
+        yield _result(result) | ({"stacks": stacks} if stacks else {})
+
+
 def _result(result: _Result) -> dict[str, Any]:
     place = {"artifactLocation": {"uri": _uri(result.file)}, "region": {"startLine": result.line}}
     digest = hashlib.sha256(json.dumps(result.identity).encode()).hexdigest()[:32]
     return {
         "ruleId": result.rule.name,
         "level": "error",
-        "message": _message(result.text),
+        "message": _message(result.text, MAX_CAUSE_TEXT if result.cause else MAX_TEXT),
         "locations": [{"physicalLocation": place}],
         # The only fingerprint by which GitHub follows an alert from run to run.
         "partialFingerprints": {"primaryLocationLineHash": digest},
@@ -132,7 +200,7 @@ def to_sarif(report: Report) -> str:
     run = {
         "tool": {"driver": driver},
         "invocations": [invocation],
-        "results": [*map(_result, results)],
+        "results": [*_with_stacks(results)],
         "properties": {
             "verdict": report.verdict,
             "reason": printable(report.reason),

@@ -48,3 +48,12 @@ def shell_line(words: Iterable[str]) -> str:
         return "$'" + re.sub(rb"[^ -~]|['\\]", lambda m: b"\\x%02x" % m[0][0], data).decode() + "'"
 
     return " ".join(map(quoted, words))
+
+
+def shortened(name: str, most: int = 60) -> str:
+    """Return a long name without its start: the end of a path says the most."""
+    return name if len(name) <= most else "..." + name[3 - most :]
+
+
+class LastingMessage(str):
+    """A message of progress that qualifies the result, so that the next must not overwrite it."""

@@ -40,11 +40,12 @@ def report(
 ) -> None:
     """Show a saved report again, or compare it with an earlier one. Exits by its verdict."""
     from pudica.reports.comparison import compare
+    from pudica.reports.next_step import saved_detail
 
     loaded = load_report(saved)
     if earlier:
         loaded = compare(load_report(earlier), loaded)
     if out:
         write_report(loaded, out)
-    show(loaded, as_json)
+    show(loaded, as_json, saved_detail(saved, out))
     raise typer.Exit(exit_code(loaded))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder, tell
+from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder, progress
 from pudica.targets.protocol.limits import DEFAULT_READS, MAX_SPLITS
 
 
@@ -53,4 +53,4 @@ def run(
         target or (), attack or (), everything, require is not None, bits, splits, reads, seed
     )
     prepare_folder(out, as_json)
-    finish(plan.run(tell, checkpoint), as_json, out)
+    finish(plan.run(progress, checkpoint), as_json, out)

@@ -44,7 +44,7 @@ def test_missing(assert_no_key):
 """)
     done = session(folder, "--pudica-out=out")
     assert "3 failed, 1 passed" in done.stdout
-    assert "the AES key: 32 bytes, raw; heap" in done.stdout
+    assert "On the heap\n   1 copy of the AES key [{aes}]: 32 bytes, raw\n" in done.stdout
     found = {
         name.split("::test_")[1]: v
         for (name, _), (v, _) in verdicts(validated(folder / "out")).items()

@@ -210,6 +210,7 @@ def test_scan_of_a_hostile_name(folder):
 def test_check_of_a_program_with_hostile_output(folder):
     # A line with control characters is not shown at all, and neither is an argument.
     (words := folder / "words").write_text(HOSTILE.partition("\x1b")[0])
+    folder /= "out"
     script = 'cat "$1"; exit 1'
     report = report_of("check", "--out", folder, "--", "sh", "-c", script, "{aes}", words)
     assert report == validated(folder)

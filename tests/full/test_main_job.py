@@ -48,7 +48,7 @@ def test_the_main_job(folder):
 def test_the_command_and_the_plugin(folder):
     shown = pudica("run", "--target=micron", "--attack=channel", "--bits=1024")
     assert shown.returncode == 0
-    assert shown.stdout.splitlines()[-1].startswith("PARTIAL PASS: 1 pass")
+    assert shown.stdout.splitlines()[0].startswith("PARTIAL PASS: 1 pass")
     assert "not run: micron (live-read, over-read" in shown.stdout
     options = ["--pudica", "--pudica-bits=1024", "-k", "micron/channel", "--pudica-out=out"]
     session = subprocess.run(

@@ -27,4 +27,4 @@ def test_the_recipe_finds_the_key_only_in_plain_nginx():
     )
     assert result.returncode == 0, result.stdout + result.stderr
     plain, protected = result.stdout.split("== nginx behind the provider")
-    assert "FAIL: 5 fail" in plain and "PASS: 5 pass" in protected
+    assert "FAIL: the key can be recovered (5 fail)" in plain and "PASS: 5 pass" in protected

@@ -1,6 +1,7 @@
 """Validating a report's files, and a made-up report with one of everything."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from importlib.metadata import distribution
 
@@ -132,3 +133,31 @@ def sample(text="t"):
         repeat=["pudica", text],
         versions={text: text},
     )
+
+
+PROGRAM, LIBC, LIBCRYPTO = "/src/app/signer", "/usr/lib/libc.so.6", "/usr/lib/libcrypto.so.3"
+
+
+def own(file="signer.c", line=42, function="load_key", module=PROGRAM):
+    """A call in the user's code, whose repository is /src/app."""
+    return Frame(function, f"/src/app/{file}", line, module)
+
+
+def call(function, module=LIBC):
+    return Frame(function, module=module)
+
+
+def left_by(*written, freed=(), region=Region.HEAP, **fields):
+    """A copy as --explain names it. The user's code is what is in /src/app."""
+    frames = (f for f in (*written, *freed) if (f.file or "").startswith("/src/app/"))
+    copy = Finding("p", "raw", 0, 64, key="{rsa}").at(Place(str(region), region))
+    stacks = {"written_by": written, "freed_by": tuple(freed), "own_frame": next(frames, None)}
+    return replace(copy, **stacks | fields)
+
+
+def checked(*findings, repeat="--explain -- ./signer {rsa}", program="signer"):
+    """A check that failed with these findings."""
+    case = Case("signer", "exit", Verdict.FAIL, Evidence.NATIVE, "copies", findings=[*findings])
+    case = replace(case, finding_count=len(findings), details={"program": program})
+    words = ["pudica", "check", *repeat.split()]
+    return Report("check", Verdict.FAIL, "1 fail", {}, [case], repeat=words, source_root="/src/app")

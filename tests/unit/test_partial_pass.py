@@ -50,7 +50,7 @@ def test_every_format_says_so(folder):
     assert validated(folder)["verdict"] == "pass"
     shown = pudica("report", folder)
     assert shown.returncode == 0
-    assert shown.stdout.splitlines()[-1] == f"PARTIAL PASS: {REASON}"
+    assert shown.stdout.splitlines()[0] == f"PARTIAL PASS: {REASON}"
     assert all(REASON in (folder / name).read_text() for name in ("report.html", "summary.md"))
     junit = etree.parse(folder / "junit.xml")
     assert junit.findtext(".//system-out").startswith(f"partial pass: {REASON}")
@@ -67,8 +67,8 @@ def test_hostile_names_break_no_file(folder):
 
 
 def test_only_a_pass_is_partial():
-    assert report_text(WHOLE).endswith("\nPASS: 1 pass")
-    assert report_text(replace(PARTIAL, verdict=Verdict.FAIL)).endswith("\nFAIL: 1 pass")
+    assert report_text(WHOLE).startswith("PASS: 1 pass\n")
+    assert report_text(replace(PARTIAL, verdict=Verdict.FAIL)).startswith("FAIL: 1 pass\n")
 
 
 def test_a_report_from_before_the_field_opens(folder):

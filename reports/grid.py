@@ -1,0 +1,84 @@
+"""The verdicts of a lab run, in a few lines of a terminal."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from pudica.reports.report import Case
+from pudica.reports.screen import WIDTH, ScreenLine
+from pudica.reports.text import counted, listed, printable, shortened
+from pudica.reports.verdict import WORST_FIRST, Verdict
+
+MAX_TARGETS = 10
+STYLES = {
+    Verdict.PASS: "bold green",
+    Verdict.FAIL: "bold red",
+    Verdict.EXPOSED: "magenta",
+    Verdict.INCONCLUSIVE: "bold yellow",
+    Verdict.SKIPPED: "dim",
+}
+
+
+def styled(verdict: Verdict) -> tuple[str, str]:
+    """Return the verdict's name and its colour, for `Text.assemble`."""
+    return verdict.value, STYLES[verdict]
+
+
+def _cell(case: Case) -> Text:
+    return Text.assemble(styled(case.verdict), f" {case.evidence}")
+
+
+def _table(cases: Sequence[Case]) -> list[Text]:
+    """Return a row for each target with a column for each attack, or nothing if that is too big."""
+    cells = {(case.target, case.attack): _cell(case) for case in cases}
+    targets, attacks = ([*dict.fromkeys(names)] for names in zip(*cells, strict=True))
+    if len(targets) > MAX_TARGETS:
+        return []
+    rows = [[Text(printable(name), "bold") for name in ("target", *attacks)]]
+    for target in targets:
+        rows.append(
+            [Text(printable(target)), *(cells.get((target, a), Text("-")) for a in attacks)]
+        )
+    for column in [*zip(*rows, strict=True)][:-1]:
+        width = max(cell.cell_len for cell in column)
+        for cell in column:
+            cell.pad_right(width - cell.cell_len)
+    lines = [Text("  ").join(row) for row in rows]
+    return lines if max(line.cell_len for line in lines) <= WIDTH else []
+
+
+def _of_target(name: str, cases: Sequence[Case], margin: int) -> list[ScreenLine]:
+    """Return a line for each verdict of a target. A pass names its evidence."""
+    attacks = defaultdict(list)
+    for case in sorted(cases, key=lambda case: WORST_FIRST.index(case.verdict)):
+        attacks[case.verdict, f" {case.evidence}" if case.has_passed else ""].append(case.attack)
+    lines: list[ScreenLine] = []
+    for (verdict, evidence), names in attacks.items():
+        rest = f"{evidence}: {printable(listed(names, most=12))}"
+        text = Text.assemble(("" if lines else name).ljust(margin), styled(verdict), rest)
+        lines.append(ScreenLine(text, 2, margin + 2))
+    return lines
+
+
+def grid_entries(cases: Sequence[Case]) -> list[list[ScreenLine]]:
+    """Return the verdicts as one table if they fit in one, and else target by target.
+
+    There, the targets that are only ever exposed share a line.
+    """
+    if not cases:
+        return []
+    if table := _table(cases):
+        return [[ScreenLine(row) for row in table]]
+    by_target = defaultdict(list)
+    for case in cases:
+        by_target[printable(shortened(case.target, 40))].append(case)
+    bare = [n for n, some in by_target.items() if all(c.verdict is Verdict.EXPOSED for c in some)]
+    others = {name: some for name, some in by_target.items() if name not in bare}
+    margin = 2 + max(map(len, others), default=0)
+    entries = [_of_target(name, some, margin) for name, some in others.items()]
+    if bare:
+        who = f"{counted(len(bare), 'target')} with no claim, "
+        rest = f" in every case: {listed(bare, most=14)}"
+        entries.append([ScreenLine(Text.assemble(who, styled(Verdict.EXPOSED), rest), 3)])
+    return entries

@@ -3,10 +3,13 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.runs import CheckInputs, ProgramRun
+from pudica.lab.check.searches import Searches
 from pudica.lab.check.stdin import ProgramInput
 from pudica.lab.inputs.announcing import announce_fields
 from pudica.lab.inputs.scenario import Scenario
@@ -24,6 +27,12 @@ from pudica.validators.errors import InputError
 IN_MEMORY = ["held it in memory"]
 
 
+class _FinishedRun(NamedTuple):
+    cases: list[Case]
+    searches: Searches
+    is_hooked: bool = False  # it is the run for --frees
+
+
 def check_program(
     scenario: Scenario,
     keep_in: Path | None = None,
@@ -35,58 +44,114 @@ def check_program(
     The cores are kept in `keep_in`, if given. If the check is cut off, `checkpoint` gets what it
     has found.
     """
+    return _report(check_once(scenario, keep_in, progress, checkpoint))
+
+
+def check_once(
+    scenario: Scenario,
+    keep_in: Path | None = None,
+    progress: Callable[[str], None] = lambda _: None,
+    checkpoint: Callable[[Report], None] = lambda _: None,
+) -> list[Case]:
+    """Make one whole check, with fresh keys, and return its cases, explained if that is asked."""
     if not scenario.command:
         raise InputError("name a program after --, or give a --scenario that has a command")
     with tempfile.TemporaryDirectory(prefix="pudica-") as name:
         inputs = _inputs(scenario, Path(name), keep_in, progress)
         if lacking := this_machine().lacks("ptrace"):
             verdict, reason = skipped(lacking)
-            cases = [Case(ProgramRun(inputs).name, "exit", verdict, Evidence.NATIVE, reason)]
+            return [Case(ProgramRun(inputs).name, "exit", verdict, Evidence.NATIVE, reason)]
+        start_afresh = partial(_start_afresh, inputs, _contents(inputs.folder))
+        if scenario.explain:
+            cases = _run_explained(inputs, start_afresh, checkpoint)
         else:
-            cases = _run_all(inputs, checkpoint)
+            cases = _cases(_run_all(inputs, start_afresh, checkpoint))
     # Captures ignore protection keys, real or modelled, so only modelled RTM could hide a leak.
     if any(c.has_passed and "model_commits" in c.details for c in cases):
         progress("running the model's control")
         control = _unwiped_case()
         cases = [with_model_control(case, control) for case in cases]
-    return _report(cases)
+    return cases
 
 
 def _inputs(
     scenario: Scenario, folder: Path, keep_in: Path | None, progress: Callable[[str], None]
 ) -> CheckInputs:
     places, own = Placeholders(folder, scenario.texts()), load_sought(scenario)
-    if not (keys := [*places.keys.values(), *own.values()]):
+    if not (keys := [*places.keys.values(), *own.values()]) and not scenario.session_secrets:
         raise InputError(
             "there is no key to search for: put {rsa}, {p256}, {ed25519} or {aes} in the "
             "program's arguments, or give --key"
         )
     announce_fields(keys, progress)
     key_files = places.key_files | {path: key.name for path, key in own.items()}
-    record = Path(tempfile.mkdtemp(dir=folder), "stdin") if scenario.frees else None
+    runs_again = scenario.frees or scenario.explain
+    record = Path(tempfile.mkdtemp(dir=folder), "stdin") if runs_again else None
     stdin = ProgramInput(record)
     return CheckInputs(scenario, places, keys, key_files, stdin, folder, keep_in, progress)
 
 
-def _run_all(inputs: CheckInputs, checkpoint: Callable[[Report], None]) -> list[Case]:
-    """Run the program, and once more for --frees. Return the cases of both."""
-    fresh = {path: path.read_bytes() for path in inputs.folder.iterdir() if path.is_file()}
-    cases: list[Case] = []
+def _run_all(
+    inputs: CheckInputs, start_afresh: Callable[[], None], checkpoint: Callable[[Report], None]
+) -> list[_FinishedRun]:
+    """Run the program, and once more for --frees."""
+    finished: list[_FinishedRun] = []
     run = ProgramRun(inputs)
     try:
-        cases = run.run()
+        finished.append(_FinishedRun(run.run(), run.searches))
         if inputs.scenario.frees:
             excused = [name for name, signs in run.signs_of_use.items() if signs == IN_MEMORY]
             run = ProgramRun(inputs, frees=True)
             inputs.progress("starting again, to search what is freed")
-            _start_afresh(inputs, fresh)
-            cases += run.run(excused)
+            start_afresh()
+            finished.append(_FinishedRun(run.run(excused), run.searches, is_hooked=True))
     except (KeyboardInterrupt, SystemExit, OSError):
-        judged = {case.attack for case in cases}
+        judged = {case.attack for case in _cases(finished)}
         rest = [case for case in run.cases(["the check was cut off"]) if case.attack not in judged]
-        checkpoint(_report([*cases, *rest]))
+        checkpoint(_report([*_cases(finished), *rest]))
         raise
+    return finished
+
+
+def _run_explained(
+    inputs: CheckInputs, start_afresh: Callable[[], None], checkpoint: Callable[[Report], None]
+) -> list[Case]:
+    """Run the program so that its addresses repeat, and then rerun it to explain its copies."""
+    from pudica.lab.explain import explainer
+
+    if lacking := explainer.explain_lacks():
+        inputs.progress(f"no copy can be explained: {lacking}")
+        return explainer.unexplained(_cases(_run_all(inputs, start_afresh, checkpoint)), lacking)
+    with explainer.repeatable(inputs) as fixed:
+        finished = _run_all(fixed, start_afresh, checkpoint)
+        cases = _cases(finished)
+        try:
+            cases = [
+                case
+                for run in finished
+                for case in explainer.explain(
+                    run.cases, explainer.Original(fixed, run.searches, start_afresh, run.is_hooked)
+                )
+            ]
+        except (KeyboardInterrupt, SystemExit):
+            checkpoint(_report(cases))
+            raise
+    if all(case.has_passed for case in cases):
+        # What is left in memory can depend on the addresses, so a pass must hold without them too.
+        inputs.progress("checking again, with randomised addresses")
+        start_afresh()
+        plain = _cases(_run_all(inputs, start_afresh, checkpoint))
+        if not all(case.has_passed for case in plain):
+            return explainer.unexplained(plain, explainer.ONLY_RANDOMISED)
     return cases
+
+
+def _cases(finished: list[_FinishedRun]) -> list[Case]:
+    return [case for run in finished for case in run.cases]
+
+
+def _contents(folder: Path) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def _start_afresh(inputs: CheckInputs, fresh: dict[Path, bytes]) -> None:

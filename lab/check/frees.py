@@ -10,6 +10,8 @@ import stat
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 from pudica.lab.check import free_log
 from pudica.lab.check.batches import Batches
@@ -71,6 +73,22 @@ def _bundled_heap(path: str) -> str:
     return ""
 
 
+@cache
+def _preloadable(library: Path) -> str:
+    """Return a name for the library that LD_PRELOAD can hold, and that each run gets alike."""
+    if re.search(r"[\s:$]", str(library)):  # the loader splits its list at these, or expands them
+        return f"/proc/{os.getpid()}/fd/{os.open(library, os.O_RDONLY)}"
+    return str(library)
+
+
+def with_hook(variables: Mapping[str, str]) -> Mapping[str, str]:
+    """Return a program's variables, with those that show its blocks to the hook."""
+    hook = _preloadable(native_file(free_log.LIBRARY).resolve())
+    preload = f"{hook} {variables.get('LD_PRELOAD', '')}".strip()
+    # Python's small objects would otherwise stay in pools of its own.
+    return {"PYTHONMALLOC": "malloc", **variables, "LD_PRELOAD": preload}
+
+
 class FreedBlocks(Follower):
     """Preloads the hook, and searches the blocks that it shows."""
 
@@ -83,7 +101,6 @@ class FreedBlocks(Follower):
         if (symbol := read_image(self._library).named(free_log.SYMBOL)) is None:
             raise PudicaError(f"{free_log.LIBRARY} is damaged: install Pudica again")
         self._state_offset = symbol.offset
-        self._fd = os.open(self._library, os.O_RDONLY)
         self._batches = Batches("freed blocks", self.search, FreedCapture)
         self._executables: dict[str, _Executable] = {}
         self._prefix = os.urandom(PREFIX_SIZE)
@@ -96,15 +113,7 @@ class FreedBlocks(Follower):
         return [CONTROL] if self._planted and not self._awaited else []
 
     def environment(self, variables: Mapping[str, str]) -> Mapping[str, str]:
-        # The loader splits this list at spaces and colons.
-        path = str(self._library)
-        path = f"/proc/{os.getpid()}/fd/{self._fd}" if re.search(r"[\s:$]", path) else path
-        preload = f"{path} {variables.get('LD_PRELOAD', '')}".strip()
-        # Python's small objects would otherwise stay in pools of its own.
-        return {"PYTHONMALLOC": "malloc", **variables, "LD_PRELOAD": preload}
-
-    def close(self) -> None:
-        os.close(self._fd)
+        return with_hook(variables)
 
     def capture_all(self, supervisor: Supervisor, moment: str) -> bool:
         return any(process.threads for process in list(supervisor.processes.values()))

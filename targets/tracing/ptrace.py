@@ -10,7 +10,7 @@ from pudica.validators.dumps.elf_format import GENERAL_REGISTERS, NT_PRSTATUS
 
 CONT, SINGLESTEP, SYSCALL, GETEVENTMSG, GETSIGINFO, SETSIGINFO = 7, 9, 24, 0x4201, 0x4202, 0x4203
 GETREGSET, SETREGSET, SEIZE, INTERRUPT, LISTEN = 0x4204, 0x4205, 0x4206, 0x4207, 0x4208
-GET_SYSCALL_INFO = 0x420E
+PEEKUSER, POKEUSER, GET_SYSCALL_INFO = 3, 6, 0x420E
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_SECCOMP = 1, 2, 3, 4, 6, 7
 EVENT_STOP = 128
@@ -54,6 +54,20 @@ def request(what: int, tid: int, address: int = 0, data: int = 0) -> None:
     """Make one ptrace call. Raises ProcessLookupError if the thread has been killed meanwhile."""
     if _libc.ptrace(what, tid, address, data) == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def peek_user(tid: int, offset: int) -> int:
+    """Return a word of a stopped thread's `struct user`, which begins with its registers."""
+    ctypes.set_errno(0)
+    word: int = _libc.ptrace(PEEKUSER, tid, offset, 0)
+    if word == -1 and (number := ctypes.get_errno()):
+        raise OSError(number, os.strerror(number))
+    return word % (1 << 64)
+
+
+def get_register(tid: int, name: str) -> int:
+    """Return one general register, which is much quicker than getting all."""
+    return peek_user(tid, 8 * GENERAL_REGISTERS.index(name))
 
 
 def _transfer(what: int, tid: int, kind: int, data: bytes) -> bytes:

@@ -31,6 +31,8 @@ EAGER_SECONDS = 0.0003
 
 # Gets a system call's result, or None if the thread was killed inside the call.
 Returned = Callable[[int | None], None]
+# Names a process alike in each run: (2, 1) is the first child of the program's second child.
+Lineage = tuple[int, ...]
 
 
 class CallFilter(NamedTuple):
@@ -64,6 +66,8 @@ class Process:
     has_executed: bool = False  # otherwise it is a fork of its parent
     borrows_memory: bool = False  # its parent's, between vfork and exec
     refused_dumps: bool = False  # it asked not to be dumpable, and was overruled
+    lineage: Lineage = ()
+    children: int = 0  # how many it has had
 
 
 class Watcher:
@@ -74,6 +78,12 @@ class Watcher:
 
     def on_exec(self, process: Process, tid: int) -> None:
         """Handle the start of a new program, before its first instruction."""
+
+    def on_fork(self, parent: Process, child: Process) -> None:
+        """Handle a new process, before it runs and before the thread that forked it goes on."""
+
+    def on_pause(self, process: Process, tid: int) -> None:
+        """Handle a thread that is about to start, or to go on after `freeze`."""
 
     def on_signal(self, supervisor: "Supervisor", process: Process, tid: int, number: int) -> bool:
         """Handle a signal that is about to be delivered. Return True to swallow it."""
@@ -206,6 +216,10 @@ class Supervisor:
         """Have `returned` called once the thread's watched call is over, which may take long."""
         self._returning[tid] = returned
 
+    def expect_more(self) -> None:
+        """Have the next event awaited without a sleep, since this one is part of a run."""
+        self._eager_until = time.monotonic() + EAGER_SECONDS
+
     def finish_call(self, tid: int) -> None:
         """Run the thread's watched call to its end, before any other event is handled.
 
@@ -303,9 +317,19 @@ class Supervisor:
             except FileNotFoundError:
                 raise ProcessLookupError from None
             pid = int(status.partition(b"\nTgid:")[2].split()[0])
-            self._owners[tid] = self.processes.setdefault(pid, Process(pid))
+            if pid not in self.processes:
+                self._add_process(pid, int(status.partition(b"\nPPid:")[2].split()[0]))
+            self._owners[tid] = self.processes[pid]
             self._owners[tid].threads.add(tid)
         return self._owners[tid]
+
+    def _add_process(self, pid: int, parent_pid: int) -> None:
+        self.processes[pid] = child = Process(pid)
+        if parent := self.processes.get(parent_pid):
+            parent.children += 1
+            child.lineage = (*parent.lineage, parent.children)
+            for watcher in self._watchers:
+                watcher.on_fork(parent, child)
 
     def _handle(self, tid: int, status: int) -> None:
         if returned := self._returning.pop(tid, None):
@@ -323,6 +347,9 @@ class Supervisor:
             self._on_birth(process, ptrace.event_message(tid), event == ptrace.EVENT_VFORK)
         elif event == ptrace.EVENT_SECCOMP:
             self._on_call(process, tid)
+        elif event == ptrace.EVENT_STOP:
+            for watcher in self._watchers:
+                watcher.on_pause(process, tid)
         elif event == ptrace.EVENT_EXIT:
             try:
                 for watcher in self._watchers:
@@ -349,7 +376,7 @@ class Supervisor:
                 result = ptrace.call_result(tid)
         with suppress(ProcessLookupError):
             returned(result)
-        self._eager_until = time.monotonic() + EAGER_SECONDS
+        self.expect_more()
 
     def _forget(self, tid: int, status: int) -> None:
         if process := self._owners.pop(tid, None):
@@ -384,7 +411,7 @@ class Supervisor:
             if call.number != SYS_PRCTL or call.is_32_bit:
                 for watcher in () if process.is_launcher else self._watchers:
                     watcher.on_watched_call(self, process, tid, call)
-                self._eager_until = time.monotonic() + EAGER_SECONDS
+                self.expect_more()
                 return
         registers = ptrace.get_registers(tid)
         option = registers["rdi"] & 0xFFFFFFFF

@@ -1,0 +1,17 @@
+"""Why a copy has no writer: the texts of `Finding.unexplained`."""
+
+IN_REGISTER = "it is in a register, and watchpoints see only memory"
+IN_ENVIRONMENT = "the program was started with it, in its arguments or variables"
+NO_ADDRESS = "it has no address to watch"
+NOT_REPEATED = "no rerun had this copy in the same place"
+RERUN_FAILED = "the program failed when it was run again, and had no such copy then"
+NOT_WRITTEN = (
+    "no instruction or read of the process wrote it: it came with the program's file, from another "
+    "process, or from the kernel, which saves registers on the stack for a signal handler"
+)
+TOO_BUSY = "its address is written too often to be watched"
+CONTESTED = "two threads wrote its address at the same time"
+AMBIGUOUS = "different calls leave the same bytes in this place, and cannot be told apart"
+OVER_BUDGET = "the limit on reruns was reached before its turn"
+ONLY_RANDOMISED = "it appears only when addresses are randomised, and then they do not repeat"
+NO_STACK = "its writer was seen, but its stack could not be unwound"

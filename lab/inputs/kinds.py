@@ -194,17 +194,6 @@ class Paths(Option[Files, list[Path]]):
         return base + given
 
 
-class RequiredPaths(Paths):
-    """Files that the command cannot do without."""
-
-    typed = list[Path]
-
-    def __get__(self, options: object, _owner: type | None = None) -> list[Path]:
-        if options is None:
-            raise AttributeError(self.name)  # to a dataclass, this means that there is no default
-        return super().__get__(options)
-
-
 class Words(Option[str | Sequence[File], list[str]]):
     """A program and its arguments: a list, or a string that is split as a shell would."""
 

@@ -12,7 +12,6 @@ from pudica.lab.inputs.kinds import (
     PathOrBlank,
     Paths,
     RequireComplete,
-    RequiredPaths,
     Seconds,
     Steps,
     Switch,
@@ -100,8 +99,9 @@ class CheckOptions(ProgramOptions):
 class ScanOptions(SearchOptions):
     """All that `scan` takes."""
 
-    dumps: RequiredPaths = RequiredPaths("", "DUMP...", "Files; - is stdin.")
+    dumps: Paths = Paths("", "[DUMP]...", "Files; - is stdin.")
     _: KW_ONLY
+    pid: WholeNumber = WholeNumber("--pid", "PID", "Search this running process, which goes on.")
     certificates: Paths = Paths("--cert", "FILE", "Find this RSA certificate's primes.")
     find_aes: Switch = Switch("--find-aes", None, "Also find schedules of unknown AES keys.")
     policy: OnePath = OnePath("--policy", "FILE", "Apply this scenario file's policy.")

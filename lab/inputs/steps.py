@@ -1,5 +1,6 @@
 """The steps of a server's life: named commands, each followed by a capture."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,9 @@ from pudica.validators.errors import InputError
 
 RESERVED_NAMES = (*MOMENTS, SCAN)
 LONGEST_NAME = 64
+_UNFIT = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
+)  # controls, and what is no text
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ def _read(values: object) -> ScenarioStep:
     table.close()
     if not name:
         raise InputError("it needs a name")
-    if len(name) > LONGEST_NAME or not name.isprintable():
+    if len(name) > LONGEST_NAME or _UNFIT.search(name):
         raise InputError(f"its name must be one line of at most {LONGEST_NAME} characters")
     if name.casefold() in RESERVED_NAMES:
         raise InputError(f"these names are reserved: {', '.join(RESERVED_NAMES)}")

@@ -168,11 +168,18 @@ def test_the_keys_of_each_suite_are_those_that_the_server_has(build_folder, suit
     assert session_parts(tls_cases(build_folder, "keep", suite)["after"]) >= parts
 
 
-@pytest.mark.parametrize(("habit", "verdict"), [("forget", "pass"), ("free", "fail")])
-def test_tls_1_2_with_steps_and_frees(build_folder, habit, verdict):
+@pytest.mark.parametrize(
+    ("habit", "expected"),
+    [
+        ("forget", {"later": "pass", "frees": "pass"}),
+        ("keep", {"later": "fail"}),
+        ("free", {"frees": "fail"}),
+    ],
+)
+def test_tls_1_2_with_steps_and_frees(build_folder, habit, expected):
     options = {"frees": True, "steps": {"name": "later", "run": "true"}}
     cases = tls_cases(build_folder, habit, "ECDHE-RSA-AES128-GCM-SHA256", **options)
-    assert (cases["later"].verdict, cases["frees"].verdict) == (verdict, verdict)
+    assert verdicts(cases).items() >= expected.items()
 
 
 def test_session_secrets_are_searched_only_on_request_and_can_be_allowed(build_folder):

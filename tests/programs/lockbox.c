@@ -19,7 +19,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { KEY_SIZE = 32, BLOCK_SIZE = 256, KEY_AT = 64, BALLAST = 256 << 20 };
+enum { KEY_SIZE = 32, BLOCK_SIZE = 256, KEY_AT = 64 };
 
 static const char *key_file;
 static unsigned char *volatile block;
@@ -145,10 +145,7 @@ static void hold(const char *place)
     } else if (strcmp(place, "nowhere")) {
         read_key(held_key + KEY_AT);
     }
-    if (!strcmp(place, "large")) {
-        block = malloc(BALLAST);
-        memset(block, 1, BALLAST);
-    } else if (!strcmp(place, "busy")) {
+    if (!strcmp(place, "busy")) {
         need(!pthread_create(&thread, NULL, start_threads, NULL));
     } else if (!strcmp(place, "leaderless")) {
         need(!pthread_create(&thread, NULL, report, NULL));

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pudica.reports.remedies import BINDING, LIBRARY_BINDING, CopyOwner, Remedy, remedy_for
 from pudica.reports.report import Case, Report
@@ -18,7 +18,7 @@ from pudica.reports.text import listed, shortened
 from pudica.reports.verdict import Verdict
 from pudica.reports.wording import WHOLE_REGIONS, copies_words, place_words
 from pudica.validators.findings import Finding, Problem
-from pudica.validators.places import Frame, without_numbers
+from pudica.validators.places import Frame, Usage, without_numbers
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ class LeakCause:
         if owner is CopyOwner.USER:
             return f"Your code: {own}"
         who = "The runtime" if owner is CopyOwner.RUNTIME else "A library"
-        entry = frame_words(entry_of(first), self.root)
+        functions = listed(filter(None, (entry_of(f).function for f in self.findings)), most=2)
+        entry = frame_words(replace(entry_of(first), function=functions), self.root)
         return f"{who}: {entry}" + (f", called from {own}" if own else "")
 
     @property
@@ -77,13 +78,20 @@ class LeakCause:
             words += f"; at offset {first.offset:#x}"
         targets = tuple(case.target for case in self.cases)
         others = [f.capture for f in self.findings if not f.capture.startswith(targets)]
-        if first.capture_size and any(others):
+        # Only the captures of live memory are named after their processes.
+        is_in_process = first.address is not None and first.usage not in (
+            Usage.FREED,
+            Usage.RELEASED,
+        )
+        if is_in_process and any(others):
             words += f"; in {listed(map(shortened, filter(None, others)), most=2)}"
         return words
 
     @property
     def unexplained(self) -> str:
-        """Why `--explain` names nobody, if it was tried."""
+        """Why `--explain` names no line, if it was tried."""
+        if (own := self.first.own_frame) and not own.file:
+            return "the program has no debug information; build it with -g"
         reasons = [each.unexplained for each in self.findings if each.unexplained]
         return "" if self.is_explained else listed(reasons, "; ", 2)
 

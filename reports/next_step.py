@@ -45,8 +45,8 @@ def _again(report: Report, purpose: str, added: Sequence[str], dropped: str = ""
         if not dropped or dropped not in (before, w)
     ]
     command = shell_line([*kept, *added, *report.repeat[len(own) :]])
-    # The report lacks the values of --env, so the command would not be the same one.
-    is_whole = "--env" not in own and not any(WITHHELD in word for word in report.repeat)
+    # The report lacks the values of --env, and whatever was piped into a file named "-".
+    is_whole = not ({"--env", "-"} & {*own} or any(WITHHELD in word for word in report.repeat))
     if is_whole and len(command) <= LONGEST_COMMAND:
         return NextStep(f"{purpose}:", command)
     instead = f" instead of {dropped}" if dropped and dropped in own else ""
@@ -76,13 +76,13 @@ def next_step(report: Report, causes: Sequence[LeakCause]) -> NextStep | None:
             else NextStep(f"{purpose}, pass explain=True.")
         )
     if CopyOwner.USER in owners:
-        return NextStep("Next, fix your own code, and run the same check again.")
+        return NextStep("Next, make the first fix above, and run the same check again.")
     if not is_typed or option_value(report, "--write-baseline"):
         return None
     purpose = (
         "To accept the copies that you cannot remove, and fail on new ones"
         if CopyOwner.UNKNOWN in owners
-        else "No copy is your own code's. To accept these, and fail on new ones"
+        else "Only copies of libraries or runtimes remain. To accept them, and fail on new ones"
     )
     file = option_value(report, "--baseline") or BASELINE
     return _again(report, purpose, ["--write-baseline", file], "--baseline")

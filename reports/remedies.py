@@ -67,8 +67,8 @@ BINDING = Remedy(
 )
 LIBRARY_BINDING = Remedy(
     "library-binding",
-    "A library's first call of a function saved the registers on the stack. Run with "
-    "LD_BIND_NOW=1, or link that library with -Wl,-z,now.",
+    "Run with LD_BIND_NOW=1. Otherwise a library or interpreter that was not linked with -z now "
+    "saves the registers on the stack, at its first call of each function.",
 )
 STDIO = Remedy(
     "stdio-buffer",
@@ -80,7 +80,9 @@ REALLOC = Remedy(
     "realloc leaves the old block as it was. Allocate, copy, wipe the old block with "
     "explicit_bzero, and then free it.",
 )
-BIGNUM = Remedy("bignum", "Free the number with BN_clear_free. BN_free does not wipe it.")
+BIGNUM = Remedy(
+    "bignum", "Free the number with BN_clear_free once it is used. BN_free does not wipe."
+)
 CLEANSE = Remedy(
     "cleanse",
     "Wipe the buffer with OPENSSL_cleanse once it is used, or free it with OPENSSL_clear_free.",
@@ -99,8 +101,8 @@ LIBRARY_HELD = Remedy(
 )
 LIBRARY_SCRATCH = Remedy(
     "library-scratch",
-    "The library leaves this as it works. After the call, clear the registers and wipe the stack "
-    f"as deep as it went; or accept it in a baseline, or {_MOVE_OUT}.",
+    "After the call, wipe any buffer that you passed, clear the registers, and wipe the stack as "
+    f"deep as the library went. Or accept it in a baseline, or {_MOVE_OUT}.",
     CopyOwner.LIBRARY,
 )
 RUNTIME = Remedy(
@@ -157,13 +159,23 @@ def _binding(finding: Finding) -> Remedy | None:
 
 
 def _of_library(finding: Finding, written: Sequence[Frame]) -> Remedy:
-    """Return the fix for a copy that a library wrote, and that nobody has freed."""
-    if finding.own_frame and _EXPORTS.match(_called(written)):
-        is_output = finding.region is not Region.STACK or len(written) <= 2
-        return CLEANSE if is_output and finding.region is not Region.REGISTER else LIBRARY_SCRATCH
-    if finding.region in (Region.STACK, Region.REGISTER):
-        return LIBRARY_SCRATCH
-    return BIGNUM if finding.own_frame and _NUMBERS.match(_called(written)) else LIBRARY_HELD
+    """Return the fix for a copy that a library wrote, and that nobody has freed.
+
+    The memory may be the library's or its caller's, and only the function tells.
+    """
+    is_scratch = finding.region in (Region.STACK, Region.REGISTER)
+    if not finding.own_frame or finding.region is Region.REGISTER:
+        return LIBRARY_SCRATCH if is_scratch else LIBRARY_HELD
+    # A function that ends by jumping to another is in no stack, but it is in the user's line.
+    calls = [_called(written), *re.findall(r"(\w+)\s*\(", finding.source_line)]
+    is_export = any(map(_EXPORTS.match, calls))
+    if is_export and (not is_scratch or len(written) <= 2):
+        return CLEANSE
+    if is_scratch:
+        return replace(LIBRARY_SCRATCH, owner=CopyOwner.UNKNOWN) if is_export else LIBRARY_SCRATCH
+    if any(map(_NUMBERS.match, calls)):
+        return BIGNUM
+    return replace(LIBRARY_HELD, owner=CopyOwner.UNKNOWN)
 
 
 def _of_native_code(finding: Finding, language: str) -> Remedy:
@@ -209,7 +221,7 @@ def remedy_for(finding: Finding, case: Case) -> Remedy:
     if is_given:
         return replace(by_place, owner=CopyOwner.USER if finding.own_frame else CopyOwner.UNKNOWN)
     if binding := _binding(finding):
-        return binding
+        return LIBRARY_BINDING if language in _COLLECTED else binding
     if language in _COLLECTED:
         return _of_collected_code(finding, language)
     return _of_native_code(finding, language or "c")

@@ -60,6 +60,8 @@ CAUSES = {
     "its binder": (left_by(BINDER, *NUMBER, region=Region.STACK), "The dynamic", "LD_BIND_NOW"),
     "BN_free": (left_by(*NUMBER, freed=[FREE, *crypto("BN_free"), own()]), YOURS, "BN_clear_free"),
     "export": (left_by(*crypto("BN_bn2bin"), own()), YOURS, "OPENSSL_cleanse"),
+    "tail call": (left_by(*crypto(None), own(), source_line="BN_bn2bin(d, b);"), YOURS, "cleanse"),
+    "its binder in python": (left_by(BINDER, call("f", PYTHON), SCRIPT), "The dyn", "LD_BIND_NOW"),
     "own free": (left_by(*DECODER[:2], own(), freed=[FREE, own()]), YOURS, "OPENSSL_cleanse"),
     "its free": (LIBRARYS, LIBRARY + "PEM_read_PrivateKey in libcrypto.so.3, called", "allocator"),
     "held": (left_by(*DECODER), LIBRARY, "Free the object"),
@@ -88,6 +90,13 @@ def test_own_code_comes_first_and_a_line_is_one_cause():
         "freed at signer.c:50 in load_key"
     )
     assert "No line is named: it is in a register" in causes[1].lines()
+
+
+def test_a_program_without_debug_information():
+    main = call("main", PROGRAM)
+    (cause,) = causes_of(checked(left_by(MEMCPY, main, own_frame=main)))
+    assert cause.title == "Your code: main in signer"
+    assert cause.unexplained.endswith("build it with -g")
 
 
 def test_without_writers_copies_go_by_place():

@@ -21,7 +21,8 @@ from support.reports import LIBCRYPTO, call, checked, figures, left_by, own, sam
 from support.tools import TESTS
 
 PASSED = Case("t", "exit", Verdict.PASS, Evidence.NATIVE, "nothing", limits="the moments")
-LIBRARYS = left_by(call("d2i_PrivateKey", LIBCRYPTO), own())
+PARSER = [call("d2i_PrivateKey", LIBCRYPTO), own()]
+LIBRARYS = left_by(*PARSER, freed=[call("free"), *PARSER])
 
 
 def rows(text):
@@ -120,8 +121,11 @@ def test_why_a_case_is_inconclusive_is_not_crowded_out():
         (left_by(), "--scenario s.toml", "\n  pudica check --scenario s.toml --explain\n"),
         (left_by(), "--key k.pem -- p <withheld>", "run the same command with --explain.\n"),
         (left_by(), "--env A -- p", "run the same command with --explain.\n"),
+        (left_by(), "--key - -- p", "run the same command with --explain.\n"),
         (left_by(), "--out r -- p", "\nThe detail is in r/report.html"),
-        (left_by(own()), "--explain -- p", "fix your own code"),
+        (left_by(own()), "--explain -- p", "make the first fix"),
+        (LIBRARYS, "-- p", "Only copies of libraries"),
+        (left_by(*PARSER), "-- p", "that you cannot remove"),
         (LIBRARYS, "--explain -- p", " --explain --write-baseline pudica-baseline.toml -- p\n"),
         (LIBRARYS, "--baseline b.toml -- p", "\n  pudica check --write-baseline b.toml -- p\n"),
     ],

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from pudica.reports.report import Case
 from pudica.reports.text import counted, listed, shortened
 from pudica.validators.findings import Exposure, Finding, Problem, combine, summarise
-from pudica.validators.places import Region
+from pudica.validators.places import Region, Usage
 
 _BY_USAGE = {
-    "workspace": "in the workspace where the key is used",
-    "released": "in memory that was given back to the kernel",
-    "log": "in the kernel's log",
-    "freed": "in a heap block, as it was freed or moved",
-    "returned": "on the stack, left by a function that has returned",
+    Usage.WORKSPACE: "in the workspace where the key is used",
+    Usage.RELEASED: "in memory that was given back to the kernel",
+    Usage.LOG: "in the kernel's log",
+    Usage.FREED: "in a heap block, as it was freed or moved",
+    Usage.SENT: "in data that the program sent",
+    Usage.RETURNED: "on the stack, left by a function that has returned",
 }
 _BY_REGION = {
     Region.HEAP: "on the heap",
@@ -48,15 +49,15 @@ def case_reason(case: Case) -> str:
 def place_words(findings: Sequence[Finding]) -> str:
     """Return where findings of one place are, such as "in registers (XMM0, XMM1)"."""
     first = findings[0]
-    plain = _BY_USAGE.get(first.usage or "") or (first.region and _BY_REGION[first.region])
+    plain = _BY_REGION[first.region] if first.region else "in memory"
+    plain = _BY_USAGE[first.usage] if first.usage else plain
     if first.region is Region.REGISTER:
         names = listed((each.symbol for each in findings if each.symbol), most=4)
-        return f"{plain} ({names})" if names else f"{plain}"
+        return f"{plain} ({names})" if names else plain
     if first.region in WHOLE_REGIONS:
-        return f"{plain}"
+        return plain
     if first.region is Region.STATIC and first.symbol and not first.usage:
         return f"in the global variable {first.symbol}"
-    plain = plain or "in memory"
     return f"{plain} ({first.where})" if first.where else plain
 
 

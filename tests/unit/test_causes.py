@@ -13,7 +13,7 @@ from pudica.reports.folder import write_report
 from pudica.reports.sarif import to_sarif
 from pudica.reports.terminal import report_text
 from pudica.reports.text import printable
-from pudica.validators.places import Frame, Region
+from pudica.validators.places import Frame, Region, Usage
 from support.reports import (
     FILES,
     HOSTILE,
@@ -187,3 +187,10 @@ def test_deep_stacks_stay_within_the_limits_of_ci(folder):
     found = sarif_results(folder)
     assert (len(found), "stacks" in found[0], "stacks" in found[-1]) == (60, True, False)
     assert "35 more are in report.html" in (folder / "summary.md").read_text()
+
+
+@pytest.mark.parametrize("usage", Usage)
+@pytest.mark.parametrize("region", [None, Region.STACK, Region.MAPPING])
+def test_every_use_of_memory_has_plain_words(region, usage):
+    (cause,) = causes_of(checked(left_by(region=region, usage=usage)))
+    assert ("left by a function that has returned" in cause.title) == (usage is Usage.RETURNED)

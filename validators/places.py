@@ -26,6 +26,7 @@ class Usage(StrEnum):
     WORKSPACE = "workspace"  # a target computes with the plaintext key there
     RELEASED = "released"  # given back to the kernel
     LOG = "log"  # the kernel's
+    RETURNED = "returned"  # a stack, below its pointer
     FREED = "freed"  # a block, as it was given to free or realloc
     SENT = "sent"  # to a pipe, socket, queue or device, or into the kernel's keeping
 

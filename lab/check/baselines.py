@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pudica.lab.inputs.baseline_file import save_baseline
+from pudica.lab.inputs.baseline_file import check_writable, load_baseline, save_baseline
+from pudica.lab.inputs.scenario import Scenario
 from pudica.lab.verdicts.baseline import (
     CRUMB,
     KnownCopies,
@@ -30,9 +31,21 @@ class Gated(NamedTuple):
     notes: list[str]
 
 
+def gate_of(scenario: Scenario, progress: Callable[[str], None]) -> Callable[[Check], Gated] | None:
+    """Return what makes the checks, if the scenario has a baseline. A bad file is refused now."""
+    if path := scenario.write_baseline:
+        check_writable(path)
+        return lambda check: _learn(check, path, progress)
+    if scenario.baseline:
+        known = load_baseline(scenario.baseline)
+        return lambda check: _hold(check, known, progress)
+    return None
+
+
 def _is_sound(cases: Sequence[Case]) -> bool:
-    return not any(
-        doubts_of(case) or unlisted_copies(case) or (not case.bytes_scanned and not case.has_passed)
+    """Whether the cases show all the copies that the program leaves."""
+    return all(
+        (case.has_passed or case.findings) and not (doubts_of(case) or unlisted_copies(case))
         for case in cases
     )
 
@@ -41,7 +54,7 @@ def _judged(cases: Sequence[Case], known: KnownCopies) -> list[Case]:
     return [with_baseline(case, compare_case(case, known).new) for case in cases]
 
 
-def learn(check: Check, path: Path, progress: Callable[[str], None]) -> Gated:
+def _learn(check: Check, path: Path, progress: Callable[[str], None]) -> Gated:
     """Check until several runs in a row bring nothing new, and write all that they found."""
     known: KnownCopies = Counter()
     runs = quiet = 0
@@ -66,7 +79,7 @@ def learn(check: Check, path: Path, progress: Callable[[str], None]) -> Gated:
     return Gated(_judged(cases, known), notes)
 
 
-def gate(check: Check, known: KnownCopies, progress: Callable[[str], None]) -> Gated:
+def _hold(check: Check, known: KnownCopies, progress: Callable[[str], None]) -> Gated:
     """Check, and fail only on copies that the baseline lacks.
 
     A piece that is just too short to be seen becomes a finding when the byte beside it matches by

@@ -1,12 +1,13 @@
 """From a scenario to a report."""
 
 import tempfile
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from pudica.lab.check import baselines
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.runs import CheckInputs, ProgramRun
 from pudica.lab.check.searches import Searches
@@ -22,6 +23,7 @@ from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import this_machine
 from pudica.validators.common.native import native_file
 from pudica.validators.errors import InputError
+from pudica.validators.keys.user_keys import UserKey
 
 # The run for --frees takes no cores, so it cannot show this sign of use.
 IN_MEMORY = ["held it in memory"]
@@ -44,51 +46,58 @@ def check_program(
     The cores are kept in `keep_in`, if given. If the check is cut off, `checkpoint` gets what it
     has found.
     """
-    return _report(check_once(scenario, keep_in, progress, checkpoint))
-
-
-def check_once(
-    scenario: Scenario,
-    keep_in: Path | None = None,
-    progress: Callable[[str], None] = lambda _: None,
-    checkpoint: Callable[[Report], None] = lambda _: None,
-) -> list[Case]:
-    """Make one whole check, with fresh keys, and return its cases, explained if that is asked."""
     if not scenario.command:
         raise InputError("name a program after --, or give a --scenario that has a command")
+    gate = baselines.gate_of(scenario, progress)
+    own = load_sought(scenario)
+    announce_fields(own.values(), progress)
     with tempfile.TemporaryDirectory(prefix="pudica-") as name:
-        inputs = _inputs(scenario, Path(name), keep_in, progress)
-        if lacking := this_machine().lacks("ptrace"):
-            verdict, reason = skipped(lacking)
-            return [Case(ProgramRun(inputs).name, "exit", verdict, Evidence.NATIVE, reason)]
-        start_afresh = partial(_start_afresh, inputs, _contents(inputs.folder))
-        if scenario.explain:
-            cases = _run_explained(inputs, start_afresh, checkpoint)
-        else:
-            cases = _cases(_run_all(inputs, start_afresh, checkpoint))
+        runs_again = scenario.frees or scenario.explain or gate
+        stdin = ProgramInput(Path(name, "stdin") if runs_again else None)
+
+        def check() -> list[Case]:
+            with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
+                inputs = _inputs(scenario, own, stdin, Path(folder), keep_in, progress)
+                return _check_once(inputs, checkpoint)
+
+        cases, notes = gate(check) if gate else (check(), [])
     # Captures ignore protection keys, real or modelled, so only modelled RTM could hide a leak.
     if any(c.has_passed and "model_commits" in c.details for c in cases):
         progress("running the model's control")
         control = _unwiped_case()
         cases = [with_model_control(case, control) for case in cases]
-    return cases
+    return replace(_report(cases), notes=notes)
 
 
 def _inputs(
-    scenario: Scenario, folder: Path, keep_in: Path | None, progress: Callable[[str], None]
+    scenario: Scenario,
+    own: Mapping[Path, UserKey],
+    stdin: ProgramInput,
+    folder: Path,
+    keep_in: Path | None = None,
+    progress: Callable[[str], None] = lambda _: None,
 ) -> CheckInputs:
-    places, own = Placeholders(folder, scenario.texts()), load_sought(scenario)
+    """Make fresh keys for the placeholders, and put them beside the user's own."""
+    same_sizes = bool(scenario.baseline or scenario.write_baseline)
+    places = Placeholders(folder, scenario.texts(), same_sizes)
     if not (keys := [*places.keys.values(), *own.values()]) and not scenario.session_secrets:
         raise InputError(
             "there is no key to search for: put {rsa}, {p256}, {ed25519} or {aes} in the "
             "program's arguments, or give --key"
         )
-    announce_fields(keys, progress)
     key_files = places.key_files | {path: key.name for path, key in own.items()}
-    runs_again = scenario.frees or scenario.explain
-    record = Path(tempfile.mkdtemp(dir=folder), "stdin") if runs_again else None
-    stdin = ProgramInput(record)
     return CheckInputs(scenario, places, keys, key_files, stdin, folder, keep_in, progress)
+
+
+def _check_once(inputs: CheckInputs, checkpoint: Callable[[Report], None]) -> list[Case]:
+    """Make one whole check, and return its cases, explained if that is asked."""
+    if lacking := this_machine().lacks("ptrace"):
+        verdict, reason = skipped(lacking)
+        return [Case(ProgramRun(inputs).name, "exit", verdict, Evidence.NATIVE, reason)]
+    start_afresh = partial(_start_afresh, inputs, _contents(inputs.folder))
+    if inputs.scenario.explain:
+        return _run_explained(inputs, start_afresh, checkpoint)
+    return _cases(_run_all(inputs, start_afresh, checkpoint))
 
 
 def _run_all(
@@ -175,4 +184,4 @@ def _unwiped_case() -> Case:
     """Check the model's control, a transaction without its wipe, and return its last case."""
     scenario = Scenario([str(native_file("lab-unwiped")), "{aes}"])
     with tempfile.TemporaryDirectory(prefix="pudica-") as name:
-        return ProgramRun(_inputs(scenario, Path(name), None, lambda _: None)).run()[-1]
+        return ProgramRun(_inputs(scenario, {}, ProgramInput(None), Path(name))).run()[-1]

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder, tell
+from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder, progress
 
 
 class Part(StrEnum):
@@ -46,6 +46,6 @@ def bench(
     earlier = Baseline.load(baseline, parts, tolerance / 100) if baseline else None
     prepare_folder(out, as_json)
     with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
-        plan = BenchPlan(this_machine(), Path(folder), rounds, soak_seconds, tell)
+        plan = BenchPlan(this_machine(), Path(folder), rounds, soak_seconds, progress)
         report = run_bench(plan, parts, bool(part), earlier, checkpoint)
     finish(report, as_json, out)

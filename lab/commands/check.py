@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder, tell
+from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder, progress, tell
 from pudica.lab.commands.flags import with_flags_of
 from pudica.lab.inputs.options import CheckOptions
 
@@ -31,7 +31,7 @@ def check(
     prepare_folder(out, as_json)
     kept = Path(tempfile.mkdtemp(prefix="pudica-captures-", dir=out)) if keep_captures else None
     try:
-        report = check_program(scenario, kept, tell, checkpoint)
+        report = check_program(scenario, kept, progress, checkpoint)
     finally:
         if kept and any(kept.iterdir()):
             tell(f"the captures are in {kept}")

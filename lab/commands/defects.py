@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pudica.lab.commands.common import Json, Out, finish, prepare_folder, tell
+from pudica.lab.commands.common import Json, Out, finish, prepare_folder, progress, tell
 from pudica.validators.errors import InputError
 
 app = typer.Typer(
@@ -42,7 +42,7 @@ def run(
     defects = [defect_named(name) for name in dict.fromkeys(names or all_defects())]
     attacks = attacks_named(attack or ())
     prepare_folder(out, as_json)
-    finish(attack_defects(defects, attacks, bits, tell), as_json, out)
+    finish(attack_defects(defects, attacks, bits, progress), as_json, out)
 
 
 @app.command()
@@ -77,7 +77,7 @@ def try_folder(
     from pudica.lab.run.defects import attacks_named, runner_for
     from pudica.targets.defects import edited_target
 
-    attacks, runner = attacks_named(attack or ()), runner_for(bits, tell)
-    target = edited_target(folder, tell)
+    attacks, runner = attacks_named(attack or ()), runner_for(bits, progress)
+    target = edited_target(folder, progress)
     prepare_folder(out, as_json)
     finish(runner.run([target], attacks), as_json, out)

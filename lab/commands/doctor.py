@@ -20,6 +20,7 @@ def doctor(as_json: Json = False) -> None:
     """Show what this machine can do, and the fix for what it cannot."""
     from pudica.targets.guest.image import guest_lacks
     from pudica.targets.host.machine import this_machine
+    from pudica.targets.unwinding.requirements import explain_lacks
 
     machine = this_machine()
     if as_json:
@@ -31,10 +32,13 @@ def doctor(as_json: Json = False) -> None:
         print(f"{'yes' if present else 'NO':4}{title}")
         if not present:
             print(f"    fix: {machine.fix_for(feature)}")
-    lacking = guest_lacks()
-    print(f"{'NO' if lacking else 'yes':4}the guest can be built and run")
-    if lacking:
-        print(f"    fix: {lacking.partition(': ')[2]}")
+    for title, lacking in (
+        ("the guest can be built and run", guest_lacks()),
+        ("check --explain has libdw, fixed addresses and watchpoints", explain_lacks()),
+    ):
+        print(f"{'NO' if lacking else 'yes':4}{title}")
+        if lacking:
+            print(f"    fix: {lacking.partition(': ')[2]}")
     print("\nLeaks that transactions do not cover:")
     for name, state in machine.vulnerabilities.items():
         print(f"    {name}: {state}")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pudica.lab.commands.common import tell
+from pudica.lab.commands.common import progress
 from pudica.lab.inputs.kinds import Option, options_of
 
 Command = Callable[..., None]
@@ -34,7 +34,7 @@ def with_flags_of(kind: type) -> Callable[[Command], Command]:
         @wraps(command)
         def parsed(**typed: Any) -> None:
             given = {name: option.parse(typed.pop(name)) for name, option in options.items()}
-            command(kind(**given, progress=tell), **typed)
+            command(kind(**given, progress=progress), **typed)
 
         _, *own = inspect.signature(command).parameters.values()
         parameters = [_parameter(option, fields[name].default) for name, option in options.items()]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pudica.lab.commands.common import Json, Out, finish, prepare_folder, tell
+from pudica.lab.commands.common import Json, Out, finish, prepare_folder, progress
 from pudica.targets.host.cache_loads import CacheLoad
 from pudica.targets.protocol.limits import DEFAULT_SPLITS, MAX_SPLITS
 from pudica.validators.errors import InputError
@@ -46,4 +46,4 @@ def profile(
     choices = Choices(seconds, load, {Cause.INTERRUPT: interrupts, Cause.EVICTION: evictions})
     prepare_folder(out, as_json)
     settings = settings if seed is None else replace(settings, seed=seed)
-    finish(Profiler(settings, choices, this_machine(), tell).run(), as_json, out)
+    finish(Profiler(settings, choices, this_machine(), progress).run(), as_json, out)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+from pudica.reports.text import LastingMessage
 from pudica.validators.keys.user_keys import UserKey
 
 
@@ -9,4 +10,4 @@ def announce_fields(keys: Iterable[UserKey], progress: Callable[[str], None]) ->
     """Give the names of the fields that were taken from each file, never their values."""
     for key in keys:
         if key.fields:
-            progress(f"taking from {key.name}: {', '.join(key.fields)}")
+            progress(LastingMessage(f"taking from {key.name}: {', '.join(key.fields)}"))

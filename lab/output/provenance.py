@@ -11,6 +11,7 @@ from importlib.metadata import version
 
 from pudica.lab.output.command_line import without_secrets
 from pudica.reports.report import Report
+from pudica.reports.stacks import source_root
 from pudica.targets.host.evidence import Evidence
 from pudica.validators.common.extensions import extension_versions
 
@@ -74,4 +75,6 @@ def stamped(report: Report, started: str, argv: Sequence[str] = ()) -> Report:
     """Return the report with its start, the tools' versions, and the command that repeats it."""
     repeat = _repeat(report, argv) if argv else []
     versions = _versions(report) | report.versions
-    return replace(report, started=started, repeat=repeat, versions=versions)
+    names_files = any(finding.own_frame for case in report.cases for finding in case.findings)
+    root = source_root() if names_files else ""
+    return replace(report, started=started, repeat=repeat, versions=versions, source_root=root)

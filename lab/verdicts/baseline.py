@@ -11,6 +11,7 @@ from pudica.reports.report import Case
 from pudica.reports.text import byte_count, counted
 from pudica.reports.verdict import Verdict
 from pudica.validators.findings import Finding
+from pudica.validators.places import Usage
 
 # Up to this length a match is as much in one word order as in another, and one byte beside it that
 # matches by chance decides the form, or whether it is seen at all.
@@ -42,7 +43,8 @@ class KnownCopy:
             finding.secret,
             finding.part,
             str(finding.region or ""),
-            str(finding.usage or ""),
+            # Whether a frame is still in use depends on the very moment.
+            "" if finding.usage is Usage.RETURNED else str(finding.usage or ""),
             writer or "",
             finding.length,
             finding.encoding,

@@ -1,26 +1,16 @@
 """Runs every command of the course. Each check must fail before its solution, and pass after."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from support.manual import blocks_of, expecting
 from support.tools import TESTS
 
 INTRODUCTION, *EXERCISES = (TESTS.parent / "docs" / "course.md").read_text().split("\n## ")
-
-
-def blocks_of(text):
-    return re.findall(r"```sh\n(.*?)```", text, re.S)
-
-
-def expecting(block):
-    return re.sub(
-        r"^(.*?) +# exits with (\d)$", r"s=0; \1 || s=$?; test $s = \2", block, flags=re.M
-    )
 
 
 def test_there_are_six_whole_exercises():

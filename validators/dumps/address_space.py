@@ -11,7 +11,7 @@ from pudica.validators.capture import Gap
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.dumps.registers import Thread
 from pudica.validators.dumps.symbols import Image, read_image
-from pudica.validators.places import Place, Region
+from pudica.validators.places import Place, Region, Usage
 
 AT_PHDR, AT_RANDOM, AT_SYSINFO_EHDR = 3, 25, 33
 MAX_AUXV = 4096
@@ -81,7 +81,7 @@ class AddressSpace:
             return static
         if stack := self._on_stack(segment, address):
             is_given = self._is_in_environment(segment, address)
-            return Place(stack, Region.ENVIRONMENT if is_given else Region.STACK)
+            return Place(stack.label, Region.ENVIRONMENT) if is_given else stack
         if file := self._file_at(address):
             return Place(f"mapping of {file.path}", Region.MAPPING)
         name = self._names.get(segment.address, "")
@@ -122,23 +122,25 @@ class AddressSpace:
                         return read_image(path)
         return Image((), 0)
 
-    def _on_stack(self, segment: elf.Segment, address: int) -> str | None:
+    def _on_stack(self, segment: elf.Segment, address: int) -> Place | None:
         is_main_stack = _holds(segment, self._auxv.get(AT_RANDOM, -1))
         for thread in self._threads:
             # glibc puts a thread's control block at the top of its stack.
             owns = is_main_stack if thread.number == 1 else _holds(segment, thread.tls)
             running_here = _holds(segment, thread.stack_pointer)
             if owns and running_here:
-                part = "live" if address >= thread.stack_pointer - RED_ZONE else "dead"
-                return f"stack of thread {thread.number} ({part} part)"
+                is_live = address >= thread.stack_pointer - RED_ZONE
+                part, usage = ("live", None) if is_live else ("dead", Usage.RETURNED)
+                label = f"stack of thread {thread.number} ({part} part)"
+                return Place(label, Region.STACK, usage=usage)
             if owns:
-                return f"stack of thread {thread.number}"
+                return Place(f"stack of thread {thread.number}", Region.STACK)
         if is_main_stack:
-            return "stack of the main thread"
+            return Place("stack of the main thread", Region.STACK)
         for thread in self._threads:
             distance = address - thread.stack_pointer
             if _holds(segment, thread.stack_pointer) and abs(distance) < 8192:
-                return f"near the stack pointer of thread {thread.number}"
+                return Place(f"near the stack pointer of thread {thread.number}", Region.STACK)
         return None
 
     def _is_brk_heap(self, segment: elf.Segment) -> bool:

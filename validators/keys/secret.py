@@ -24,7 +24,7 @@ class Kind(Enum):
 class Secret:
     """One value to search for, with the names that its findings get."""
 
-    name: str  # as reports have it: p, q, d, dp, dq, qinv, master or key
+    name: str  # as reports have it: p, q, d, dp, dq, qinv, master, session or key
     kind: Kind
     value: bytes = field(repr=False)
     part: str = ""  # what it is, where the name is only "key"

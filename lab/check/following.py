@@ -1,6 +1,7 @@
 """What every run of a checked program notes: what it executes, and who opens a key file."""
 
 import hashlib
+import mmap
 import os
 import time
 from abc import ABC, abstractmethod
@@ -21,6 +22,7 @@ from pudica.validators.errors import InputError
 OPENING = (Call.OPEN, Call.OPENAT, Call.OPENAT2)
 EXECUTING = (Call.EXECVE, Call.EXECVEAT)
 ELF_32_BIT = b"\x7fELF\1"
+_LANGUAGE_SIGNS = {"go": b"\xff Go buildinf:", "rust": b"/rustc/"}
 
 
 class Abandoned(Exception):
@@ -85,6 +87,8 @@ class Follower(Watcher, ABC):
             if not self.started:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
                 self.program = {"program": link.readlink().name, "sha256": digest}
+                if language := _language_of(file.fileno()):
+                    self.program["language"] = language
         if self.started and process not in self._announced:
             problem = f"process {process.pid} executed another program uncaptured"
             self.problems[self.last_moment].append(problem)
@@ -170,6 +174,12 @@ class Follower(Watcher, ABC):
     def clock(self) -> float:
         """Return seconds on a clock that stands still while the program waits for a capture."""
         return (self._busy_since or time.monotonic()) - self._spent
+
+
+def _language_of(fd: int) -> str:
+    """Return the language of a program's file, if its compiler has left a sign."""
+    with mmap.mmap(fd, 0, prot=mmap.PROT_READ) as content:
+        return next((name for name, sign in _LANGUAGE_SIGNS.items() if content.find(sign) >= 0), "")
 
 
 def _names_a_file(tid: int, call: SystemCall) -> bool:

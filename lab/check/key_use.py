@@ -105,7 +105,7 @@ def follow_up_use(
     """
     outputs = [*outputs, *_later_outputs(scenario, places)]
     if secrets := [secret for each in handshakes for secret in each.secrets]:
-        searches.search_moments(secrets, {*scenario.moments} - {*WHILE_CONNECTED})
+        searches.search_moments(secrets, {*searches.results} - {*WHILE_CONNECTED})
         searches.details["sessions_searched"] = sum(bool(each.secrets) for each in handshakes)
     if any(can_sign(private) for key in keys for private in key.private):
         _search_working_values(keys, _inputs(scenario, places), searches, outputs, handshakes)

@@ -99,7 +99,7 @@ class CheckOptions(ProgramOptions):
 class ScanOptions(SearchOptions):
     """All that `scan` takes."""
 
-    dumps: Paths = Paths("", "[DUMP]...", "Files; - is stdin.")
+    dumps: Paths = Paths("", "DUMP", "Files; - is stdin.")
     _: KW_ONLY
     pid: WholeNumber = WholeNumber("--pid", "PID", "Search this running process, which goes on.")
     certificates: Paths = Paths("--cert", "FILE", "Find this RSA certificate's primes.")

@@ -212,3 +212,10 @@ def test_no_session_secret_reaches_a_report_or_outlives_the_check(build_folder, 
     assert not any(s.value.hex()[:16] in text or repr(s.value)[2:24] in text for s in learned)
     links = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
     assert [link for link in links if "key-log" in link] == []
+
+
+def test_a_programs_language_is_noted_if_its_file_shows_it(box, folder):
+    (marked := folder / "marked").write_bytes(box.read_bytes() + b"/rustc/")
+    marked.chmod(0o700)
+    details = [case_of(each, "once", "{aes}", "lock", 0).details for each in (box, marked)]
+    assert [each.get("language") for each in details] == [None, "rust"]

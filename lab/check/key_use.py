@@ -1,5 +1,6 @@
 """How the checked program has used its keys: the signs of that, and what it left behind."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -17,7 +18,7 @@ from pudica.validators.keys.user_keys import UserKey
 from pudica.validators.search.for_users import owned_keys
 
 OUTPUT_READ, OUTPUT_SEARCHED = 1 << 16, 4 << 20
-MAX_INPUTS, MAX_INPUT_SIZE = 16, 16 << 20
+MAX_INPUTS, MAX_INPUT_SIZE, MAX_ARGUMENTS = 16, 16 << 20, 8
 WHILE_CONNECTED = ("before", "during")  # the moments at which a session may have its secrets
 
 
@@ -49,6 +50,18 @@ def _inputs(scenario: Scenario, places: Placeholders) -> list[bytes]:
     return [*dict.fromkeys(inputs)]
 
 
+def _arguments(scenario: Scenario, places: Placeholders) -> list[bytes]:
+    """Return the program's last arguments that may be a message; hex ones also decoded."""
+    words = (re.sub(r"^--?[\w-]+(=|$)", "", places.fill(word)) for word in scenario.command[1:])
+    texts = [word for word in words if word and not os.path.lexists(scenario.folder / word)]
+    messages = []
+    for text in texts[-MAX_ARGUMENTS:]:
+        messages.append(os.fsencode(text))
+        with suppress(ValueError):
+            messages.append(bytes.fromhex(text.removeprefix("0x")))
+    return messages
+
+
 def _later_outputs(scenario: Scenario, places: Placeholders) -> list[Path]:
     """Return the files in which the steps and the proof may have left signatures, latest first."""
     numbers = range(len(scenario.steps), 0, -1)
@@ -59,6 +72,7 @@ def _later_outputs(scenario: Scenario, places: Placeholders) -> list[Path]:
 def _search_working_values(
     keys: Sequence[UserKey],
     inputs: Sequence[bytes],
+    arguments: Sequence[bytes],
     searches: Searches,
     outputs: Sequence[Path],
     handshakes: Sequence[Handshake],
@@ -67,7 +81,8 @@ def _search_working_values(
 
     def spotted(texts: Iterable[bytes]) -> list[Candidate]:
         # Memory is most likely to hold the last, so they come first.
-        return [*dict.fromkeys(each for text in texts for each in candidates(text, inputs))][::-1]
+        found = (each for text in texts for each in candidates(text, [*inputs, *arguments]))
+        return [*dict.fromkeys(found)][::-1]
 
     shown = spotted(tail(path, OUTPUT_SEARCHED) for path in reversed(outputs))
     written = spotted(searches.writings)
@@ -108,7 +123,8 @@ def follow_up_use(
         searches.search_moments(secrets, {*searches.results} - {*WHILE_CONNECTED})
         searches.details["sessions_searched"] = sum(bool(each.secrets) for each in handshakes)
     if any(can_sign(private) for key in keys for private in key.private):
-        _search_working_values(keys, _inputs(scenario, places), searches, outputs, handshakes)
+        inputs, arguments = _inputs(scenario, places), _arguments(scenario, places)
+        _search_working_values(keys, inputs, arguments, searches, outputs, handshakes)
     texts = [*map(tail, outputs)]
     results = [result for each in searches.results.values() for result in each]
 

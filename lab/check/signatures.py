@@ -37,6 +37,7 @@ def holds_signature(output: bytes, key: PublicKeyTypes, message: bytes) -> bool:
     """Whether the output holds the key's signature of `message`; in PKCS#1 v1.5, of anything."""
     found = (detached(blob, [message]) for blob in blobs(output))
     return any(
-        60 <= len(signature) <= 2048 and _verifies(key, signature, covered)
-        for signature, (covered,), _ in found
+        60 <= len(each.signature) <= 2048 and _verifies(key, each.signature, covered)
+        for each in found
+        for covered in each.messages
     )

@@ -219,3 +219,10 @@ def test_a_programs_language_is_noted_if_its_file_shows_it(box, folder):
     marked.chmod(0o700)
     details = [case_of(each, "once", "{aes}", "lock", 0).details for each in (box, marked)]
     assert [each.get("language") for each in details] == [None, "rust"]
+
+
+@pytest.mark.parametrize(("signed", "traced"), [("$1", 1), ("$1 and more", 0)])
+def test_a_message_may_be_an_argument(signed, traced):
+    script = f'printf %s "{signed}" | openssl dgst -sha256 -sign {{p256}}'
+    case = case_of("sh", "-c", script, "sh", "hello world")
+    assert case.details["operations_traced"] == {"{p256}": traced}

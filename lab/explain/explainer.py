@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 from pudica.lab.check.runs import CheckInputs
@@ -13,10 +13,11 @@ from pudica.lab.explain.own_code import own_frame, source_line
 from pudica.lab.explain.reasons import ONLY_RANDOMISED
 from pudica.lab.explain.reruns import Original, Reruns
 from pudica.lab.explain.sightings import Explanation
+from pudica.lab.inputs.passphrases import key_password
 from pudica.reports.report import Case
 from pudica.targets.unwinding.requirements import explain_lacks, fixed_addresses
 from pudica.targets.unwinding.unwinder import Unwinder
-from pudica.validators.errors import PudicaError
+from pudica.validators.errors import InputError, PudicaError
 from pudica.validators.findings import Finding
 from pudica.validators.places import Frame
 
@@ -100,12 +101,21 @@ def _summed_up(case: Case, findings: list[Finding], reruns: int, problem: str) -
     return replace(case, findings=findings, details=case.details | {"explain": summary})
 
 
+def _secret_values(inputs: CheckInputs) -> list[bytes]:
+    values = [secret.value for key in inputs.keys for secret in key.secrets]
+    # The line that opens an encrypted key is a likely place for its password.
+    if (path := inputs.scenario.password_file) and path.is_file():
+        with suppress(InputError):
+            values.append(key_password(path, ""))
+    return values
+
+
 def _fit_to_show(findings: Sequence[Finding], original: Original) -> Mapping[Finding, Finding]:
     """Return each finding with its source line, and without any name or line that holds a key."""
     frames = {frame for each in findings for frame in (*each.written_by, *each.freed_by)}
     lines = {own: source_line(own) for own in {each.own_frame for each in findings} if own}
     texts = {text for f in frames for text in (f.function, f.file, f.module) if text}
-    values = [secret.value for key in original.inputs.keys for secret in key.secrets]
+    values = _secret_values(original.inputs)
     searches, work = original.searches, str(original.inputs.work.resolve())
     secret = revealing([*texts, *lines.values()], values, searches.scanner) if frames else set()
 

@@ -72,7 +72,8 @@ class Lookout(Follower):
         self._watches: dict[Process, ProcessWatch] = {}
         self._sent = SentCopies(self._copies[Occasion.SEND], given, labeller)
         sending = SENDING_CALLS if self._copies[Occasion.SEND] else ()
-        self.calls = (*READING_CALLS, *RELEASING_CALLS, *Follower.calls, *sending)
+        releasing = RELEASING_CALLS if self._copies[Occasion.RELEASE] else ()
+        self.calls = (*READING_CALLS, *Follower.calls, *sending, *releasing)
 
     def environment(self, variables: Mapping[str, str]) -> Mapping[str, str]:
         # The hook changes where blocks lie. No one reads its logs now, which it does not mind.
@@ -226,7 +227,7 @@ class Lookout(Follower):
         inside = self._in_blocks[first:last]
         if self._plan.words:
             inside = [copy for copy in inside if copy.occasion is Occasion.FREE]
-        if not (seen := self._sight(watch, tid, inside)):
+        if not inside or not (seen := self._sight(watch, tid, inside)):
             return None
         whole = [each.copy for each in seen if not each.other_bytes]
         found = [

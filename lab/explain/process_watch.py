@@ -1,7 +1,6 @@
 """The watchpoints of one process, and who has last written and freed each watched word."""
 
 import os
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -34,11 +33,13 @@ class WatchPlan:
     freers: Sequence[str]  # they take the slots after the words'
     unwinder: Unwinder
     on_block: BlockListener
-    hits: Counter[int] = field(default_factory=Counter)  # by slot
+    hits: list[int] = field(default_factory=lambda: [0] * watchpoints.SLOTS)
     python_stacks: int = 0
 
     def is_spent(self, slot: int) -> bool:
-        return self.hits[slot] > MAX_HITS
+        """Whether the slot has had its share of hits. Those of free and realloc end together."""
+        slots = (slot,) if slot < len(self.words) else range(len(self.words), watchpoints.SLOTS)
+        return sum(map(self.hits.__getitem__, slots)) > MAX_HITS
 
 
 @dataclass(frozen=True)
@@ -120,9 +121,10 @@ class ProcessWatch:
         """Handle the SIGTRAP of one or more of the thread's slots."""
         words, fired = self._plan.words, watchpoints.fired_slots(tid)
         watchpoints.clear_fired(tid)
-        self._plan.hits.update(fired)
+        for slot in fired:
+            self._plan.hits[slot] += 1
         written = [words[slot].trigger.address for slot in fired if slot < len(words)]
-        for slot, word in enumerate(words):
+        for slot, word in enumerate(words if written else ()):
             # A CPU may report only one of the words that a wide store has touched.
             if any(abs(word.trigger.address - at) < WIDEST_STORE for at in written):
                 self._on_store(supervisor, tid, slot, is_certain=slot in fired)

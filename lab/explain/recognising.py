@@ -12,6 +12,7 @@ from pudica.lab.explain.sightings import Sighting
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.findings import Finding
 
+_MOMENT = "exit"  # at which every kind of secret counts
 _SPACING = 1 << 32  # of the made-up addresses by which a finding leads back to its sighting
 
 
@@ -30,7 +31,7 @@ def confirmed(sightings: Sequence[Sighting], inputs: CheckInputs, rerun: Session
         return [*sightings]
     with tempfile.TemporaryDirectory(dir=inputs.folder) as folder:
         searches = Searches(inputs.keys, Path(folder), keep_cores=False)
-        searches.add("rerun", capture)
+        searches.add(_MOMENT, capture)
         follow_up_use(
             inputs.keys,
             inputs.scenario,
@@ -41,7 +42,7 @@ def confirmed(sightings: Sequence[Sighting], inputs: CheckInputs, rerun: Session
             opened=(),
         )
     alike = set()
-    for finding in searches.results["rerun"][0].findings:
+    for finding in searches.results[_MOMENT][0].findings:
         if finding.address is not None:
             copy = sightings[number := finding.address // _SPACING].copy
             # All of it, so that the watched word is among the bytes that were found.

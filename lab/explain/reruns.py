@@ -66,7 +66,8 @@ class Reruns:
                 word.copies = [*filter(self._deserves_retry, word.copies)]
                 if word.copies and not word.is_retry:
                     # Behind the words that are likely to succeed, and ahead of the long shots.
-                    at = sum(each.value is not None for each in waiting)
+                    likely = sum(each.value is not None for each in waiting)
+                    at = len(waiting) if word.value is None else likely
                     waiting.insert(at, replace(word, is_retry=True))
 
     def _survey(self) -> list[WatchedWord]:
@@ -92,7 +93,7 @@ class Reruns:
 
     def _deserves_retry(self, copy: Copy) -> bool:
         why = {each.unexplained for each in self.explained[copy]}
-        by_chance = bool(why & {reasons.NOT_REPEATED, reasons.CONTESTED}) and not copy.varies
+        by_chance = bool(why & {reasons.NOT_REPEATED, reasons.CONTESTED})
         return by_chance or (self._was_missed(copy) and not self._is_eager)
 
     def _rerun(self, assignment: Assignment) -> tuple[set[Copy], bool]:
@@ -110,7 +111,7 @@ class Reruns:
             original.searches, given, labeller, self._unwinder, assignment, original.is_hooked
         )
         session = Session(inputs.scenario, inputs.places, lookout, lambda _: None)
-        if_unseen = reasons.NOT_REPEATED
+        has_failed = False
         with closing(given), closing(lookout):
             try:
                 given.note()
@@ -119,14 +120,14 @@ class Reruns:
                 with inputs.stdin.opened() as stdin:
                     session.run(stdin)
             except Failure:
-                if_unseen = reasons.RERUN_FAILED
+                has_failed = True
         sightings = confirmed(lookout.sightings, inputs, session)
         with ThreadPoolExecutor(1) as pool:  # for the unwinder
-            seen = pool.submit(self._conclude, assignment.copies, sightings, if_unseen).result()
+            seen = pool.submit(self._conclude, assignment.copies, sightings, has_failed).result()
         return seen, bool(lookout.opened_keys)
 
     def _conclude(
-        self, copies: Sequence[Copy], sightings: Sequence[Sighting], if_unseen: str
+        self, copies: Sequence[Copy], sightings: Sequence[Sighting], has_failed: bool
     ) -> set[Copy]:
         by_copy, unwind = defaultdict(list), cache(self._unwinder.stack)
         for each in sightings:
@@ -134,7 +135,9 @@ class Reruns:
             self.programs |= {stack.layout.program for stack in (each.writer, each.freer) if stack}
         for copy in copies:
             own = in_own_process(copy, by_copy[copy], self._holders[copy.moment, copy.span])
-            new = explanations(copy, own, unwind) if own else _for_all(copy, if_unseen)
+            why = reasons.NOT_SENT if copy.occasion is Occasion.SEND else reasons.NOT_REPEATED
+            why = reasons.RERUN_FAILED if has_failed else why
+            new = explanations(copy, own, unwind) if own else _for_all(copy, why)
             if copy.occasion is Occasion.FREE:  # its free is known from the survey
                 old = self.explained[copy]
                 pairs = zip(new, old, strict=True)

@@ -7,7 +7,7 @@ from multi_demangle import DemangleOptions, demangle_symbol
 LAZY_BINDING = "_dl_runtime_resolve"
 _REWRITES = (
     (r"(?<=\w)@.*", ""),  # a symbol's version
-    (r"(\.(constprop|isra|part|cold|lto_priv|llvm|localalias|abi0)(\.\w+)?)+$", ""),
+    (r"(\.(constprop|isra|part|cold|lto_priv|llvm)\.\d+|\.(cold|localalias|abi0))+$", ""),
     (r"^__GI_", ""),
     (r"^(?:__libc_|__|c(?=free))(free|realloc|p?read\w*|p?write\w*|recv\w*|send\w*)$", r"\1"),
     # glibc picks one of these by the CPU. Its memcpy is its memmove.

@@ -54,7 +54,7 @@ class Unwinder:
                 frames += file.frames_at(address - loaded.start)
             else:
                 # Without unwinding tables, as in a JIT's code, the callers would be guesses.
-                frames.append(Frame(module=loaded.path if loaded else None))
+                frames += [Frame(module=loaded.path)] if loaded else []
                 break
         return tuple(with_python_frames(frames, snapshot.python)[:MAX_FRAMES])
 

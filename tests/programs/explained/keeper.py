@@ -15,7 +15,6 @@ def pad(key):
 key = load(sys.argv[1])
 mutable = bytearray(key)  # writes: bytearray
 text = key.hex()  # writes: hex
-number = int.from_bytes(key, "big")  # writes: number
 padded = pad(key)
 del padded  # frees: padded
 os._exit(0)

@@ -237,6 +237,30 @@ static APART void serves(void)
     }
 }
 
+static APART void busy(void)
+{
+    for (int i = 0; i < 2000; i++)
+        *(volatile char *)(kept + i % SIZE) = 0;
+    put(kept);
+}
+
+/* The kernel saves the registers on the handler's stack. */
+static void ignore(int number)
+{
+    (void)number;
+}
+
+static APART void signalled(void)
+{
+    stack_t other = {.ss_sp = malloc(65536), .ss_size = 65536};
+    struct sigaction action = {.sa_handler = ignore, .sa_flags = SA_ONSTACK};
+    need(!sigaltstack(&other, NULL) && !sigaction(SIGUSR1, &action, NULL));
+    pid_t self = getpid();
+    __asm__ volatile("movdqu (%0), %%xmm5; movdqu 16(%0), %%xmm6" : : "r"(key) : "xmm5", "xmm6");
+    kill(self, SIGUSR1);
+    __asm__ volatile("pxor %%xmm5, %%xmm5; pxor %%xmm6, %%xmm6" ::: "xmm5", "xmm6");
+}
+
 static void nothing(void)
 {
 }
@@ -252,7 +276,8 @@ int main(int argc, char **argv)
         {"threads", threads},   {"forks", forks},         {"executes", executes},
         {"releases", releases}, {"sends", sends},         {"frees", frees_twice},
         {"wanders", wanders},   {"lazy", binds_lazily},   {"smashes", smashes},
-        {"serves", serves},     {"nothing", nothing},
+        {"serves", serves},     {"busy", busy},           {"signalled", signalled},
+        {"nothing", nothing},
     };
     need(argc >= 3);
     arguments = argv;

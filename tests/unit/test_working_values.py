@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import threading
 from contextlib import suppress
+from urllib.parse import quote
 
 import pytest
 from cryptography.hazmat.primitives import hashes, serialization
@@ -57,6 +58,20 @@ SPELLINGS = {
     "wrapped base64": base64.encodebytes,
     "json": lambda s: json.dumps({"n": 1, "signature": base64.b64encode(s).decode()}).encode(),
     "base64url": lambda s: b"https://localhost/?s=" + url_safe(s) + b"&x",
+    "wrapped, among words": lambda s: b"Signature\n" + base64.encodebytes(s) + b"done\n",
+    "wrapped, in JSON": lambda s: json.dumps([base64.encodebytes(s).decode()]).encode(),
+    "PHP's JSON": lambda s: b'{"s":"' + base64.b64encode(s).replace(b"/", b"\\/") + b'"}',
+    "in a query": lambda s: b"?s=" + quote(base64.b64encode(s), safe="").encode(),
+    "Python": lambda s: f"signed: {s!r}\n".encode(),
+    "Rust": lambda s: f"Signature({list(s)})".encode(),
+    "Go": lambda s: f"sig [{' '.join(map(str, s))}]".encode(),
+    "Java": lambda s: str([(byte + 128) % 256 - 128 for byte in s]).encode(),
+    "C array": lambda s: f"sig[] = {{{', '.join(map(hex, s))}}};".encode(),
+    "labelled, with colons": lambda s: b"Signature: " + s.hex(":").encode() + b"\nok",
+    "one number": lambda s: b"s = %d" % int.from_bytes(s),
+    "listing": lambda s: subprocess.check_output(["od", "-v", "-Ax", "-tx1z"], input=s),
+    "amid other bytes": lambda s: b"\1\2\3" + s + b"trailer",
+    "after its length": lambda s: noise(5000) + len(s).to_bytes(4) + s + noise(100),
 }
 
 
@@ -69,6 +84,52 @@ def test_spellings(spelling):
     signature = KEY.sign(b"anything", padding.PKCS1v15(), hashes.SHA256())
     values = traced(KEY, SPELLINGS[spelling](signature))
     assert int.from_bytes(signature) % NUMBERS.p in numbers(values, "a signature mod p")
+
+
+@pytest.mark.parametrize(
+    "form", ["r={:x}\ns={:x}", "({}, {})", '{{"R":"0x{:X}","S":"0x{:X}"}}', "1f{:064x}{:064x}"]
+)
+def test_r_and_s_as_numbers(form):
+    nonce = int.from_bytes(noise(31, 5))
+    text = form.format(*ecdsa(P256, nonce, hashlib.sha256(MESSAGE).digest())).encode()
+    values = traced(P256, text)
+    assert (nonce in numbers(values, NONCE), values.gaps()) == (True, [])
+
+
+def test_a_signature_without_a_frame_is_a_gap_if_its_message_is_unknown():
+    r, s = ecdsa(P256, int.from_bytes(noise(31, 5)), hashlib.sha256(MESSAGE).digest())
+    for key, other, raw in (
+        (P256, ED25519, r.to_bytes(32) + s.to_bytes(32)),
+        (ED25519, P256, ED25519.sign(MESSAGE)),
+    ):
+        text = raw.hex().encode()
+        assert "message is unknown" in traced(key, text, [b"other"]).gaps()[0]
+        assert traced(other, text).gaps([traced(key, text)]) == []
+    assert len(traced(ED25519, ED25519.sign(MESSAGE) + MESSAGE, ()).signatures) == 1
+
+
+@pytest.mark.parametrize("salt", [padding.PSS.DIGEST_LENGTH, padding.PSS.MAX_LENGTH])
+def test_pss_amid_other_bytes(salt):
+    scheme = padding.PSS(padding.MGF1(hashes.SHA384()), salt)
+    signature = KEY.sign(MESSAGE, scheme, hashes.SHA384())
+    assert int.from_bytes(signature) in traced(KEY, b"sig" + signature + b"end").signatures
+
+
+def test_digests_and_public_keys_are_no_gap():
+    point = P256.public_key().public_numbers()
+    lines = [noise(32, seed).hex() for seed in range(2000)]
+    lines += [hashlib.sha512(MESSAGE).hexdigest(), f"{point.x:064x}{point.y:064x}"]
+    assert traced(P256, "\n".join(lines).encode()).gaps() == []
+
+
+def test_a_signature_that_was_sent_is_a_gap_unless_it_is_a_certificates():
+    def gaps(data):
+        values = WorkingValues(P256, "k")
+        values.add(candidates(b"\x16\3\3" + data, []))
+        return values.gaps()
+
+    assert "message is unknown" in gaps(P256.sign(MESSAGE, ec.ECDSA(hashes.SHA256())))[0]
+    assert gaps(certificate(P256).public_bytes(serialization.Encoding.DER)) == []
 
 
 @pytest.mark.parametrize("curve", [ec.SECP256K1(), ec.SECP384R1(), ec.SECP521R1()], ids=repr)

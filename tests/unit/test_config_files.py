@@ -1,5 +1,6 @@
 """Secrets in configuration files: each is found, and nothing that stands beside it is."""
 
+import base64
 import json
 import textwrap
 import time
@@ -91,6 +92,22 @@ FILES = {
     "short.conf": f"requirepass {S}\n",
     "bare.yaml": f"# ours\n{S}\n",
     "bare.env": f"{S}\n",
+    "mysql.yml": f"test: [CMD, mysqladmin, -h, {HOST}, -u{USER}, -p{S}]\n",
+    "redis-cli.yml": f"test: redis-cli -h {HOST} -a '{S}' ping\n",
+    "curl.env": f"PING=curl -s -u {USER}:{S} https://{HOST}/\n",
+    "login.env": f"BASIC_AUTH={USER}:{S}\n",
+    "login.txt": f"admin:{S}\n",
+    "oracle.env": f"DSN=scott/{S}@{HOST}:1521/app\n",
+    "azure.env": f"URL=postgres://{USER}@server:{S}@{HOST}/app\n",
+    "several.env": f"API_KEYS={OTHER},{S}\n",
+    "owners.yaml": f"secrets:\n  database: {S}\n  user: {USER}\ntokens:\n- server: {USER}\n",
+    "jaas.properties": f'jaas.config=a.Login required username="{USER}" password="{S}";\n',
+    "web.xml": f"<p><param-name>dbPassword</param-name><param-value>{S}</param-value></p>",
+    "wp-config.php": f"define( 'DB_USER', '{USER}' );\ndefine( 'DB_PASSWORD', '{S}' );\n",
+    "Dockerfile": f"ENV DB_HOST {HOST}\nENV DB_PASSWORD {S}\n",
+    "app.service": f'[Service]\nEnvironment="DB_USER={USER}" "DB_PASSWORD={S}"\n',
+    "logins.csv": f"host,username,password,remark\n{HOST},{USER},{S},\n",
+    "userlist.txt": f'"app" "{S}"\n',
 }
 BESIDE = "\0".join([HOST, USER, COMMIT, "DB_PASSWORD", "[default]", f"{HOST}:5432/app"])
 
@@ -152,8 +169,12 @@ def test_every_way_to_save_a_file_gives_the_same(folder, name):
         ("keys.csv", f"id,key\n1,{TOKEN}\n", TOKEN),
         ("tsig.key", f'key "a" {{\n secret "{b64(noise(32))}";\n}};', noise(32)),
         ("password.txt", "abc=def-123", "abc=def-123"),
+        ("a.env", 'PASSWORD="Tr0ub\\$dor-xK9"', "Tr0ub$dor-xK9"),
+        ("a.yaml", "password: Tr0ub$$dor-xK9", "Tr0ub$dor-xK9"),
+        ("a.ini", "[db]\npassword=Tr0ub%%dor-xK9", "Tr0ub%dor-xK9"),
+        ("a.env", f"TOTP_SECRET={base64.b32encode(noise(20, 7)).decode()}", noise(20, 7)),
     ],
-    ids=range(27),
+    ids=range(31),
 )
 def test_awkward_values(folder, name, text, secret):
     key = read(folder, name, text)

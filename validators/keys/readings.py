@@ -25,6 +25,7 @@ LONGEST_RAW_KEY = 34
 _FINDING_BITS = 50  # about what a finding needs
 _ARRAY = re.compile(r"(?:0x|\\x)([0-9a-f]{1,2})\b", re.I)
 _LEAST_ARRAY = 8
+_BASE32 = re.compile(r"[A-Z2-7]{16,}+=*")  # as one-time passwords have their seeds
 _SEPARATED = re.compile(r"(?:[0-9a-f]{2}[: ]\s*+){8,}+[0-9a-f]{0,2}", re.I)
 
 # Searching for the text of these would miss the key inside, and pass.
@@ -110,6 +111,11 @@ def _spelling(text: str, title: str, worth: float | None) -> Iterator[Secret]:
     is_chosen = is_wordy(text) and not text.endswith("=") and not _ARRAY.search(text)
     for value in decodings(text):
         yield Secret("key", Kind.BYTES, value, title, worth=worth_of(0.3 if is_chosen else 1))
+    if _BASE32.fullmatch(text):
+        with suppress(ValueError):
+            digits = text.rstrip("=")
+            value = base64.b32decode(digits + "=" * (-len(digits) % 8))
+            yield Secret("key", Kind.BYTES, value, title, worth=worth)
     if is_number := re.fullmatch(r"[1-9][0-9]{23,4000}", text):
         yield Secret("key", Kind.NUMBER, number_bytes(int(text)), title, worth=worth)
     if number := re.fullmatch(r"0x([0-9a-fA-F]{7,16})|0o?([0-7]{9,22})", text):

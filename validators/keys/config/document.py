@@ -28,6 +28,8 @@ _BARE = re.compile(r"\s*+(?:(?![{\[<#])(?:[^\n=:]|:(?![ \t]))*+|[\w+/\n-]*+)=*\s
 _DEBRIS = re.compile(r"\ufeff|\x1b\[[\d;]*m|[\0\x1a](?=\n?\Z)")
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1f\x7f]")
 _VARIABLE = re.compile(r"\$\{([\w.]{1,64})(?::?[-=]?([^{}]*))?\}|\$\(([A-Z_]{1,64})\)")
+# As a shell, Compose and configparser keep a sign from starting a variable.
+_ESCAPED_SIGN = re.compile(r"[\\$]\$|%%")
 
 
 @dataclass
@@ -122,4 +124,7 @@ def _with_variables(fields: list[ConfigField], walker: FieldWalker) -> list[Conf
         # Not every program fills them in, and a password may only look like this.
         if filled == each.text or (each.secrecy is not Secrecy.UNKNOWN and each.text[0] != "$"):
             found.append(each)
+        unescaped = _ESCAPED_SIGN.sub(lambda sign: sign[0][1], each.text)
+        if unescaped != each.text:
+            found.append(replace(each, text=unescaped))
     return found

@@ -7,9 +7,10 @@ from dataclasses import replace
 from urllib.parse import unquote, unquote_plus
 
 from pudica.validators.keys.config import parsers
+from pudica.validators.keys.config.commands import command_passwords
 from pudica.validators.keys.config.field import ConfigField, DocumentSyntaxError, Secrecy
 from pudica.validators.keys.config.lines import line_fields
-from pudica.validators.keys.config.names import secrecy_of
+from pudica.validators.keys.config.names import holds_several, secrecy_of
 from pudica.validators.keys.config.walk import FieldWalker
 from pudica.validators.keys.keyfiles import PEM_BEGIN
 from pudica.validators.keys.readings import container_of, from_base64
@@ -20,17 +21,21 @@ _TAKEN = (Secrecy.LIKELY, Secrecy.SECRET, Secrecy.GIVEN)
 
 _URL = re.compile(r"(?<=\w)://[^\s]++")
 # People leave /, ? and # in a password unescaped. A port before them tells that there is none.
-_USER = re.compile(r"://([^:/?#@]*+)(?::([^/?#]*|(?!\d+[/?#]).*))?@")
+# Azure's user names have an @ of their own.
+_USER = re.compile(r"://([^:/?#@]*+(?:@[^:/?#@]++(?=:[^/?#@]*+@))?)(?::([^/?#]*|(?!\d+[/?#]).*))?@")
 # As Go's MySQL driver and Oracle have them.
 _LOGIN = re.compile(
     r"(?:[\w.-]++:(?!//)|jdbc:oracle:\w+:\w+/)(\S{1,256})@(?!sha\d)(?:tcp\(|unix\(|[\w.-]*+[:/])"
 )
+_EASY_CONNECT = re.compile(r"\w++/([^\s/]{1,256})@(?://)?[\w.-]++:\d++[/:]")
 _QUERY = re.compile(r"[?&;#]([\w.-]++)=([^&;#]*+)")
 _QUOTED = r""""((?:[^"]|"")*+)"|'((?:[^'\\]|\\.|'')*+)'|\{((?:[^}]|\}\})*+)\}"""
 _SEMICOLON_PAIR = re.compile(rf"(?:^|;)\s*+([\w. -]{{1,64}}+)=\s*+(?:{_QUOTED}|([^;]*+))")
 _COMMA_PAIR = re.compile(rf"(?:^|,)\s*+([\w.-]{{1,64}}+)=(?:{_QUOTED}|([^,]*+))")
 _SPACED_PAIR = re.compile(rf"(?<!\S)(?:-D|--?)?([\w.-]{{1,64}}+)(?:=| = )(?:{_QUOTED}|(\S*+))")
 _FLAG_PAIR = re.compile(rf"(?<!\S)--([\w-]{{1,64}}+) ++(?!--)(?:{_QUOTED}|(\S++))")
+_QUOTED_ITEM = re.compile(r'(?<!\S)"([A-Za-z_]\w{0,63}+)=([^"]++)"(?!\S)')
+_USER_AND_PASSWORD = re.compile(r"[\w.@-]{1,64}+[:/](?!/)(\S{8,})")
 _ITEM = re.compile(r"(?:-D|--?)?([A-Za-z_][\w.-]{0,63}+)=(?!=*$)(.+)", re.S)
 _HEADER = re.compile(r"(?:[\w-]+: ?)?(bearer|basic|token) +(\S{8,})", re.I)
 _BASE64 = re.compile(r"[A-Za-z0-9+/_\n-]++={0,2}")
@@ -47,6 +52,8 @@ def unfold(field: ConfigField, walker: FieldWalker, depth: int = 0) -> Iterator[
     for each in parts:
         walker.count(each.text)
     yield from inner
+    if not parts and not field.has_public_parts:
+        yield from (replace(field, text=each) for each in _pieces(field))
     has_public_parts = any(each.secrecy in _TAKEN for each in inner) or "://" in field.text
     if not parts and not has_public_parts:
         yield field
@@ -87,6 +94,20 @@ def _parts(field: ConfigField, walker: FieldWalker) -> Iterator[ConfigField]:
         yield from (replace(pair, path=field.path) if is_secret else pair for pair in pairs)
         if not any("://" in pair.text for pair in pairs):
             yield from _in_urls(field)
+    yield from command_passwords(field)
+
+
+def _pieces(field: ConfigField) -> list[str]:
+    """Return the secrets that a program may cut out of one: a list's, or the one after a user."""
+    name = "".join(field.path[-1:])
+    if field.secrecy not in (Secrecy.SECRET, Secrecy.GIVEN) or "://" in field.text:
+        return []
+    if holds_several(name) and "," in field.text:
+        return [each.strip() for each in field.text.split(",") if len(each.strip()) >= 8]
+    is_login = re.search("auth|cred", name, re.I) or (not name and ":" in field.text)
+    login = _USER_AND_PASSWORD.fullmatch(field.text)
+    is_token = not login or looks_random(field.text) or login[1].count(":") > 2
+    return [login[1]] if login and is_login and not is_token else []
 
 
 def _decoded(field: ConfigField) -> list[ConfigField]:
@@ -138,8 +159,13 @@ def _pairs(field: ConfigField) -> Iterator[ConfigField]:
     for pattern in (_SEMICOLON_PAIR, _COMMA_PAIR, _SPACED_PAIR, _FLAG_PAIR):
         pairs = [(pair[1].strip(), _unquoted(pair)) for pair in pattern.finditer(text)]
         is_list = len(pairs) > 1 or (pairs and not _ITEM.fullmatch(text))
-        if is_list and (not found or pattern is _FLAG_PAIR):
+        if found and pattern is not _FLAG_PAIR:
+            # Another separator may show a secret that the first hid, as in JAAS's settings.
+            names = {name.split()[-1] for name, _ in found if name.strip()}
+            pairs = [p for p in pairs if p[0] not in names and secrecy_of(p[:1]) is Secrecy.SECRET]
+        if is_list:
             found += [(name, value) for name, value in pairs if value.strip("=")]
+    found += _QUOTED_ITEM.findall(text)
     yield from (_child(field, name, value) for name, value in found)
     if item := _ITEM.fullmatch(text):
         whole = _child(field, item[1], item[2])
@@ -160,7 +186,8 @@ def _unquoted(pair: re.Match[str]) -> str:
 
 
 def _in_urls(field: ConfigField) -> Iterator[ConfigField]:
-    if (login := _LOGIN.match(field.text)) and "://" not in login[1]:
+    login = _LOGIN.match(field.text) or _EASY_CONNECT.match(field.text)
+    if login and "://" not in login[1]:
         yield _child(field, "password", login[1])
     for whole in _URL.findall(field.text):
         for url in re.split(r"[,;][\w+]{1,20}(?=://)", whole):

@@ -1,11 +1,12 @@
 """Reads text that has no parser: a bare secret, one on each line, or settings of any syntax."""
 
+import csv
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from pudica.validators.keys.config.field import ConfigField, Secrecy
-from pudica.validators.keys.config.names import secrecy_of
+from pudica.validators.keys.config.names import may_be_secret, secrecy_of
 from pudica.validators.keys.config.parsers import join_pem_lines
 from pudica.validators.keys.formats.bip39 import find_phrases, words_of
 from pudica.validators.keys.keyfiles import PEM_BEGIN
@@ -21,6 +22,12 @@ _ASSIGNMENT = re.compile(
       | >([^<]++)(?=</) )""",
     re.X,
 )
+# PHP's constants, and a Dockerfile's variables.
+_DEFINITION = re.compile(
+    r"""define\( *+(["'])(?P<name>\w++)\1, *+(["'])(?P<value>.*)\3 *+\);"""
+    r"""|ENV ++(?P<variable>\w++) ++"?(?P<rest>.*?)"?$"""
+)
+_USER_LIST = re.compile(r'"[^"]++" ++"([^"]++)"')  # as PgBouncer has it
 _NETRC = re.compile(r"(?:^|\s)(password|login|machine)\s+(\S+)")
 _SPACED = re.compile(r"([A-Za-z_-]+)\s+\"?([^\s\"]{8,}?)\"?;?")
 _PGPASS = re.compile(r"^[^#:\n]+:(?:\d+|\*):[^:\n]+:[^:\n]+:(.+)$", re.M)
@@ -33,6 +40,8 @@ def line_fields(text: str, is_config: bool = False) -> list[ConfigField]:
     """Return the settings in a text. Other lines are secrets too, unless it `is_config`."""
     if re.match(r"\s*+(?:#.*+\s++)*+(?:machine\s+\S+|default)\s+(?:login|password)\s", text):
         return [ConfigField((n,), value, secrecy_of([n])) for n, value in _NETRC.findall(text)]
+    if fields := _table_fields(text):
+        return fields
     numbered = enumerate(join_pem_lines(text).split("\n"), 1)
     lines = {number: line.strip() for number, line in numbered if line.strip()}
     lines = {n: line for n, line in lines.items() if line.split()[0] != "#"} or lines
@@ -62,6 +71,23 @@ def line_fields(text: str, is_config: bool = False) -> list[ConfigField]:
     return fields + _bare(whole, None, has_public_parts=is_setting)
 
 
+def _table_fields(text: str) -> list[ConfigField]:
+    """Return the cells of a CSV file, if its first line names a secret column."""
+    header, *rows = text.strip().split("\n")
+    if not rows or not (match := re.fullmatch(r'[\w ."-]++([,;\t])[\w ."\t,;-]++', header)):
+        return []
+    try:
+        names, *table = csv.reader([header, *(row + "\n" for row in rows)], delimiter=match[1])
+    except csv.Error:
+        return []
+    is_even = all(len(row) in (0, len(names)) for row in table)
+    has_secret = any(secrecy_of([name]) is Secrecy.SECRET for name in names)
+    if not is_even or not has_secret or any(map(may_be_secret, names)):
+        return []
+    cells = (cell for row in table for cell in zip(names, row, strict=False))
+    return [ConfigField((name.strip(),), value, secrecy_of([name])) for name, value in cells]
+
+
 def _paired(fields: Iterable[ConfigField]) -> Iterator[ConfigField]:
     """Give each `value` the `name` before it, as a template of a Kubernetes manifest needs."""
     name = None
@@ -81,6 +107,16 @@ def _settings(line: str) -> Iterator[ConfigField]:
         yield from _settings(before)
         yield ConfigField(name, block, Secrecy.UNKNOWN)
         return
+    if defined := _DEFINITION.match(line):
+        variable, value = (
+            defined["name"] or defined["variable"],
+            defined["value"] or defined["rest"],
+        )
+        yield ConfigField((variable,), value or "", secrecy_of([variable]))
+        return
+    if line.startswith('Environment="'):  # systemd quotes each item
+        yield ConfigField(("Environment",), line.partition("=")[2], Secrecy.UNKNOWN)
+        return
     found = list(_ASSIGNMENT.finditer(line))
     if not found or "://" in line[: found[0].start()]:
         return
@@ -94,7 +130,7 @@ def _settings(line: str) -> Iterator[ConfigField]:
 
 
 def _bare(line: str, number: int | None, has_public_parts: bool = False) -> list[ConfigField]:
-    if entry := _PGPASS.match(line):
+    if entry := _PGPASS.match(line) or _USER_LIST.fullmatch(line):
         password = ConfigField(("password",), re.sub(r"\\(.)", r"\1", entry[1]), Secrecy.SECRET)
         return [password, ConfigField((), line, Secrecy.GIVEN, number, has_public_parts=True)]
     if (setting := _SPACED.fullmatch(line)) and secrecy_of([setting[1]]) is Secrecy.SECRET:

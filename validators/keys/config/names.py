@@ -68,6 +68,10 @@ _NO_SECRET_KEY = re.compile(
 # Their children name a secret that is kept elsewhere, or are labels.
 _REFERS = re.compile(r".*(?:ref|selector|expressions|tolerations|taints|labels|items)", re.I)
 _HOLDS_SEVERAL = re.compile(r"[a-z]*(?:passwords|secrets|tokens|keys|credentials)")
+_OWNERS = {
+    **dict.fromkeys(("db", "database", "server"), Secrecy.LIKELY),
+    **dict.fromkeys(("user", "account", "owner", "project", "tenant"), Secrecy.UNKNOWN),
+}
 _HOLDS_VALUE = re.compile(r"|value|val|default|plain|plaintext|text|data|string|current|previous")
 
 
@@ -118,8 +122,13 @@ def secrecy_of(path: Sequence[str]) -> Secrecy:
         if (is_plain or holds_several(parent)) and not is_setting(name):
             return Secrecy.LIKELY
     # Under `passwords`, `db` and `user` say whose each one is.
-    if secrecy is Secrecy.PUBLIC and _words(parent)[-1:] == ["passwords"]:
+    group = "".join(_words(parent)[-1:])
+    if secrecy is Secrecy.PUBLIC and group == "passwords":
         return Secrecy.LIKELY
+    # Under these they may too, unless they describe one entry of a list.
+    is_group = group in ("password", "secrets", "tokens", "keys") and not path[-2].isdigit()
+    if secrecy is Secrecy.PUBLIC and is_group:
+        return _OWNERS.get(name.lower(), secrecy)
     return secrecy
 
 

@@ -1,9 +1,11 @@
 """Walks a document's tree, and yields its values with the names that they go by."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pudica.validators.keys.config.commands import command_passwords
 from pudica.validators.keys.config.field import (
     MAX_DEPTH,
     MAX_TEXT,
@@ -20,8 +22,10 @@ from pudica.validators.keys.formats.bip39 import find_phrases
 
 FieldPath = tuple[str, ...]
 
-_NAME_MEMBERS = ("name", "key", "parameterkey", "optionname")
-_VALUE_MEMBERS = ("value", "", "parametervalue", "val")
+_PAIR_PREFIXES = ("parameter", "option", "param-", "env-entry-", "config-property-", "property")
+_NAME_MEMBERS = ("name", "key", "parameterkey", *(f"{each}name" for each in _PAIR_PREFIXES))
+_VALUE_MEMBERS = ("value", "", "val", "defaultvalue", *(f"{each}value" for each in _PAIR_PREFIXES))
+_SHORT_FLAG = re.compile(r"-[A-Za-z]")
 _FLAG = re.compile(r"--?([A-Za-z][\w.-]*)")
 _LEAST_BYTES = 16
 
@@ -54,6 +58,9 @@ class FieldWalker:
         elif joined := _as_one_value(node):
             yield from self.walk(joined, path)
         else:
+            words = [item for item in node if isinstance(item, str)]
+            if any(map(_SHORT_FLAG.match, words)):
+                yield from command_passwords(ConfigField(path, shlex.join(words), Secrecy.UNKNOWN))
             for number, item in enumerate(node):
                 # As in the arguments ["--password", "x"].
                 before = node[number - 1] if number else ""

@@ -127,7 +127,7 @@ def run(
 
 @_taking(ScanOptions)
 def scan(options: ScanOptions) -> Report:
-    """Search dump files for keys, as `pudica scan` does."""
+    """Search dump files or a running process for keys, as `pudica scan` does."""
     return DumpScan(options).run()
 
 

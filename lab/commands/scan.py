@@ -1,4 +1,4 @@
-"""`pudica scan`: searches dump files for keys."""
+"""`pudica scan`: searches dump files or a running process for keys."""
 
 from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder
 from pudica.lab.commands.flags import with_flags_of
@@ -7,7 +7,7 @@ from pudica.lab.inputs.options import ScanOptions
 
 @with_flags_of(ScanOptions)
 def scan(options: ScanOptions, as_json: Json = False, out: Out = None) -> None:
-    """Search dump files for keys, in every form that programs hold them."""
+    """Search dump files or a running process for keys, in every form that programs hold them."""
     from pudica.lab.scan.dumps import DumpScan
 
     search = DumpScan(options)

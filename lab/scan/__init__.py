@@ -1,1 +1,1 @@
-"""`pudica scan`: searches dump files for keys."""
+"""`pudica scan`: searches dump files or a running process for keys."""

@@ -37,6 +37,7 @@ class Assignment:
     """What one rerun looks for. Without words it is a survey, which watches only what is freed."""
 
     copies: Sequence[Copy]
+    deadline: float
     words: Sequence[WatchedWord] = ()
     is_eager: bool = False  # whether to watch from the start, or once a key file is opened
 
@@ -68,7 +69,7 @@ class Lookout(Follower):
         self._word_of = {copy: word for word in words for copy in word.copies}
         surveyed = [allocator.FREE, allocator.REALLOC] if self._in_blocks else []
         freers = freers_of(words) if words else surveyed
-        self._plan = WatchPlan(words, freers, unwinder, self._on_block)
+        self._plan = WatchPlan(words, freers, unwinder, self._on_block, assignment.deadline)
         self._watches: dict[Process, ProcessWatch] = {}
         self._sent = SentCopies(self._copies[Occasion.SEND], given, labeller)
         sending = SENDING_CALLS if self._copies[Occasion.SEND] else ()

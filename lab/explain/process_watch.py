@@ -1,6 +1,7 @@
 """The watchpoints of one process, and who has last written and freed each watched word."""
 
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -33,13 +34,14 @@ class WatchPlan:
     freers: Sequence[str]  # they take the slots after the words'
     unwinder: Unwinder
     on_block: BlockListener
+    deadline: float  # by `time.monotonic`; after it nothing is watched
     hits: list[int] = field(default_factory=lambda: [0] * watchpoints.SLOTS)
     python_stacks: int = 0
 
     def is_spent(self, slot: int) -> bool:
-        """Whether the slot has had its share of hits. Those of free and realloc end together."""
+        """Whether the slot has had its hits or its time. Those of free and realloc end together."""
         slots = (slot,) if slot < len(self.words) else range(len(self.words), watchpoints.SLOTS)
-        return sum(map(self.hits.__getitem__, slots)) > MAX_HITS
+        return sum(map(self.hits.__getitem__, slots)) > MAX_HITS or time.monotonic() > self.deadline
 
 
 @dataclass(frozen=True)

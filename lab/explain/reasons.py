@@ -10,7 +10,7 @@ NOT_WRITTEN = (
     "no instruction or read of the process wrote it: it came with the program's file, from another "
     "process, or from the kernel, which saves registers on the stack for a signal handler"
 )
-TOO_BUSY = "its address is written too often to be watched"
+TOO_BUSY = "its address is written too often, or the program runs too long, to be watched"
 CONTESTED = "two threads wrote its address at the same time"
 AMBIGUOUS = "different calls leave the same bytes in this place, and cannot be told apart"
 OVER_BUDGET = "the limit on reruns was reached before its turn"

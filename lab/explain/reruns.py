@@ -44,23 +44,22 @@ class Reruns:
         self.programs: set[str] = set()  # of the processes that the stacks are from
         self._original, self._copies, self._unwinder = original, copies, unwinder
         self._is_eager = False
+        self._deadline = time.monotonic() + max(LEAST_SECONDS, 2 * original.inputs.scenario.seconds)
         self._holders: dict[object, set[Lineage | None]] = defaultdict(set)
         for copy in copies:
             self._holders[copy.moment, copy.span].add(copy.lineage)
 
     def run(self) -> None:
         """Make the reruns."""
-        seconds = max(LEAST_SECONDS, 2 * self._original.inputs.scenario.seconds)
-        deadline, fruitless = time.monotonic() + seconds, 0
-        waiting = deque(self._survey())
-        while waiting and self.count < MAX_RERUNS and time.monotonic() < deadline:
+        waiting, fruitless = deque(self._survey()), 0
+        while waiting and self.count < MAX_RERUNS and time.monotonic() < self._deadline:
             if fruitless >= MAX_FRUITLESS:
                 return
             batch = take_batch(waiting)
             copies = [copy for word in batch for copy in word.copies]
             is_eager = self._is_eager or any(map(self._was_missed, copies))
             known = sum(map(self._has_writer, copies))
-            self._rerun(Assignment(copies, batch, is_eager))
+            self._rerun(Assignment(copies, self._deadline, batch, is_eager))
             fruitless = 0 if sum(map(self._has_writer, copies)) > known else fruitless + 1
             for word in batch:
                 word.copies = [*filter(self._deserves_retry, word.copies)]
@@ -72,11 +71,11 @@ class Reruns:
 
     def _survey(self) -> list[WatchedWord]:
         """Learn which copies come again, and what frees them. Return the words to watch."""
-        seen, has_opened_key = self._rerun(Assignment(self._copies))
+        seen, has_opened_key = self._rerun(Assignment(self._copies, self._deadline))
         if not has_opened_key:
             self._is_eager = True
             if any(map(may_be_freed, self._copies)):
-                seen |= self._rerun(Assignment(self._copies, is_eager=True))[0]
+                seen |= self._rerun(Assignment(self._copies, self._deadline, is_eager=True))[0]
         in_memory = [copy for copy in self._copies if copy.occasion is not Occasion.SEND]
         for copy in in_memory:
             copy.varies = copy not in seen

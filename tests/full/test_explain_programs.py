@@ -109,6 +109,7 @@ def test_nginx_workers_inherit_what_the_master_wrote():
     ("mode", "expected"),
     [
         ("grown", [("grown", "grown")]),
+        ("races", [("after the race", None)]),
         ("string", [("rep", None)]),
         ("executes", [("before exec", None), ("rewritten", None)]),
         ("releases", [("unmapped", "unmapped"), ("large", "large")]),
@@ -159,6 +160,13 @@ def test_a_key_from_a_pipe(writers, folder):
     (case,) = report_of("check --explain", *arguments, input=KEY)["cases"]
     (copy,) = (each for each in case["findings"] if each["region"] == "heap")
     assert copy["written_by"][1]["function"] == copy["freed_by"][1]["function"] == "grown"
+
+
+def test_a_copy_from_before_the_key_file_was_opened(writers, folder):
+    key = key_file(folder)
+    report = report_of("check --explain", "--key", key, "--", writers, "early", key, input=KEY)
+    (copy,) = report["cases"][0]["findings"]
+    assert "writes: early" in copy["source_line"]
 
 
 def test_what_the_kernel_wrote_has_no_writer(writers, folder):

@@ -136,6 +136,27 @@ static APART void threads(void)
     need(!pthread_create(&thread, NULL, free_in_thread, block) && !pthread_join(thread, NULL));
 }
 
+static volatile int is_scribbled;
+
+static void *scribble(void *unused)
+{
+    for (int i = 0; i < 100 * SIZE; i++)
+        *(volatile char *)(kept + i % SIZE) = 1;
+    is_scribbled = 1;
+    return unused;
+}
+
+/* The other thread's traps often wait while the key is in place. */
+static APART void races(void)
+{
+    pthread_t thread;
+    need(!pthread_create(&thread, NULL, scribble, NULL));
+    for (int i = 0; i < 100 && !is_scribbled; i++)
+        put(kept);
+    need(!pthread_join(thread, NULL));
+    put(kept); /* writes: after the race */
+}
+
 static APART void forks(void)
 {
     unsigned char *shared = malloc(SIZE), *own = malloc(SIZE);
@@ -271,16 +292,18 @@ int main(int argc, char **argv)
         const char *name;
         void (*run)(void);
     } modes[] = {
-        {"places", places},     {"rewritten", rewritten}, {"grown", grown},
-        {"reading", reading},   {"string", string_store}, {"idle", idle_stores},
-        {"threads", threads},   {"forks", forks},         {"executes", executes},
-        {"releases", releases}, {"sends", sends},         {"frees", frees_twice},
-        {"wanders", wanders},   {"lazy", binds_lazily},   {"smashes", smashes},
-        {"serves", serves},     {"busy", busy},           {"signalled", signalled},
-        {"nothing", nothing},
+        {"places", places},       {"rewritten", rewritten}, {"grown", grown},
+        {"reading", reading},     {"string", string_store}, {"idle", idle_stores},
+        {"threads", threads},     {"forks", forks},         {"executes", executes},
+        {"releases", releases},   {"sends", sends},         {"frees", frees_twice},
+        {"wanders", wanders},     {"lazy", binds_lazily},   {"smashes", smashes},
+        {"serves", serves},       {"busy", busy},           {"races", races},
+        {"signalled", signalled}, {"nothing", nothing},
     };
     need(argc >= 3);
     arguments = argv;
+    if (!strcmp(argv[1], "early"))         /* before any key file is opened */
+        need(read(0, kept, SIZE) == SIZE); /* writes: early */
     load();
     for (size_t i = 0; i < sizeof modes / sizeof modes[0]; i++)
         if (!strcmp(argv[1], modes[i].name))

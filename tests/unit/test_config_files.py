@@ -107,6 +107,8 @@ FILES = {
     "Dockerfile": f"ENV DB_HOST {HOST}\nENV DB_PASSWORD {S}\n",
     "app.service": f'[Service]\nEnvironment="DB_USER={USER}" "DB_PASSWORD={S}"\n',
     "logins.csv": f"host,username,password,remark\n{HOST},{USER},{S},\n",
+    "rsa.xml": f"<RSAKeyValue><Modulus>{COMMIT}</Modulus><Password>{S}</Password></RSAKeyValue>",
+    "crypto.json": json.dumps({"crypto": {"kdf": "scrypt", "cipher": "aes"}, "password": S}),
     "userlist.txt": f'"app" "{S}"\n',
 }
 BESIDE = "\0".join([HOST, USER, COMMIT, "DB_PASSWORD", "[default]", f"{HOST}:5432/app"])

@@ -21,6 +21,7 @@ from pudica.validators.search.for_users import scanner_for
 from pudica.validators.search.patterns import FALSE_ALARMS_PER_SCAN, PatternIndex
 from support.keys import seeded_key
 from support.scans import KEY, NUMBERS, noise, scan_bytes
+from support.secret_files import held, read
 
 P, Q, N = NUMBERS.p, NUMBERS.q, NUMBERS.public_numbers.n
 SECRET = noise(32, 9)
@@ -213,3 +214,35 @@ def test_the_new_forms_keep_the_false_alarm_budget(scanner, share):
 
 def test_one_limb_is_still_enough_in_128_gib():
     assert min(RSA._index.thresholds(37)) <= 64
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+def test_a_text_is_an_hmac_key_with_its_line_end_too(folder, ending):
+    def state(key):
+        forms = forms_of(Secret("key", Kind.BYTES, key))
+        return next(form.data for form in forms if form.name == "HMAC-SHA-256 inner state")
+
+    key = read(folder, "password", text := b"Tr0ub4dor-xK9" + ending)
+    assert held(key, state(text), state(text.strip()), state(text + b"x")) == [True, True, False]
+
+
+RAW_SPELLINGS = {
+    "Python": repr,
+    "Go": lambda key: " ".join(map(str, key)),
+    "Java": lambda key: str([(byte + 128) % 256 - 128 for byte in key]),
+    ".NET": lambda key: key.hex("-").upper(),
+    "C": lambda key: ",".join(f"0x{byte:02X}" for byte in key),
+    "xxd": lambda key: f"{key[:16].hex(' ', 2)}  ....\n00000010: {key[16:].hex(' ', 2)}",
+    "hexdump": lambda key: " ".join(f"{word:04x}" for word in struct.unpack("<16H", key)),
+    "a number": lambda key: str(int.from_bytes(key)),
+    "CPython's int": lambda key: b"".join(
+        (int.from_bytes(key) >> shift & 2**30 - 1).to_bytes(4, "little")
+        for shift in range(0, 256, 30)
+    ),
+}
+
+
+@pytest.mark.parametrize("spelling", RAW_SPELLINGS)
+def test_a_raw_key_as_programs_print_and_hold_it(folder, spelling):
+    spell, key = RAW_SPELLINGS[spelling], read(folder, "key.hex", noise(32, 8).hex())
+    assert held(key, spell(noise(32, 8)), spell(noise(32, 9))) == [True, False]

@@ -175,8 +175,13 @@ def test_expanded_ed25519_and_equivalent_exponents_are_found():
         (PEM.replace("PRIVATE KEY", "PGP MESSAGE"), "cannot read"),
         ('{"kty": "RSA", "p": "abcdefghijkl"}', "JSON Web Key"),
         ("PuTTY-User-Key-File-3: ssh-rsa\n", "PuTTY"),
+        ("Created: 20240101T000000\nKey: (private-key (ecc (curve Ed25519)(q\n", "gpg-agent"),
+        (b"\7\2\0\0\0\xa4\0\0RSA2" + bytes(range(200)), "Microsoft"),
+        ("untrusted comment: minisign encrypted secret key\nRWRTY0Iy\n", "minisign"),
+        ('{"crypto": {"ciphertext": "5318b4d5bcd28de6", "kdf": "scrypt"}}', "encrypted wallet"),
+        ("Private-Key: (256 bit)\npriv:\n    c2:45:f5:d0:33:67:76:b1:40:88\n", "listing"),
     ],
-    ids=range(13),
+    ids=range(18),
 )
 def test_what_would_give_a_false_pass_is_refused(folder, data, cause):
     with pytest.raises(InputError, match=cause):

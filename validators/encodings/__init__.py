@@ -23,6 +23,7 @@ ENCODINGS: list[Encoding] = [
     text.base64_text,
     text.hex_text,
     text.register_text,
+    text.printed_bytes,
     text.decimal_text,
     text.wide_characters,
 ]

@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 from collections.abc import Iterator
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 from pudica.validators.encodings.form import Form, swap_within_words
@@ -92,11 +93,13 @@ def hmac_forms(secret: Secret) -> Iterator[Form]:
     """Yield the pads and states for SHA-1 and SHA-2. Both states together forge any MAC."""
     if secret.kind in (Kind.NUMBER, Kind.PRIME) and len(secret.value) > LONGEST_SCALAR:
         return
+    # A program may take a text's file as it is, and a line end changes all that is hashed.
+    endings = (b"", b"\n", b"\r\n") if secret.kind is Kind.TEXT else (b"",)
     for side, table in PADS.items():
         if len(secret.value) <= 128:
             yield from _pad_forms(f"HMAC {side} pad", secret.value, table, derived=False)
-        for algorithm in HASHES:
-            key, block_size = secret.value, 16 * algorithm.word_size
+        for algorithm, ending in product(HASHES, endings):
+            key, block_size = secret.value + ending, 16 * algorithm.word_size
             name = f"HMAC-{algorithm.title} {side}"
             if len(key) > block_size:
                 key = hashlib.new(algorithm.name, key).digest()

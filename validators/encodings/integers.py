@@ -27,6 +27,8 @@ RADICES = [
     (62, 8),  # BearSSL i62
     (63, 8),  # Go 1.20
 ]
+RUNTIME_RADICES = [(30, 4), (26, 4), (28, 4)]  # of a runtime's own integers
+SCALAR_SIZES = (32, 48, 66)
 MONTGOMERY_RADICES = [(64, 8), (15, 2), (31, 4), (29, 8), (52, 8), (60, 8), (62, 8), (63, 8)]
 
 
@@ -40,6 +42,11 @@ def _limb_form(name: str, number: int, bits: int, width: int, derived: bool = Fa
     data = _in_limbs(number, bits, width)
     mask = _in_limbs((1 << number.bit_length()) - 1, bits, width)
     return Form(name, data, weights_of(data, mask), thinned=len(data) > 64, derived=derived)
+
+
+def may_be_scalar(secret: Secret) -> bool:
+    """Whether raw bytes may be a curve's private key, which a program reads as a number."""
+    return secret.kind is Kind.BYTES and len(secret.value) in SCALAR_SIZES
 
 
 def byte_orders(secret: Secret) -> Iterator[Form]:
@@ -76,8 +83,8 @@ def word_orders(secret: Secret) -> Iterator[Form]:
 
 def limb_radices(secret: Secret) -> Iterator[Form]:
     """Yield a number in limbs that do not fill their words, for each of the RADICES."""
-    if secret.kind in NUMBERS:
-        for bits, width in RADICES:
+    if secret.kind in NUMBERS or may_be_scalar(secret):
+        for bits, width in RADICES if secret.kind in NUMBERS else RUNTIME_RADICES:
             name = f"{bits}-bit limbs in {8 * width}-bit words"
             yield _limb_form(name, secret.number, bits, width)
 

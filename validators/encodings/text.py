@@ -9,7 +9,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from pudica.validators.encodings.form import Form, swap_within_words
-from pudica.validators.encodings.integers import NUMBERS
+from pudica.validators.encodings.integers import NUMBERS, may_be_scalar
 from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.keys.weights import weights_of
 
@@ -84,8 +84,8 @@ def hex_text(secret: Secret) -> Iterator[Form]:
             continue
         yield from _with_utf16(form)
         separators = {"colons": b":", "spaces": b" ", "escapes": b"\\x"}
-        if _is_raw_key(secret) and case is str.lower:
-            separators["0x"] = b", 0x"
+        if _is_raw_key(secret):
+            separators |= {"0x": b", 0x", "0x, unspaced": b",0x", "dashes": b"-"}
         for what, separator in separators.items():
             data = case(secret.value.hex(":")).encode().replace(b":", separator)
             weights, title = bytes(len(separator)).join(halves), f"{name} with {what}"
@@ -101,22 +101,46 @@ def register_text(secret: Secret) -> Iterator[Form]:
         yield Form("hex of 64-bit words", data, halves, sparse=True)
 
 
+def printed_bytes(secret: Secret) -> Iterator[Form]:
+    """Yield a raw key as xxd, hexdump and Python print it."""
+    if not _is_raw_key(secret):
+        return
+    value, weights = secret.value, weights_of(secret.value)
+    for name, width in (("hex in pairs of bytes", 1), ("hex of 16-bit words", 2)):
+        data, bits = swap_within_words(value, width), swap_within_words(weights, width)
+        halves = bytes(weight // 2 for weight in bits for _ in "hl")
+        spaced = b"\0".join(halves[at : at + 4] for at in range(0, len(halves), 4))
+        yield Form(name, data.hex(" ", -2).encode(), spaced, sparse=True)
+    literal = repr(value)
+    pieces = [
+        b"\\'" if byte == ord(literal[1]) else repr(bytes([byte]))[2:-1].encode() for byte in value
+    ]
+    if any(piece.startswith(b"\\x") for piece in pieces):
+        yield _joined("Python's bytes literal", pieces, weights, b"")
+
+
+def _joined(name: str, pieces: list[bytes], weights: bytes, separator: bytes) -> Form:
+    """Return the form in which each piece stands for one byte."""
+    # A byte's bits go to its last character, so that a window of the index can hold two.
+    shares = [
+        bytes(len(piece) - 1) + bytes([weight])
+        for piece, weight in zip(pieces, weights, strict=True)
+    ]
+    joined = bytes(len(separator)).join(shares)
+    return Form(name, separator.join(pieces), joined, sparse=True, name_in_lines=name)
+
+
 def decimal_text(secret: Secret) -> Iterator[Form]:
     """Yield a number of up to 1,024 bytes in decimal digits, and a raw key as a list of bytes."""
     # Python refuses to print numbers of more than 4,300 digits.
-    if secret.kind in NUMBERS and len(secret.value) <= 1024:
+    if (secret.kind in NUMBERS and len(secret.value) <= 1024) or may_be_scalar(secret):
         data = str(secret.number).encode()
         yield Form("decimal", data, b"\x03" * len(data), sparse=True)
     if _is_raw_key(secret):
         numbers = [b"%d" % byte for byte in secret.value]
-        # A byte's bits go to its last digit, so that a window of the index can hold two.
-        shares = [
-            bytes(len(digits) - 1) + bytes([weight])
-            for digits, weight in zip(numbers, weights_of(secret.value), strict=True)
-        ]
-        for comma in (b",", b", "):
-            data, weights = comma.join(numbers), bytes(len(comma)).join(shares)
-            yield Form("list of bytes", data, weights, sparse=True, name_in_lines="list of bytes")
+        signed = [b"%d" % ((byte + 128) % 256 - 128) for byte in secret.value]  # Java's
+        for pieces, comma in ((numbers, b","), (numbers, b", "), (numbers, b" "), (signed, b", ")):
+            yield _joined("list of bytes", pieces, weights_of(secret.value), comma)
 
 
 def wide_characters(secret: Secret) -> Iterator[Form]:

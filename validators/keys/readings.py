@@ -34,6 +34,12 @@ _CONTAINERS = {
     "a Java key store": rb"\xfe\xed\xfe\xed|\xce\xce\xce\xce",
     "a wrapped Pudica key file": rb'(?s)[^\w{]*+\{.*"pudica-keys"',
     "an OpenSSH key without its BEGIN line": rb"openssh-key-v1\0",
+    "a key of gpg-agent's": rb"(?:(?:Created|Label|Token|Use-for-ssh): .*\n)*+(?:Key: )?"
+    rb"\((?:\d\d:)?(?:protected-|shadowed-)?private-key",
+    "a Microsoft key blob": rb"\x1e\xf1\xb5\xb0\0{4}|\x07\x02\0\0.{4}(?:RSA|DSS)2",
+    "a minisign or signify key": rb"untrusted comment: .*secret key",
+    "an encrypted wallet": rb'(?is)\s*+\{(?=.*?"crypto"\s*+:)(?=.*?"kdf"\s*+:)'
+    rb'.*?"(?:ciphertext|checksum)"',
     "compressed or encrypted": rb"\x1f\x8b\x08|PK\x03\x04|\xfd7zXZ|\x28\xb5\x2f\xfd|Salted__"
     rb"|age-encryption\.org/v1|\$ANSIBLE_VAULT;",
 }
@@ -43,6 +49,11 @@ def container_of(data: bytes) -> str | None:
     """Return what the data is, if it is a format that hides a key from the search."""
     if re.search(rb"-----END [A-Z ]+-----", data) and not PEM_BEGIN.search(data.decode("latin-1")):
         return "a PEM file without its BEGIN line"
+    if (
+        re.match(rb"(?:\w+ )?Private-Key:(?: \(\d+ bit|\npriv:)", data)
+        and b"-----BEGIN" not in data
+    ):
+        return "a listing of a key's numbers"
     return next((what for what, pattern in _CONTAINERS.items() if re.match(pattern, data)), None)
 
 

@@ -50,7 +50,7 @@ _IDENTIFIES = re.compile(
         "login uid owner account database db schema bucket region zone tenant project namespace "
         "issuer audience subject image tag version revision commit sha digest checksum hash md "
         "integrity etag fingerprint thumbprint serial cert certificate crt ca recipient iv nonce "
-        "role group realm"
+        "role group realm modulus"
     )
     + ")s?"
 )

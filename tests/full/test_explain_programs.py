@@ -15,7 +15,17 @@ from pudica.lab.check.checker import check_program
 from pudica.lab.explain import process_watch, reasons, reruns
 from pudica.lab.inputs.scenario import load_scenario
 from support.checks import case_of, cases_of
-from support.explained import KEY, SOURCES, built, explained, in_memory, key_file, mark, marks
+from support.explained import (
+    KEY,
+    SOURCES,
+    built,
+    explained,
+    in_memory,
+    key_file,
+    mark,
+    marks,
+    without_spills,
+)
 from support.tools import PUDICA, TESTS, is_running, program, report_of, wait_until
 
 pytestmark = pytest.mark.needs("ptrace")
@@ -44,7 +54,7 @@ def test_c_with_openssl(build_folder):
     signer = built(build_folder, "signer", "-lcrypto")
     copies = on_heap_or_stack(case_of(signer, "{rsa}", "{message}", "{signature}", explain=True))
     assert_most_have_writers(copies)
-    for copy in (copy for copy in copies if copy.written_by):
+    for copy in (copy for copy in without_spills(copies) if copy.written_by):
         line = mark([copy.own_frame], "writes")
         is_cache = copy.secret == "d" and copy.length > 250 and not copy.freed_by
         assert line in (("cache",) if is_cache else ("parsing", "export", "signing"))
@@ -76,7 +86,7 @@ def test_rust(folder):
     case = explained(folder, folder / "keeper")["exit"]
     expected = [("read", None), ("stack", None), ("moved", None)]
     assert marks(case) == Counter([*expected, ("dropped", "dropped"), ("outgrown", "outgrown")])
-    own = {finding.own_frame.function for finding in in_memory(case)}
+    own = {finding.own_frame.function for finding in without_spills(in_memory(case))}
     assert {"keeper::main", "keeper::on_stack"} < own
 
 

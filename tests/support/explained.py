@@ -45,13 +45,14 @@ def in_memory(case):
     return [finding for finding in case.findings if finding.region != "register"]
 
 
-def marks(case):
-    """Count the copies by the marks of their writer and of what freed them.
+def without_spills(findings):
+    """Leave out lazy binding's copies, which depend on the CPU and on how libraries were linked."""
+    return [f for f in findings if LAZY_BINDING not in (frame.function for frame in f.written_by)]
 
-    Whether lazy binding spills a key depends on the CPU and on how the libraries were linked.
-    """
+
+def marks(case):
+    """Count the copies by the marks of their writer and of what freed them."""
     return Counter(
         (mark(finding.written_by, "writes"), mark(finding.freed_by, "frees"))
-        for finding in in_memory(case)
-        if LAZY_BINDING not in (frame.function for frame in finding.written_by)
+        for finding in without_spills(in_memory(case))
     )

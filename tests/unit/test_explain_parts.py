@@ -1,12 +1,14 @@
 """The parts of --explain that need no rerun: names, whose code is whose, and discretion."""
 
 import base64
+from types import SimpleNamespace
 
 import pytest
 
 from pudica.lab.explain.discretion import revealing
 from pudica.lab.explain.own_code import own_frame
 from pudica.targets.unwinding.names import function_name
+from pudica.targets.unwinding.watchpoints import may_have_stored_nothing
 from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.places import Frame
 from pudica.validators.search.scanner import Scanner
@@ -55,6 +57,21 @@ def test_names_are_the_same_for_each_build_and_cpu(symbol, name):
 def test_own_code_is_told_from_others(other):
     goroutine = Frame("runtime.goexit", "/opt/go/src/runtime/asm_amd64.s", 1, PROGRAM)
     assert own_frame([[other, MINE, goroutine]], {PROGRAM}) == MINE
+
+
+@pytest.mark.parametrize(
+    ("code", "is_idle"),
+    [
+        ("62e17f297f00", True),  # vmovdqu8 %ymm16, (%rax){%k1}
+        ("62e1fe487f07", False),  # vmovdqu64 %zmm16, (%rdi)
+        ("48830c2400", True),  # orq $0, (%rsp)
+        ("48830c2401", False),
+        ("488907", False),  # mov %rax, (%rdi)
+    ],
+)
+def test_stores_that_may_leave_a_word_alone(code, is_idle):
+    memory = SimpleNamespace(read=lambda _, size: bytes.fromhex(code).rjust(size, b"\x90"))
+    assert may_have_stored_nothing(memory, 4096) == is_idle
 
 
 def test_the_free_counts_if_the_writer_is_all_others_code():

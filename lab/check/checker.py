@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from pudica.lab.check import baselines
 from pudica.lab.check.canaries import Placeholders
+from pudica.lab.check.life.stdin import ProgramInput
 from pudica.lab.check.runs import CheckInputs, ProgramRun
 from pudica.lab.check.searches import Searches
-from pudica.lab.check.stdin import ProgramInput
 from pudica.lab.inputs.announcing import announce_fields
 from pudica.lab.inputs.scenario import Scenario
 from pudica.lab.inputs.sought import load_sought
@@ -126,7 +126,7 @@ def _run_explained(
     inputs: CheckInputs, start_afresh: Callable[[], None], checkpoint: Callable[[Report], None]
 ) -> list[Case]:
     """Run the program so that its addresses repeat, and then rerun it to explain its copies."""
-    from pudica.lab.explain import explainer
+    from pudica.lab.check.explain import explainer
 
     if lacking := explainer.explain_lacks():
         inputs.progress(f"no copy can be explained: {lacking}")

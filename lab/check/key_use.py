@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from pudica.lab.check.canaries import Placeholders
+from pudica.lab.check.life.shell import earlier_signature, proof_output, step_output
+from pudica.lab.check.life.sockets import Handshake
 from pudica.lab.check.searches import Searches
-from pudica.lab.check.shell import earlier_signature, proof_output, step_output
-from pudica.lab.check.signatures import holds_signature
-from pudica.lab.check.sockets import Handshake
-from pudica.lab.check.spotting import Candidate, candidates
-from pudica.lab.check.working_values import WorkingValues, can_sign
+from pudica.lab.check.signing.signatures import holds_signature
+from pudica.lab.check.signing.spotting import Candidate, candidates
+from pudica.lab.check.signing.working_values import WorkingValues, can_sign
 from pudica.lab.inputs.scenario import Scenario
 from pudica.validators.keys.user_keys import UserKey
 from pudica.validators.search.for_users import owned_keys

@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 from pudica.lab.check.canaries import Placeholders
+from pudica.lab.check.capture.labels import without_random_words
 from pudica.lab.check.key_use import tail
-from pudica.lab.check.labels import without_random_words
 from pudica.lab.inputs.scenario import Scenario
 from pudica.validators.common.discretion import could_be_secret
 

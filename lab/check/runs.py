@@ -9,16 +9,16 @@ from pathlib import Path
 
 from pudica.lab.check import messages
 from pudica.lab.check.canaries import Placeholders
-from pudica.lab.check.capturing import Capturer
-from pudica.lab.check.descriptors import file_id
-from pudica.lab.check.following import Follower
-from pudica.lab.check.frees import FREES, FreedBlocks
-from pudica.lab.check.given import GivenFiles
+from pudica.lab.check.capture.capturing import Capturer
+from pudica.lab.check.capture.descriptors import file_id
+from pudica.lab.check.capture.following import Follower
+from pudica.lab.check.capture.frees import FREES, FreedBlocks
+from pudica.lab.check.capture.given import GivenFiles
+from pudica.lab.check.capture.labels import Labeller
 from pudica.lab.check.key_use import follow_up_use
-from pudica.lab.check.labels import Labeller
+from pudica.lab.check.life.session import Failure, Session
+from pudica.lab.check.life.stdin import ProgramInput
 from pudica.lab.check.searches import Searches
-from pudica.lab.check.session import Failure, Session
-from pudica.lab.check.stdin import ProgramInput
 from pudica.lab.inputs.scenario import Scenario
 from pudica.lab.verdicts.search import SearchRules, judge_crash, judge_search
 from pudica.reports.report import Case

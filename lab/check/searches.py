@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pudica.lab.check.working_values import can_sign
+from pudica.lab.check.signing.working_values import can_sign
 from pudica.targets.tracing.supervisor import Process
 from pudica.validators.capture import Gap, MemoryCapture
 from pudica.validators.dumps import open_dump

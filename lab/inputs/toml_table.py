@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pudica.validators.common.discretion import WITHHELD, could_be_secret
 from pudica.validators.errors import InputError
 
 
@@ -63,4 +64,5 @@ class TomlTable:
     def close(self) -> None:
         """Raise if the table holds a name that nobody took."""
         for name in self._values:
-            raise InputError(f"{self._title} has no {name!r}; it takes {', '.join(self._known)}")
+            shown = WITHHELD if could_be_secret(name) else repr(name)
+            raise InputError(f"{self._title} has no {shown}; it takes {', '.join(self._known)}")

@@ -2,7 +2,7 @@
  * libfrees.so: shows the supervisor each block that a program frees, or that realloc moves.
  *
  * Small blocks gather in logs, which the supervisor empties when told that one is full, and when
- * a thread ends. It reads large ones in place. lab/check/free_log.py is the other side.
+ * a thread ends. It reads large ones in place. lab/check/capture/free_log.py is the other side.
  *
  * The hook needs no descriptor and no call but munmap, so it works in a sandbox. It never waits
  * for a lock, so it works in a signal handler. Its copies pass through no register and no stack.

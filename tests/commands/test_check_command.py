@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pudica.lab.check import capturing
+from pudica.lab.check.capture import capturing
 from pudica.lab.check.checker import check_program
 from pudica.lab.inputs.scenario import Scenario, load_scenario
 from pudica.validators.errors import InputError

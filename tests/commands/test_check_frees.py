@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from pudica.lab.check import free_log
+from pudica.lab.check.capture import free_log
 from pudica.reports.advice import advice_for
 from support.checks import cases_of, gaps_of
 from support.scans import noise

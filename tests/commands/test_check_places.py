@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pudica.lab.check import files, streams
+from pudica.lab.check.capture import files, streams
 from pudica.lab.verdicts.policy import Allowance, Policy
 from pudica.reports.advice import advice_for
 from pudica.targets.tracing import pagemap

@@ -80,6 +80,13 @@ def test_a_password_that_was_not_needed_is_not_in_the_report(files):
         assert (result.returncode, "hunter2" in result.stdout) == (0, False)
 
 
+def test_a_table_of_tokens_in_place_of_a_scenario(files):
+    (files / "tokens.toml").write_text(f'"{SECRETS["password"]}" = "admin"')
+    result = pudica("check", "--scenario", "tokens.toml", cwd=files)
+    assert_refused(result, "a scenario has no")
+    assert_discreet(files, result, SECRETS["password"])
+
+
 def test_the_api_does_not_repeat_a_key(files):
     with pytest.raises(api.InputError, match="never the secret itself") as refusal:
         api.scan(files / "dump", keys=PEM)

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from pudica.lab.explain import reasons
+from pudica.lab.check.explain import reasons
 from pudica.targets.unwinding import libdw
 from support.explained import KEY, SOURCES, built, explained, in_memory, key_file, mark, marks
 from support.tools import compile_c, pudica

@@ -12,7 +12,7 @@ from dataclasses import replace
 import pytest
 
 from pudica.lab.check.checker import check_program
-from pudica.lab.explain import process_watch, reasons, reruns
+from pudica.lab.check.explain import process_watch, reasons, reruns
 from pudica.lab.inputs.scenario import load_scenario
 from support.checks import case_of, cases_of
 from support.explained import (

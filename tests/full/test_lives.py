@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from pudica.lab import api
-from pudica.lab.check import searches, sockets
+from pudica.lab.check import searches
+from pudica.lab.check.life import sockets
 from pudica.lab.verdicts.policy import Allowance, Policy
 from pudica.validators.errors import InputError
 from support.checks import case_of, cases_of

@@ -2,7 +2,7 @@
 
 from unittest.mock import patch
 
-from pudica.lab.check import sockets
+from pudica.lab.check.life import sockets
 from pudica.lab.verdicts.policy import Allowance, Policy
 from support.checks import cases_of
 from support.tools import program

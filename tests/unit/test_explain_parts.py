@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from pudica.lab.explain.discretion import revealing
-from pudica.lab.explain.own_code import own_frame
+from pudica.lab.check.explain.discretion import revealing
+from pudica.lab.check.explain.own_code import own_frame
 from pudica.targets.unwinding.names import function_name
 from pudica.targets.unwinding.watchpoints import may_have_stored_nothing
 from pudica.validators.keys.secret import Kind, Secret

@@ -14,9 +14,9 @@ import pytest
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, padding, utils
 
-from pudica.lab.check import sockets
-from pudica.lab.check.spotting import candidates
-from pudica.lab.check.working_values import MAX_SIGNATURES, WorkingValues
+from pudica.lab.check.life import sockets
+from pudica.lab.check.signing.spotting import candidates
+from pudica.lab.check.signing.working_values import MAX_SIGNATURES, WorkingValues
 from pudica.validators.derived.nonces import ED448_ORDER, ED25519_ORDER, NONCE, PRODUCT
 from support.keys import certificate, private_bytes
 from support.scans import KEY, NUMBERS, noise
@@ -132,7 +132,9 @@ def test_a_signature_that_was_sent_is_a_gap_unless_it_is_a_certificates():
     assert gaps(certificate(P256).public_bytes(serialization.Encoding.DER)) == []
 
 
-@pytest.mark.parametrize("curve", [ec.SECP256K1(), ec.SECP384R1(), ec.SECP521R1()], ids=repr)
+@pytest.mark.parametrize(
+    "curve", [ec.SECP256K1(), ec.SECP384R1(), ec.SECP521R1()], ids=lambda c: c.name
+)
 def test_a_jwt_with_a_low_s(curve):
     key, nonce = ec.derive_private_key(12345 << 200, curve), int.from_bytes(noise(31, 6))
     signed = url_safe(b'{"alg":"ES256"}') + b"." + url_safe(b'{"sub":"x"}')

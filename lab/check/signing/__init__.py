@@ -1,0 +1,1 @@
+"""Recognises the signatures that a program makes, and works out what making them computed."""

@@ -37,6 +37,7 @@ data:
 FILES = {
     "second.json": json.dumps({"port": 8080, "host": HOST, "password": S}),
     "nested.json": json.dumps({"dbs": [{"user": USER, "Password": S}]}, indent=2),
+    "beside.json": json.dumps({"kty": "oct", "k": TOKEN, "kid": COMMIT, "password": S}),
     "twice.json": f'{{"password": "{S}",\n"password": "{OTHER}"}}',
     "lines.jsonl": f'{{"host": "{HOST}"}}\n{{"apiKey": "{S}"}}\n',
     "comments.json": f'{{\n// the database\n"Db": {{"Password": "{S}",}},\n}}',

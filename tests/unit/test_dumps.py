@@ -196,3 +196,10 @@ def test_corrupted_dumps_give_a_result_or_a_clear_error(folder, sample, data):
         assert scan_data(folder, damaged[:size]).marker_found
     except InputError as error:
         assert "dump" in str(error)
+
+
+def test_what_follows_a_core_is_a_gap(folder):
+    core = elf_core((0x1000, noise(PAGE)))
+    assert scan_data(folder, core + bytes(100)).gaps == []
+    (gap,) = scan_data(folder, core + gzip.compress(P * 99 + noise(9999))).gaps
+    assert "what follows the core's end" in gap.reason

@@ -21,6 +21,8 @@ MAX_NOTES = 50_000
 MAX_SEAMS = 4096
 MAX_FIRST_BYTES = 16384
 
+PADDING, SECTION_HEADER = 4096, 64
+TRAILING_DATA = "the structure of what follows the core's end, which is searched as raw bytes"
 FIRST_BYTES = 1024  # of each segment: enough for an ELF header and its build id
 
 
@@ -118,6 +120,10 @@ class ElfDump(RawDump):
         elif not self._stored and self.damage in ("", ONLY_ZEROS):
             self.damage = "the core holds no memory"
         self._interpret()
+        # gdb ends a core with a header for each of its sections, and their names.
+        trailing = (self.size or 0) - self._end
+        if not self.damage and trailing > PADDING + SECTION_HEADER * len(self._loads):
+            self.gaps.append(Gap(TRAILING_DATA, size=trailing))
 
     def _take_firsts(self, up_to: int) -> None:
         """Keep the start of each segment that has passed: of a library its header, else a word."""

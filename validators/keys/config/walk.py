@@ -25,6 +25,8 @@ FieldPath = tuple[str, ...]
 _PAIR_PREFIXES = ("parameter", "option", "param-", "env-entry-", "config-property-", "property")
 _NAME_MEMBERS = ("name", "key", "parameterkey", *(f"{each}name" for each in _PAIR_PREFIXES))
 _VALUE_MEMBERS = ("value", "", "val", "defaultvalue", *(f"{each}value" for each in _PAIR_PREFIXES))
+# RFC 7517, RFC 7518 and WebCrypto; pub and priv are ML-DSA's.
+_JWK_MEMBER = re.compile(r"kty|use|key_ops|alg|kid|x5.*|crv|ext|oth|d[pq]|qi|[nedpqxyk]|pub|priv")
 _SHORT_FLAG = re.compile(r"-[A-Za-z]")
 _FLAG = re.compile(r"--?([A-Za-z][\w.-]*)")
 _LEAST_BYTES = 16
@@ -74,6 +76,8 @@ class FieldWalker:
         texts = {name.lower(): value for name, value in node.items if isinstance(value, str)}
         if "kty" in texts:
             yield ConfigField(path, "", Secrecy.SECRET, jwk=texts)
+            others = [item for item in node.items if not _JWK_MEMBER.fullmatch(item[0].lower())]
+            yield from self._mapping(replace(node, items=others), path)
             return
         label = next((member for member in _NAME_MEMBERS if texts.get(member)), None)
         has_value = any(name.lower() in _VALUE_MEMBERS for name, _ in node.items)

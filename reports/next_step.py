@@ -77,7 +77,8 @@ def next_step(report: Report, causes: Sequence[LeakCause]) -> NextStep | None:
         )
     if CopyOwner.USER in owners:
         return NextStep("Next, make the first fix above, and run the same check again.")
-    if not is_typed or option_value(report, "--write-baseline"):
+    # A check that was cut off may not have got as far as naming the user's own code.
+    if not (is_typed and report.complete) or option_value(report, "--write-baseline"):
         return None
     purpose = (
         "To accept the copies that you cannot remove, and fail on new ones"

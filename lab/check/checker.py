@@ -27,6 +27,7 @@ from pudica.validators.keys.user_keys import UserKey
 
 # The run for --frees takes no cores, so it cannot show this sign of use.
 IN_MEMORY = ["held it in memory"]
+RANDOMISING = "checking again, with randomised addresses"
 
 
 class _FinishedRun(NamedTuple):
@@ -55,18 +56,35 @@ def check_program(
         runs_again = scenario.frees or scenario.explain or gate
         stdin = ProgramInput(Path(name, "stdin") if runs_again else None)
 
-        def check() -> list[Case]:
+        def check(variant: Scenario = scenario) -> list[Case]:
             with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
-                inputs = _inputs(scenario, own, stdin, Path(folder), keep_in, progress)
+                inputs = _inputs(variant, own, stdin, Path(folder), keep_in, progress)
                 return _check_once(inputs, checkpoint)
 
-        cases, notes = gate(check) if gate else (check(), [])
+        def check_randomised() -> list[Case]:
+            from pudica.lab.check.explain import explainer
+
+            progress(RANDOMISING)
+            cases = check(replace(scenario, explain=False))
+            return explainer.unexplained(cases, explainer.ONLY_RANDOMISED)
+
+        # What a baseline accepts at fixed addresses must hold at random ones too.
+        ways = [check, check_randomised] if gate and _fixes_addresses(scenario) else [check]
+        cases, notes = gate(ways) if gate else (check(), [])
     # Captures ignore protection keys, real or modelled, so only modelled RTM could hide a leak.
     if any(c.has_passed and "model_commits" in c.details for c in cases):
         progress("running the model's control")
         control = _unwiped_case()
         cases = [with_model_control(case, control) for case in cases]
     return replace(_report(cases), notes=notes)
+
+
+def _fixes_addresses(scenario: Scenario) -> bool:
+    if not scenario.explain:
+        return False
+    from pudica.lab.check.explain import explainer
+
+    return not explainer.explain_lacks()
 
 
 def _inputs(
@@ -147,7 +165,7 @@ def _run_explained(
             raise
     if all(case.has_passed for case in cases):
         # What is left in memory can depend on the addresses, so a pass must hold without them too.
-        inputs.progress("checking again, with randomised addresses")
+        inputs.progress(RANDOMISING)
         start_afresh()
         plain = _cases(_run_all(inputs, start_afresh, checkpoint))
         if not all(case.has_passed for case in plain):

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.capture.labels import without_random_words
+from pudica.lab.check.capture.revealing import revealing
 from pudica.lab.check.key_use import tail
 from pudica.lab.inputs.scenario import Scenario
 from pudica.validators.common.discretion import could_be_secret
+from pudica.validators.search.scanner import Scanner
 
 OUTPUT_SHOWN = 200
 SHORTEST_SECRET = 4
@@ -42,7 +44,9 @@ def cannot_run(scenario: Scenario, places: Placeholders) -> str:
     return f"cannot run {title or 'the program that the command names first'}: {cause}"
 
 
-def last_words(output: Path | None, scenario: Scenario, places: Placeholders) -> str:
+def last_words(
+    output: Path | None, scenario: Scenario, places: Placeholders, scanner: Scanner
+) -> str:
     """Return the last line of `output`, to end a message with, if all keys are canaries.
 
     A program can print the user's own key in more ways than any search knows. Even without one,
@@ -55,6 +59,9 @@ def last_words(output: Path | None, scenario: Scenario, places: Placeholders) ->
     line = _last_line(output)
     if "\ufffd" in line or not line.expandtabs().isprintable():
         return " (its output is not text)"
+    canaries = [secret.value for key in places.keys.values() for secret in key.secrets]
+    if revealing([line], canaries, scanner):
+        return " (its output is withheld, as it shows a key)"
     values = [re.sub(r"^(--?)?[\w.-]+=", "", word) for word in scenario.command[1:]]
     parts = {
         part.strip() for text in (*values, *scenario.env.values()) for part in text.split("\n")

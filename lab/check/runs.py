@@ -118,7 +118,8 @@ class ProgramRun:
         except Failure as failure:
             if failure.output == places.output and not self._follower.started:
                 raise InputError(messages.cannot_run(scenario, places)) from None
-            return [f"{failure}{messages.last_words(failure.output, scenario, places)}"]
+            words = messages.last_words(failure.output, scenario, places, self._searches.scanner)
+            return [f"{failure}{words}"]
         return []
 
     @property

@@ -67,7 +67,8 @@ class Option(ABC, Generic[Given, Value]):
 class Text(Option[str, str]):
     """A string, such as a shell command."""
 
-    typed, absent = str | None, ""
+    typed: object = str | None
+    absent = ""
 
     def tidy(self, given: str) -> str:
         return given or ""
@@ -138,7 +139,8 @@ class Seconds(Option[float | None, float | None]):
 class WholeNumber(Option[int | None, int | None]):
     """A whole number, for which zero is not the same as none."""
 
-    typed, is_harmless = int | None, True
+    typed: object = int | None
+    is_harmless = True
 
     def tidy(self, given: int | None) -> int | None:
         if isinstance(given, bool) or not isinstance(given, int | None):
@@ -150,6 +152,34 @@ class WholeNumber(Option[int | None, int | None]):
 
     def override(self, base: int | None, given: int | None) -> int | None:
         return base if given is None else given
+
+
+def _only_one(flag: str, typed: Sequence[Value] | None) -> Value | None:
+    """Return a flag's value. The parser would keep the last of two, and so pass over the first."""
+    if typed and typed[1:]:
+        raise InputError(f"{flag} can be given only once")
+    return typed[0] if typed else None
+
+
+class ProcessId(WholeNumber):
+    """The id of one process."""
+
+    typed = list[int] | None
+
+    def parse(self, typed: list[int] | None) -> int | None:
+        return _only_one(self.flag, typed)
+
+
+class ProofCommand(Text):
+    """A shell command whose success counts. A blank one would always succeed, so it is none."""
+
+    typed = list[str] | None
+
+    def tidy(self, given: str) -> str:
+        return given if given and given.strip() else ""
+
+    def parse(self, typed: list[str] | None) -> str | None:
+        return _only_one(self.flag, typed)
 
 
 class OnePath(Option[File | None, Path | None]):

@@ -11,6 +11,8 @@ from pudica.lab.inputs.kinds import (
     OnePath,
     PathOrBlank,
     Paths,
+    ProcessId,
+    ProofCommand,
     RequireComplete,
     Seconds,
     Steps,
@@ -63,7 +65,9 @@ class ProgramOptions(SearchOptions):
         "--session-secrets", None, "Also search for those handshakes' secrets, once they are over."
     )
     steps: Steps = Steps("--step", "NAME=CMD", "Run this, then capture the server. Repeatable.")
-    proof: Text = Text("--proof", "CMD", "Succeeds only if the program has used its key.")
+    proof: ProofCommand = ProofCommand(
+        "--proof", "CMD", "Succeeds only if the program has used its key."
+    )
     expect_status: WholeNumber = WholeNumber(
         "--expect-status", "N", "The program must end with this status, as on an error path."
     )
@@ -101,7 +105,7 @@ class ScanOptions(SearchOptions):
 
     dumps: Paths = Paths("", "DUMP", "Files; - is stdin.")
     _: KW_ONLY
-    pid: WholeNumber = WholeNumber("--pid", "PID", "Search this running process, which goes on.")
+    pid: ProcessId = ProcessId("--pid", "PID", "Search this running process, which goes on.")
     certificates: Paths = Paths("--cert", "FILE", "Find this RSA certificate's primes.")
     find_aes: Switch = Switch("--find-aes", None, "Also find schedules of unknown AES keys.")
     policy: OnePath = OnePath("--policy", "FILE", "Apply this scenario file's policy.")

@@ -32,6 +32,8 @@ class Scenario(ProgramOptions):
             raise InputError(f"the timeout must be above 0 and at most {MAX_TIMEOUT} seconds")
         if not 0 <= (self.expect_status or 0) <= MAX_STATUS:
             raise InputError(f"the expected status must be from 0 to {MAX_STATUS}")
+        if self.baseline and self.write_baseline:
+            raise InputError("give a baseline to hold or one to write: writing accepts new copies")
         refuse_duplicates(self.steps)
         paths = map(str, [*self.keys, *self.derived, self.password_file])
         if any("\0" in text for text in [*self.texts(), *self.env, *paths]):
@@ -114,6 +116,8 @@ def scenario_of(given: CheckOptions) -> Scenario:
         name: option.override(getattr(base, name), getattr(given, name))
         for name, option in options_of(ProgramOptions).items()
     }
+    if given.baseline or given.write_baseline:  # either replaces the other
+        values |= {"baseline": given.baseline, "write_baseline": given.write_baseline}
     scenario = replace(base, **values)
     if scenario.session_secrets and not scenario.handshake:
         raise InputError("--session-secrets needs --handshake, whose secrets it searches for")

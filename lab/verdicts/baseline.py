@@ -12,11 +12,14 @@ from pudica.reports.text import byte_count, counted
 from pudica.reports.verdict import Verdict
 from pudica.validators.findings import Finding
 from pudica.validators.places import Usage
+from pudica.validators.search.blocks import identity_of
 
 # Up to this length a match is as much in one word order as in another, and one byte beside it that
 # matches by chance decides the form, or whether it is seen at all.
 CRUMB = 11
 CHANCE_BYTES = 3
+# These gather events, so an address that comes twice there is a block that was used twice.
+CUMULATIVE_MOMENTS = ("exit", "frees")
 
 
 @dataclass(frozen=True, order=True)
@@ -103,8 +106,10 @@ def _pair_up(copies: Sequence[KnownCopy], slots: Sequence[KnownCopy]) -> dict[in
     return taken
 
 
-def _spot(finding: Finding) -> tuple[object, ...]:
-    """Tell copies apart: a moment may capture one process several times."""
+def _spot(finding: Finding, moment: str) -> object:
+    """Tell one case's copies apart: a moment may capture one process several times."""
+    if moment in CUMULATIVE_MOMENTS:
+        return id(finding)
     at = (finding.offset,) if finding.address is None else finding.address
     return finding.capture, at, finding.secret, finding.part, finding.key
 
@@ -123,7 +128,7 @@ def compare_case(case: Case, known: KnownCopies) -> BaselineMatch:
     captures: dict[str, dict[object, Finding]] = defaultdict(dict)
     for finding in sorted(case.findings, key=lambda each: each.length):
         if not finding.allowed:
-            captures[finding.capture][_spot(finding)] = finding
+            captures[finding.capture][_spot(finding, case.attack)] = finding
     slots = [kind for kind in known.elements() if kind.when == case.attack]
     new: list[Finding] = []
     missing: KnownCopies = Counter()
@@ -136,6 +141,14 @@ def compare_case(case: Case, known: KnownCopies) -> BaselineMatch:
         missing |= Counter(copies[number] for number in left)
         used |= Counter(slots[number] for number in taken)
     return BaselineMatch(new, missing, used)
+
+
+def is_crumb(finding: Finding, case: Case) -> bool:
+    """Whether chance may have made the copy a finding: it is short, and not a whole secret."""
+    secret = identity_of(finding)
+    is_whole = any((e.secret, e.part, e.key) == secret and e.fraction >= 1 for e in case.exposures)
+    longest = max(each.length for each in case.findings if identity_of(each) == secret)
+    return finding.length <= CRUMB and not (is_whole and finding.length == longest)
 
 
 def unlisted_copies(case: Case) -> int:
@@ -153,8 +166,10 @@ def with_baseline(case: Case, new: Iterable[Finding]) -> Case:
     """Judge a failed case again: of its copies, only the `new` ones count."""
     if case.verdict is not Verdict.FAIL:
         return case
-    spots = {_spot(finding): finding for finding in new}
-    findings = [replace(f, allowed=f.allowed or _spot(f) not in spots) for f in case.findings]
+    spots = {_spot(finding, case.attack): finding for finding in new}
+    findings = [
+        replace(f, allowed=f.allowed or _spot(f, case.attack) not in spots) for f in case.findings
+    ]
     failure = ""
     if spots:
         longest = max(spots.values(), key=lambda finding: finding.length)

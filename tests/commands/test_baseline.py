@@ -8,7 +8,8 @@ import pytest
 from pudica.lab import api
 from pudica.lab.check.baselines import MAX_RUNS, gate_of
 from pudica.lab.inputs.baseline_file import load_baseline, save_baseline
-from pudica.lab.inputs.scenario import Scenario
+from pudica.lab.inputs.options import CheckOptions
+from pudica.lab.inputs.scenario import Scenario, scenario_of
 from pudica.lab.verdicts.baseline import KnownCopy
 from pudica.lab.verdicts.search import SearchRules, judge_search
 from pudica.validators.findings import Exposure, Finding, ScanResult
@@ -21,9 +22,9 @@ OLD = Finding("d", "DER", 0, 100, key="keys/a.pem", capture="p (pid 1)", region=
 CRUMB = replace(OLD, length=8, encoding="big-endian")
 
 
-def run_with(*findings, problems=(), unlisted=0):
+def run_with(*findings, problems=(), unlisted=0, fraction=0.5):
     findings = [replace(each, offset=1000 * number) for number, each in enumerate(findings)]
-    exposures = [Exposure("d", "", OLD.key, len(findings) + unlisted, 0.5, False)]
+    exposures = [Exposure("d", "", OLD.key, len(findings) + unlisted, fraction, False)]
     result = ScanResult("p", "core", 9999, True, "", [], findings, exposures if findings else [])
     return [judge_search("p", "exit", [result], SearchRules(""), problems)]
 
@@ -31,7 +32,7 @@ def run_with(*findings, problems=(), unlisted=0):
 def gated(folder, known, *runs):
     save_baseline(folder / "b.toml", Counter(KnownCopy.of(each, "exit") for each in known))
     runs = iter(runs)
-    (case,), notes = gate_of(Scenario(baseline=folder / "b.toml"), print)(lambda: next(runs))
+    (case,), notes = gate_of(Scenario(baseline=folder / "b.toml"), print)([lambda: next(runs)])
     assert next(runs, None) is None
     return case, notes
 
@@ -68,6 +69,16 @@ def test_one_more_of_a_known_kind_fails_and_the_new_one_is_named(folder):
     assert gated(folder, [OLD], run_with(OLD, unlisted=1))[0].verdict == "fail"
 
 
+def test_a_second_copy_at_a_reused_address_is_new(folder):
+    freed = replace(OLD, address=4096, capture="released memory")
+    case, _ = gated(folder, [freed], run_with(freed, freed))
+    assert (case.verdict, [f.allowed for f in case.findings]) == ("fail", [False, True])
+
+
+def test_a_whole_short_secret_gets_no_second_run(folder):
+    assert gated(folder, [], run_with(CRUMB, fraction=1))[0].verdict == "fail"
+
+
 def test_a_baseline_excuses_no_doubt(folder):
     case, notes = gated(folder, [OLD, OLD], run_with(OLD, problems=["it crashed"]))
     assert (case.verdict, case.reason, notes) == ("inconclusive", "it crashed", [])
@@ -88,7 +99,7 @@ def test_it_learns_over_several_runs(folder):
     def learnt(runs):
         runs = iter(runs)
         gate = gate_of(Scenario(write_baseline=folder / "b.toml"), print)
-        return gate(lambda: next(runs)).notes, sorted(load_baseline(folder / "b.toml").values())
+        return gate([lambda: next(runs)]).notes, sorted(load_baseline(folder / "b.toml").values())
 
     notes, counts = learnt([run_with(OLD), run_with(CRUMB, OLD, OLD), *[run_with(OLD)] * 4])
     assert (counts, notes[0].endswith("3 copies, from 6 runs.")) == ([1, 2], True)
@@ -120,6 +131,13 @@ def test_a_bad_file_is_refused(folder, text, cause):
     (folder / "b.toml").write_text(text)
     with pytest.raises(api.InputError, match=cause):
         api.check("true {aes}", baseline=folder / "b.toml")
+
+
+def test_a_baseline_that_is_to_hold_is_never_written(folder):
+    (file := folder / "s.toml").write_text('write_baseline = "b.toml"')
+    assert scenario_of(CheckOptions(scenario=file, baseline="b.toml")).write_baseline is None
+    with pytest.raises(api.InputError, match="to hold or one to write"):
+        scenario_of(CheckOptions(baseline="b.toml", write_baseline="b.toml"))
 
 
 def test_no_other_file_is_overwritten(folder):

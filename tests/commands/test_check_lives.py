@@ -2,9 +2,9 @@
 
 import pytest
 
-from support.checks import case_of
+from support.checks import case_of, cases_of
 from support.lives import lockbox, order, served, session_parts, tls_cases, verdicts
-from support.tools import TESTS, report_of
+from support.tools import TESTS, assert_refused, pudica, report_of
 
 pytestmark = pytest.mark.needs("ptrace")
 REMOVAL = TESTS.parent / "examples" / "ssh-agent" / "removal.toml"
@@ -49,6 +49,16 @@ def test_a_failed_step_and_those_after_it_are_no_pass(box):
     assert cases["never"].bytes_scanned == 0
 
 
+@pytest.mark.parametrize(("word", "verdict"), [("", "pass"), ("quit", "inconclusive")])
+def test_a_wrapper_does_not_pass_for_its_server(box, word, verdict):
+    script = f"{box} serve {{aes}} {{dir}}/socket; touch {{dir}}/ended; sleep 600"
+    ended = f"{order(box, 'quit')}; until test -e {{dir}}/ended; do sleep 0.1; done"
+    last = {"name": "last", "run": ended if word else "true"}
+    cases = cases_of("sh", "-c", script, steps=[*steps(box, "lock"), last])
+    assert cases["last"].verdict == verdict
+    assert ("the server had ended" in cases["last"].reason) == bool(word)
+
+
 @pytest.mark.parametrize(
     ("word", "status", "verdict"),
     [("lock", 3, "pass"), ("drop", 3, "fail"), ("lock", 0, "inconclusive")],
@@ -61,6 +71,7 @@ def test_an_error_path(box, word, status, verdict):
     ("proof", "verdict", "signs"),
     [
         ("", "inconclusive", []),
+        (" ", "inconclusive", []),
         ("grep -q done {output}", "pass", ["proof"]),
         ("grep -q undone {output}", "inconclusive", []),
     ],
@@ -68,6 +79,17 @@ def test_an_error_path(box, word, status, verdict):
 def test_a_proof_is_a_sign_of_use(proof, verdict, signs):
     case = case_of("echo", "done", "{aes}", proof=proof)
     assert (case.verdict, case.details["signs_of_use"]) == (verdict, {"{aes}": signs})
+
+
+@pytest.mark.parametrize("words", ["check --proof false --proof true true", "scan --pid 0 --pid 0"])
+def test_a_second_proof_or_process_does_not_replace_the_first(words):
+    assert_refused(pudica(*words.split()), "only once")
+
+
+@pytest.mark.parametrize("printer", ["od -An -tu1", "od -An -tx1", "base64"])
+def test_a_failed_command_shows_no_key(printer):
+    case = case_of("true", proof=f"{printer} {{aes}}; false")
+    assert case.reason.endswith("(its output is withheld, as it shows a key)")
 
 
 def test_a_server_that_forgets_its_sessions_passes(build_folder):

@@ -202,6 +202,16 @@ def test_a_leak_that_needs_random_addresses_still_fails(writers, folder):
     assert {finding.unexplained for finding in case.findings} == {reasons.ONLY_RANDOMISED}
 
 
+def test_a_baseline_must_hold_at_random_addresses_too(writers, folder):
+    is_fixed = "[ $((0x$(cat /proc/self/personality) & 0x40000)) != 0 ]"
+    script = f'if {is_fixed}; then exec "$0" idle "$1"; else exec "$0" places "$1"; fi'
+    file = folder / "baseline.toml"
+    explained(folder, "sh", "-c", script.replace("places", "idle"), writers, write_baseline=file)
+    assert explained(folder, "sh", "-c", script, writers, baseline=file)["exit"].verdict == "fail"
+    explained(folder, "sh", "-c", script, writers, write_baseline=file)
+    assert explained(folder, "sh", "-c", script, writers, baseline=file)["exit"].verdict == "pass"
+
+
 def test_where_addresses_cannot_be_fixed(writers, build_folder):
     without_personality = [str(program(build_folder, "without")), "135"]
     report = report_of(

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pudica.lab.check.explain.discretion import revealing
+from pudica.lab.check.capture.revealing import revealing
 from pudica.lab.check.explain.own_code import own_frame
 from pudica.targets.unwinding.names import function_name
 from pudica.targets.unwinding.watchpoints import may_have_stored_nothing

@@ -136,6 +136,11 @@ def test_the_next_command(finding, repeat, expected):
     assert "<withheld>" not in text
 
 
+def test_a_check_that_was_cut_off_advises_no_baseline():
+    report = replace(checked(LIBRARYS, repeat="--baseline b.toml -- p"), complete=False)
+    assert "--write-baseline" not in report_text(report)
+
+
 def test_a_written_baseline_is_followed_by_its_use():
     report = replace(
         checked(repeat="--write-baseline b -- p"), verdict=Verdict.PASS, cases=[PASSED]

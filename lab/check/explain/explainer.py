@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
+from pudica.lab.check.capture.revealing import revealing
 from pudica.lab.check.explain import reasons
 from pudica.lab.check.explain.copies import FindingId, copies_of, why_unwatchable
-from pudica.lab.check.explain.discretion import revealing
 from pudica.lab.check.explain.own_code import own_frame, source_line
 from pudica.lab.check.explain.reasons import ONLY_RANDOMISED
 from pudica.lab.check.explain.reruns import Original, Reruns

@@ -15,6 +15,7 @@ from pudica.lab.check.capture.following import Follower
 from pudica.lab.check.life import sockets
 from pudica.lab.check.life.endings import ending, failed_process, wrong_status
 from pudica.lab.check.life.modelled import RegionWatcher
+from pudica.lab.check.life.servers import ServerProcesses
 from pudica.lab.check.life.shell import earlier_signature, proof_output, shell, step_output
 from pudica.lab.inputs.scenario import Scenario
 from pudica.targets.host.machine import this_machine
@@ -159,6 +160,7 @@ class Session:
             self._wait_until_ready()
         finally:
             self._check_health()
+        self._servers = ServerProcesses(self._program)
         self._capturer.capture_all(self._program, "before")
         if scenario.has_load:
             self._stage(self._drive_load, "after", "the load")
@@ -188,6 +190,8 @@ class Session:
             self._wait(self._program.finished.is_set, 1)
             self._check_health()
             raise Failure(f"the program ended before it could be captured after {title}")
+        if self._servers.have_ended(self._capturer.key_readers):
+            raise Failure(f"the server had ended after {title}, and left only other processes")
 
     def _take_step(self, number: int) -> None:
         step, places = self._scenario.steps[number - 1], self._places

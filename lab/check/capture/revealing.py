@@ -1,4 +1,4 @@
-"""Keeps keys out of stacks and source lines: a name, a path or a line may hold one."""
+"""Keeps keys out of what is shown of a program: a name, a path or a line may hold one."""
 
 import base64
 import re

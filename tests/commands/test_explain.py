@@ -63,6 +63,11 @@ def test_a_stack_ends_where_the_key_stands_for_an_address(writers, folder):
     assert [frame.function for frame in copy.written_by] == ["put", "smashes"]
 
 
+def test_nobody_is_named_in_shared_memory(writers, folder):
+    copies = in_memory(explained(folder, writers, "shares")["exit"])
+    assert {(copy.written_by, copy.unexplained) for copy in copies} == {((), reasons.SHARED)}
+
+
 def test_nobody_is_named_where_addresses_do_not_repeat(writers, folder):
     (copy,) = in_memory(explained(folder, writers, "wanders")["exit"])
     assert (copy.written_by, copy.own_frame) == ((), None)

@@ -150,6 +150,9 @@ class ProcessWatch:
             return reasons.TOO_BUSY
         if self._trapped(tid, slot) or (write and not write.writer):
             return reasons.CONTESTED
+        shared = (each for each in self.memory(tid).mappings() if each.is_shared)
+        if any(each.start <= word.trigger.address < each.end for each in shared):
+            return reasons.SHARED
         is_current = write and write.value == self.memory(tid).read(*word.trigger)
         return write if write and is_current else reasons.NOT_WRITTEN
 

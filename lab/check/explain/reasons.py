@@ -12,6 +12,7 @@ NOT_WRITTEN = (
 )
 TOO_BUSY = "its address is written too often, or the program runs too long, to be watched"
 CONTESTED = "two threads wrote its address at the same time"
+SHARED = "it is in shared memory, where writes by other processes or mappings are not seen"
 AMBIGUOUS = "different calls leave the same bytes in this place, and cannot be told apart"
 OVER_BUDGET = "the limit on reruns was reached before its turn"
 ONLY_RANDOMISED = "it appears only when addresses are randomised, and then they do not repeat"

@@ -219,6 +219,11 @@ static APART void wanders(void)
     put(page + (slot >> 32) % 4000);
 }
 
+static APART void shares(void)
+{
+    put(mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+}
+
 /* Linked for lazy binding, its first call of a function has the loader save the registers. */
 static APART void binds_lazily(void)
 {
@@ -298,7 +303,7 @@ int main(int argc, char **argv)
         {"releases", releases},   {"sends", sends},         {"frees", frees_twice},
         {"wanders", wanders},     {"lazy", binds_lazily},   {"smashes", smashes},
         {"serves", serves},       {"busy", busy},           {"races", races},
-        {"signalled", signalled}, {"nothing", nothing},
+        {"signalled", signalled}, {"nothing", nothing},     {"shares", shares},
     };
     need(argc >= 3);
     arguments = argv;

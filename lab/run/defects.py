@@ -28,13 +28,18 @@ def attacks_named(names: Sequence[str]) -> list[Attack]:
     return pick({name: known[name] for name in USUAL_ATTACKS}, names or USUAL_ATTACKS, "attack")
 
 
-def runner_for(bits: int, progress: Callable[[str], None], keys: KeySource | None = None) -> Runner:
+def runner_for(
+    bits: int,
+    progress: Callable[[str], None],
+    keys: KeySource | None = None,
+    seed: int | None = None,
+) -> Runner:
     """Return a runner for defective builds: it times nothing, and soon gives up on a stall."""
     check_key_size(bits)
     settings = Settings(
         bits, named=True, throughput=False, stall_seconds=STALL_SECONDS, keys=keys or KeySource()
     )
-    return Runner(settings, progress=progress)
+    return Runner(settings if seed is None else replace(settings, seed=seed), progress=progress)
 
 
 def _cell(case: Case) -> str:

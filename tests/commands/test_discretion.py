@@ -8,7 +8,7 @@ import traceback
 import pytest
 
 from pudica.lab import api
-from pudica.validators.common.discretion import could_be_secret, is_file_name
+from pudica.validators.common.discretion import could_be_secret, is_file_name, without_data
 from support.keys import private_bytes
 from support.scans import KEY, noise
 from support.tools import PUDICA, assert_refused, pudica
@@ -91,6 +91,12 @@ def test_the_api_does_not_repeat_a_key(files):
     with pytest.raises(api.InputError, match="never the secret itself") as refusal:
         api.scan(files / "dump", keys=PEM)
     assert PEM.splitlines()[2] not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_an_extensions_words_keep_the_name_of_a_log(folder):
+    (log := folder / "tmp0123456789ab.log").touch()
+    text = without_data(f"got {noise(16).hex()}; the log is {log}")
+    assert text == f"got <withheld>; the log is {log}"
 
 
 def test_a_mistyped_name_is_still_shown(files):

@@ -79,7 +79,9 @@ def test_every_defect_has_an_attack():
 @pytest.mark.parametrize("attack", EXPECTED)
 def test_an_attack_catches_its_defects(attack):
     targets = [defective_target(all_defects()[name], print) for name in EXPECTED[attack]]
-    report = runner_for(1024, print, KeySource(seed=1)).run(targets, attacks_named([attack]))
+    report = runner_for(1024, print, KeySource(seed=1), seed=1).run(
+        targets, attacks_named([attack])
+    )
     cases = {case.target: case for case in report.cases}
     found = {
         name: (

@@ -1,6 +1,7 @@
 """Rules of the source that no import contract can state. See docs/architecture.md."""
 
 import ast
+import re
 from collections import Counter
 
 import pytest
@@ -125,3 +126,10 @@ def test_the_manual_shows_every_folder():
     page = (ROOT / "docs" / "architecture.md").read_text()
     folders = {name.split("/")[1] for name in SOURCES if name.count("/") > 1}
     assert sorted(folder for folder in folders if f"{folder}/" not in page) == []
+
+
+def test_no_group_is_repeated_possessively():
+    """Python before 3.11.5, as in Debian 12, matches those wrongly. An atomic group is sound."""
+    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+")
+    files = [path for name in LAYERS for path in (ROOT / name).rglob("*.py")]
+    assert files and [path for path in files if possessive.search(path.read_text())] == []

@@ -55,5 +55,7 @@ def without_arguments(message: str, arguments: Iterable[str]) -> str:
 
 
 def without_data(text: str) -> str:
-    """Return an extension's words without what may spell bytes or a long number."""
-    return _DATA.sub(WITHHELD, "".join(each if each.isascii() else "?" for each in text))
+    """Return an extension's words without what may spell bytes or a long number, but for paths."""
+    plain = "".join(each if each.isascii() else "?" for each in text)
+    pieces = re.split(r"(?<!\S)(/[\w./-]+)", plain)
+    return "".join(each if os.path.lexists(each) else _DATA.sub(WITHHELD, each) for each in pieces)

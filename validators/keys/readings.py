@@ -26,7 +26,7 @@ _FINDING_BITS = 50  # about what a finding needs
 _ARRAY = re.compile(r"(?:0x|\\x)([0-9a-f]{1,2})\b", re.I)
 _LEAST_ARRAY = 8
 _BASE32 = re.compile(r"[A-Z2-7]{16,}+=*")  # as one-time passwords have their seeds
-_SEPARATED = re.compile(r"(?:[0-9a-f]{2}[: ]\s*+){8,}+[0-9a-f]{0,2}", re.I)
+_SEPARATED = re.compile(r"(?>(?:[0-9a-f]{2}[: ]\s*+){8,})[0-9a-f]{0,2}", re.I)
 
 # Searching for the text of these would miss the key inside, and pass.
 _CONTAINERS = {
@@ -34,7 +34,7 @@ _CONTAINERS = {
     "a Java key store": rb"\xfe\xed\xfe\xed|\xce\xce\xce\xce",
     "a wrapped Pudica key file": rb'(?s)[^\w{]*+\{.*"pudica-keys"',
     "an OpenSSH key without its BEGIN line": rb"openssh-key-v1\0",
-    "a key of gpg-agent's": rb"(?:(?:Created|Label|Token|Use-for-ssh): .*\n)*+(?:Key: )?"
+    "a key of gpg-agent's": rb"(?>(?:(?:Created|Label|Token|Use-for-ssh): .*\n)*)(?:Key: )?"
     rb"\((?:\d\d:)?(?:protected-|shadowed-)?private-key",
     "a Microsoft key blob": rb"\x1e\xf1\xb5\xb0\0{4}|\x07\x02\0\0.{4}(?:RSA|DSS)2",
     "a minisign or signify key": rb"untrusted comment: .*secret key",

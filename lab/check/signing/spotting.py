@@ -20,17 +20,17 @@ _WORD = re.compile(rb"[\w+/-]{54,}")
 _JWT = re.compile(rb"(?<![\w-])(eyJ[\w-]+\.[\w-]*)\.([\w-]{54,})")
 _DER_PAIR = re.compile(rb"\x30(?:\x81([\x80-\x8b])|([\x2a-\x7f]))\x02[\x12-\x43]")
 _SSH_ECDSA = re.compile(rb"\0\0\0\x13ecdsa-sha2-nistp\d{3}(?=\0\0\0.\0\0\0)", re.S)
-_WRAPPED = re.compile(rb"(?<![\w+/-])(?:[\w+/-]{32,}+[ \r]*+\n[ \t]*+)++[\w+/-]*+=*")
+_WRAPPED = re.compile(rb"(?<![\w+/-])(?>(?:[\w+/-]{32,}+[ \r]*+\n[ \t]*+)+)[\w+/-]*+=*")
 _ROWS = {  # by the base of their numbers
-    10: re.compile(rb"(?<![\w-])(?:-?\d{1,3}+\b[,\s]*+){40,}+"),
-    16: re.compile(rb"(?<!\w)(?:(?:0x)?[0-9a-f]{1,2}+\b[,:\s-]*+){40,}+", re.I),
+    10: re.compile(rb"(?<![\w-])(?>(?:-?\d{1,3}+\b[,\s]*+){40,})"),
+    16: re.compile(rb"(?<!\w)(?>(?:(?:0x)?[0-9a-f]{1,2}+\b[,:\s-]*+){40,})", re.I),
 }
 # A line of xxd, hexdump -C, od -tx1 or OpenSSL's BIO_dump: an offset, and up to 16 bytes.
 _LISTING = re.compile(
     rb"^ *+([0-9a-f]{4,8})(?::| -)? ++((?:[0-9a-f]{2}(?:-|  ?)?){1,16})(?<![^ ](?=\S))", re.I | re.M
 )
 _BYTES_LITERAL = re.compile(
-    rb"""\bb(['"])((?:\\[\\'tnr]|\\x[0-9a-f]{2}|(?!\1)[ -\[\]-~]){40,}+)\1"""
+    rb"""\bb(['"])((?>(?:\\[\\'tnr]|\\x[0-9a-f]{2}|(?!\1)[ -\[\]-~]){40,}))\1"""
 )
 _JSON_ESCAPE = re.compile(r"\\(?:u00([2-7][0-9a-fA-F])|(/)|[nr])")
 _NUMBER = re.compile(rb"(?<!\w)(?:0x)?([0-9a-f]{36,160}+)n?\b", re.I)

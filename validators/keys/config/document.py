@@ -23,7 +23,7 @@ from pudica.validators.keys.tokens import is_wordy
 _LONGEST_RAW_TEXT = 64  # shorter random bytes can happen to be Latin-1 text
 
 # One word or phrase, or one wrapped token: a bare secret, whatever the file is called.
-_BARE = re.compile(r"\s*+(?:(?![{\[<#])(?:[^\n=:]|:(?![ \t]))*+|[\w+/\n-]*+)=*\s*")
+_BARE = re.compile(r"\s*+(?:(?![{\[<#])(?>(?:[^\n=:]|:(?![ \t]))*)|[\w+/\n-]*+)=*\s*")
 # The marks of joined files, a terminal's colours, and what DOS or C leaves at the end.
 _DEBRIS = re.compile(r"\ufeff|\x1b\[[\d;]*m|[\0\x1a](?=\n?\Z)")
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1f\x7f]")

@@ -16,7 +16,7 @@ from pudica.validators.keys.readings import decodings
 _ASSIGNMENT = re.compile(
     r"""(?<![\w.-])(?P<name>[\w.-]{1,128}+) ["']? \]? [ \t]*+
     (?: (?: => | := | =(?!=|$|["'](?:[,;)]|$)) | :(?=[\s"']) ) [ \t]*+ (?![{\[]\ ?["{])
-        (?: "((?:[^"\\]|\\.)*+)" | '([^']*+)'
+        (?: "((?>(?:[^"\\]|\\.)*))" | '([^']*+)'
           | ([^\s,]*+)(?=,\ ?["'])  # a number before the next member
           | (?P<rest>.++) )
       | >([^<]++)(?=</) )""",
@@ -38,7 +38,7 @@ _KEY_SIZE = re.compile(r"\(\d+ bit")  # in what `openssl pkey -text` prints
 
 def line_fields(text: str, is_config: bool = False) -> list[ConfigField]:
     """Return the settings in a text. Other lines are secrets too, unless it `is_config`."""
-    if re.match(r"\s*+(?:#.*+\s++)*+(?:machine\s+\S+|default)\s+(?:login|password)\s", text):
+    if re.match(r"\s*+(?>(?:#.*+\s++)*)(?:machine\s+\S+|default)\s+(?:login|password)\s", text):
         return [ConfigField((n,), value, secrecy_of([n])) for n, value in _NETRC.findall(text)]
     if fields := _table_fields(text):
         return fields

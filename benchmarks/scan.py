@@ -24,7 +24,7 @@ def measure(argv: list[str | Path]) -> tuple[float, float, float]:
     process = subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode not in (0, 1):
+    if process.returncode not in (0, 1, 3):  # a file of zeros is searched, and inconclusive
         sys.exit(f"{argv} ended with status {process.returncode}")
     return usage.ru_utime + usage.ru_stime, time.perf_counter() - started, usage.ru_maxrss / 1024
 

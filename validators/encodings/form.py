@@ -29,4 +29,7 @@ Encoding = Callable[[Secret], Iterable[Form]]
 def swap_within_words(data: bytes, width: int) -> bytes:
     """Reverse the bytes of each word of `width` bytes. Zeros first fill up the last word."""
     data += bytes(-len(data) % width)
-    return b"".join(data[at : at + width][::-1] for at in range(0, len(data), width))
+    swapped = bytearray(len(data))
+    for at in range(width):
+        swapped[at::width] = data[width - 1 - at :: width]
+    return bytes(swapped)

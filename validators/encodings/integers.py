@@ -40,7 +40,8 @@ def _in_limbs(number: int, bits: int, width: int) -> bytes:
 
 def _limb_form(name: str, number: int, bits: int, width: int, derived: bool = False) -> Form:
     data = _in_limbs(number, bits, width)
-    mask = _in_limbs((1 << number.bit_length()) - 1, bits, width)
+    whole, rest = divmod(number.bit_length(), bits)
+    mask = _in_limbs((1 << bits) - 1, bits, width) * whole + _in_limbs((1 << rest) - 1, bits, width)
     return Form(name, data, weights_of(data, mask), thinned=len(data) > 64, derived=derived)
 
 

@@ -14,6 +14,7 @@ from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.keys.weights import weights_of
 
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
+_QUARTERS = bytes(weight * 3 // 4 for weight in range(256))
 # The least that the scanner's stride cannot step over.
 _SHORTEST = 7
 _ESCAPES: dict[str, Callable[[str], str]] = {
@@ -28,7 +29,9 @@ def _is_raw_key(secret: Secret) -> bool:
 
 
 def _interleave(data: bytes, filler: bytes) -> bytes:
-    return b"".join(data[at : at + 1] + filler for at in range(len(data)))
+    spread = bytearray(b"\0" + filler) * len(data)
+    spread[:: 1 + len(filler)] = data
+    return bytes(spread)
 
 
 def _with_utf16(form: Form) -> Iterator[Form]:
@@ -52,8 +55,12 @@ def _base64_alignments(data: bytes, weights: bytes) -> Iterator[tuple[bytes, byt
     for lead in range(3):
         # Leave out the characters that share bits with the neighbours.
         first, end = -(-8 * lead // 6), 8 * (lead + len(data)) // 6
-        shares = bytes(weights[6 * at // 8 - lead] * 6 // 8 for at in range(first, end))
-        yield base64.b64encode(bytes(lead) + data)[first:end], shares
+        # A character has three quarters of the bits of the byte in which it starts.
+        scaled = (bytes(lead) + weights + bytes(-(lead + len(weights)) % 3)).translate(_QUARTERS)
+        shares = bytearray(len(scaled) // 3 * 4)
+        for character, byte in enumerate((0, 0, 1, 2)):
+            shares[character::4] = scaled[byte::3]
+        yield base64.b64encode(bytes(lead) + data)[first:end], bytes(shares[first:end])
 
 
 def base64_text(secret: Secret) -> Iterator[Form]:

@@ -181,3 +181,4 @@ def test_an_example_scenario_still_finds_no_copy_of_its_key():
     # Whether libcrypto leaves HMAC's states in a register depends on the CPU.
     assert [each for each in case.findings if not each.encoding.startswith("HMAC")] == []
     assert (case.details["doubts"], case.controls) == ([], ["planted marker"])
+    assert case.verdict is (api.Verdict.FAIL if case.findings else api.Verdict.PASS)

@@ -1,12 +1,10 @@
 """Reads and writes a baseline, as TOML. The format is described in docs/fixing.md."""
 
-import re
-import tomllib
 from collections import Counter
 from dataclasses import fields
 from pathlib import Path
 
-from pudica.lab.inputs.toml_table import TomlTable
+from pudica.lab.inputs.toml_table import TomlTable, load_toml
 from pudica.lab.verdicts.baseline import KnownCopies, KnownCopy
 from pudica.reports.text import printable
 from pudica.validators.common.files import decode_text, read_small, write_atomically
@@ -32,8 +30,8 @@ def _entry(values: object) -> tuple[KnownCopy, int]:
     return kind, 1 if count is None else count
 
 
-def _parse(text: str) -> KnownCopies:
-    table = TomlTable(tomllib.loads(re.sub(r"\r\n?", "\n", text)), "a baseline")
+def _parse(document: object) -> KnownCopies:
+    table = TomlTable(document, "a baseline")
     if (version := table.count("version")) != VERSION:
         has = "no version" if version is None else f"format version {version}"
         raise InputError(f"it has {has}; this Pudica reads baselines of version {VERSION}")
@@ -48,13 +46,7 @@ def _parse(text: str) -> KnownCopies:
 
 def load_baseline(path: Path) -> KnownCopies:
     """Return how many copies of each kind the file accepts."""
-    text = decode_text(read_small(path, MAX_FILE_SIZE, "baseline"))
-    try:
-        if text is None:
-            raise InputError("it is not UTF-8 text")
-        return _parse(text)
-    except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
-        raise InputError(f"{path}: {error}") from None
+    return load_toml(path, MAX_FILE_SIZE, "baseline", _parse)
 
 
 def check_writable(path: Path) -> None:

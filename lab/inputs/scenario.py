@@ -1,7 +1,6 @@
 """What to check, and the TOML file that says so. The format is described in docs/check.md."""
 
 import re
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,9 +10,8 @@ from pudica.lab.inputs.allowances import MOMENTS, scenario_allowance
 from pudica.lab.inputs.kinds import options_of
 from pudica.lab.inputs.options import DEFAULT_TIMEOUT, CheckOptions, ProgramOptions
 from pudica.lab.inputs.steps import refuse_duplicates
-from pudica.lab.inputs.toml_table import TomlTable
+from pudica.lab.inputs.toml_table import TomlTable, load_toml
 from pudica.lab.verdicts.policy import Policy
-from pudica.validators.common.files import decode_text, read_small
 from pudica.validators.errors import InputError
 
 VERSION, MAX_FILE_SIZE, MAX_TIMEOUT, MAX_STATUS = 1, 1 << 20, 86400, 255
@@ -100,13 +98,7 @@ def _parse(document: dict[str, Any], folder: Path) -> Scenario:
 
 def load_scenario(path: Path) -> Scenario:
     """Read a scenario file. Its paths start from the folder that holds it."""
-    text = decode_text(read_small(path, MAX_FILE_SIZE, "scenario file"))
-    try:
-        if text is None:
-            raise InputError("it is not UTF-8 text")
-        return _parse(tomllib.loads(re.sub(r"\r\n?", "\n", text)), path.parent)
-    except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
-        raise InputError(f"{path}: {error}") from None
+    return load_toml(path, MAX_FILE_SIZE, "scenario file", lambda each: _parse(each, path.parent))
 
 
 def scenario_of(given: CheckOptions) -> Scenario:

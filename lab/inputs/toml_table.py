@@ -1,10 +1,27 @@
-"""Reads one table of a TOML file strictly."""
+"""Reads a TOML file, and each of its tables strictly."""
 
-from collections.abc import Sequence
-from typing import Any
+import re
+import tomllib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
 
 from pudica.validators.common.discretion import WITHHELD, could_be_secret
+from pudica.validators.common.files import decode_text, read_small
 from pudica.validators.errors import InputError
+
+T = TypeVar("T")
+
+
+def load_toml(path: Path, limit: int, what: str, parse: Callable[[dict[str, Any]], T]) -> T:
+    """Return what `parse` makes of a file, however an editor saved it. Errors name the file."""
+    text = decode_text(read_small(path, limit, what))
+    try:
+        if text is None:
+            raise InputError("it is not UTF-8 text")
+        return parse(tomllib.loads(re.sub(r"\r\n?", "\n", text)))
+    except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 class TomlTable:

@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed448 import Ed448PrivateKey
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from pudica.validators.derived.value import derived_secrets, montgomery_bits
-from pudica.validators.keys.secret import Secret
+from pudica.validators.derived.value import derived_secrets
+from pudica.validators.keys.private_keys import ED25519_ORDER
+from pudica.validators.keys.secret import Secret, montgomery_bits
 
-ED25519_ORDER = 2**252 + 27742317777372353535851937790883648493
 ED448_ORDER = 2**446 - 13818066809895115352007386748515426880336692474882178609894547503885
 NONCE, INVERSE = "a signature's nonce", "the inverse of a signature's nonce"
 PRODUCT = "the key times a signature's public value"

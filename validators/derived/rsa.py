@@ -4,8 +4,8 @@ import math
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateNumbers
 
-from pudica.validators.derived.value import derived_secrets, montgomery_bits
-from pudica.validators.keys.secret import Secret
+from pudica.validators.derived.value import derived_secrets
+from pudica.validators.keys.secret import Secret, montgomery_bits
 
 
 def of_key(key: RSAPrivateNumbers, owner: str) -> list[Secret]:

@@ -25,8 +25,3 @@ def derived_secrets(name: str, owner: str, numbers: list[tuple[str, int]]) -> li
         for value, part in reversed(parts.items())
         if sum(weights_of(value)) >= LEAST_BITS
     ]
-
-
-def montgomery_bits(modulus: int, limb_bits: int = 64) -> int:
-    """Return the power of two that Montgomery's form multiplies by, for limbs of this size."""
-    return -(-modulus.bit_length() // limb_bits) * limb_bits

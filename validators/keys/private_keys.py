@@ -10,15 +10,14 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from pudica.validators.errors import InputError
 from pudica.validators.keys.formats import lattice
-from pudica.validators.keys.secret import Kind, Secret, number_bytes, rsa_secrets
+from pudica.validators.keys.secret import Kind, Secret, montgomery_bits, number_bytes, rsa_secrets
 from pudica.validators.keys.weights import is_searchable
 
 ED25519_ORDER = 2**252 + 27742317777372353535851937790883648493
 
 
 def _scalar(number: int, part: str, order: int) -> list[Secret]:
-    r_bits = -(-order.bit_length() // 64) * 64
-    montgomery = number_bytes((number << r_bits) % order)
+    montgomery = number_bytes((number << montgomery_bits(order)) % order)
     return [
         Secret("key", Kind.NUMBER, number_bytes(number), part),
         Secret("key", Kind.NUMBER, montgomery, f"{part}, in Montgomery form"),
@@ -40,10 +39,9 @@ def _rsa(key: rsa.RSAPrivateNumbers) -> list[Secret]:
     """Return an RSA key's secrets, with those that libraries compute rather than read from it."""
     p, q, e = key.p, key.q, key.public_numbers.e
     exponents = {pow(e, -1, order) for order in ((p - 1) * (q - 1), math.lcm(p - 1, q - 1))}
-    r_bits = -(-p.bit_length() // 64) * 64
     others = [("d", d, "an equivalent d") for d in sorted(exponents - {key.d})]
     others += [("qinv", pow(p, -1, q), "1/p mod q")]
-    others += [("qinv", (key.iqmp << r_bits) % p, "qinv in Montgomery form")]
+    others += [("qinv", (key.iqmp << montgomery_bits(p)) % p, "qinv in Montgomery form")]
     plain = [Secret(name, Kind.BYTES, number_bytes(value), part) for name, value, part in others]
     return rsa_secrets(key) + plain
 

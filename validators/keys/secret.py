@@ -55,6 +55,11 @@ def number_bytes(number: int) -> bytes:
     return number.to_bytes((number.bit_length() + 7) // 8)
 
 
+def montgomery_bits(modulus: int, limb_bits: int = 64) -> int:
+    """Return the power of two that Montgomery's form multiplies by, for limbs of this size."""
+    return -(-modulus.bit_length() // limb_bits) * limb_bits
+
+
 def rsa_secrets(key: "RSAPrivateNumbers", owner: str = "") -> list[Secret]:
     """Return the six private numbers of an RSA key: p, q, d, dp, dq and qinv."""
     primes = {"p": key.p, "q": key.q}

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from pudica.lab.check.signing.spotting import Candidate
 from pudica.validators.derived import nonces, rsa
+from pudica.validators.keys.private_keys import ED25519_ORDER
 from pudica.validators.keys.secret import Secret
 
 MAX_SIGNATURES, MAX_TRIES = 64, 4000  # for each key
@@ -140,7 +141,7 @@ class WorkingValues:
 
     def _add_edwards(self, key: nonces.EdwardsKey, candidate: Candidate, is_owed: bool) -> None:
         signature, size = candidate.signature, 2 * len(key.private_bytes_raw())
-        order = nonces.ED25519_ORDER if size == 64 else nonces.ED448_ORDER
+        order = ED25519_ORDER if size == 64 else nonces.ED448_ORDER
         s = int.from_bytes(signature[size // 2 : size], "little")
         if len(signature) < size or not order >> 64 < s < order:
             return

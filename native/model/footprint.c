@@ -3,9 +3,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#define EXPORT __attribute__((visibility("default")))
-#define UC_MEM_WRITE 17
-#define PAGE 4096
+#include "hooks.h"
 
 /* A read counts only if the transaction has not written the byte itself. */
 enum mark { READ = 1, READ_AGAIN = 2, WRITTEN = 4 };

@@ -2,9 +2,9 @@
  * The model's hooks that fire too often for Python. targets/model/hooks.py mirrors these types.
  * Unicorn's functions arrive as pointers, so nothing here links against it.
  */
+#include "hooks.h"
 #include "write_set.h"
 
-#define EXPORT __attribute__((visibility("default")))
 #define SET_LOG 16
 
 /* An open-addressed set of non-zero numbers. */
@@ -63,9 +63,9 @@ struct translation {
 EXPORT _Bool pudica_translate(void *engine, uint64_t address, int type, struct translation *out,
                               void *unused)
 {
-    enum { READ = 1, WRITE = 2, EXECUTE = 4, UC_MEM_FETCH = 18 };
     (void)engine, (void)unused;
-    *out = (struct translation){address, type == UC_MEM_FETCH ? READ | EXECUTE : READ | WRITE};
+    int other_right = type == UC_MEM_FETCH ? UC_PROT_EXEC : UC_PROT_WRITE;
+    *out = (struct translation){address, UC_PROT_READ | other_right};
     return 1;
 }
 

@@ -1,77 +1,12 @@
 /*
  * Records a run instruction by instruction: the trace of its branches and addresses, and every
- * change to what an attacker could see. targets/model/recorder.py mirrors these types, and
- * validators/traces/recording.py reads what they hold.
+ * change to what an attacker could see. validators/traces/recording.py reads the logs.
  */
-#include "write_set.h"
+#include "recorder.h"
+#include "evex.h"
+#include "hooks.h"
 
-#define EXPORT __attribute__((visibility("default")))
-#define UC_MEM_WRITE 17
-
-/* A trace entry is a kind and the low bits of an address. */
-#define KIND_SHIFT 30
-#define ADDRESS_MASK ((1u << KIND_SHIFT) - 1)
-enum kind { INSTRUCTION, READ, WRITE };
-
-#define WORD_REGISTERS 18 /* the general registers, the flags and MXCSR */
-#define REGISTERS (WORD_REGISTERS + 16)
-#define REGISTER_WORDS (WORD_REGISTERS + 2 * 16)
-#define MAX_EXEMPT 32
-
-/* One aligned word changed. Registers are words at addresses from 0. */
-struct change {
-    uint64_t time, instruction, address, before, after;
-};
-
-struct span {
-    uint64_t start, end;
-};
-
-/*
- * How an instruction forms an address; or for a PRODUCT, the `base` that gets its upper half.
- * Registers are Unicorn's ids, and zero for none.
- */
-struct operand {
-    uint64_t displacement;
-    uint16_t segment, base, index;
-    uint8_t scale, size; /* a size of zero ends the list */
-    uint64_t use;
-};
-enum use { IS_READ, IS_WRITTEN, PRODUCT };
-#define MAX_OPERANDS 2
-#define PRODUCT_STRIDE 17 /* not in step with a loop over limbs */
-#define MAX_PRODUCTS 16384
-
-struct recorder {
-    int (*stop)(void *engine);
-    int (*read_register)(void *engine, int id, void *value);
-    int (*read_registers)(void *engine, const int *ids, void *const *values, int count);
-    uint64_t time;     /* instructions begun */
-    uint64_t deadline; /* the time at which to stop */
-    uint64_t expired, instruction;
-    uint32_t *trace;
-    uint64_t trace_size, trace_capacity;
-    struct change *changes;
-    uint64_t change_count, change_capacity;
-    const struct operand (*operands)[MAX_OPERANDS]; /* for each byte of the memory */
-    struct write_set *written;
-    const uint64_t *memory;
-    uint64_t *seen; /* the memory as the changes so far leave it */
-    struct span mapped, unnoticed;
-    uint64_t exempt_count;
-    struct span exempt[MAX_EXEMPT];
-    uint64_t registers[REGISTER_WORDS];
-    int register_ids[REGISTERS];
-    uint64_t multiplications, product_register, product_count, products[MAX_PRODUCTS];
-};
-
-/* Past a capacity only the count goes on, which tells the reader. */
-static void trace(struct recorder *r, enum kind kind, uint64_t address)
-{
-    if (r->trace_size < r->trace_capacity)
-        r->trace[r->trace_size] = (uint32_t)kind << KIND_SHIFT | (address & ADDRESS_MASK);
-    r->trace_size++;
-}
+#include <string.h>
 
 static void update(struct recorder *r, uint64_t address, uint64_t *seen, uint64_t value)
 {
@@ -111,6 +46,11 @@ static void notice_registers(void *engine, struct recorder *r)
     for (size_t i = 0; i < REGISTER_WORDS; i++)
         if (now[i] != r->registers[i])
             update(r, 8 * i, &r->registers[i], now[i]);
+    const uint64_t *wide = r->wide_registers;
+    if (memcmp(wide, r->wide_seen, sizeof r->wide_seen))
+        for (size_t i = 0; i < WIDE_WORDS; i++)
+            if (wide[i] != r->wide_seen[i])
+                update(r, 8 * (REGISTER_WORDS + i), &r->wide_seen[i], wide[i]);
 }
 
 static void begin(struct recorder *r, uint64_t address)
@@ -118,6 +58,12 @@ static void begin(struct recorder *r, uint64_t address)
     r->instruction = address;
     r->time++;
     trace(r, INSTRUCTION, address);
+}
+
+/* Unicorn calls its hooks for the first of a run of these. The interpreter records them all. */
+static int is_interpreted(const struct recorder *r, uint64_t address)
+{
+    return ((const uint8_t *)r->memory)[address - r->mapped.start] == EVEX_PREFIX;
 }
 
 static uint64_t value_of(void *engine, const struct recorder *r, int id)
@@ -136,6 +82,8 @@ EXPORT void pudica_hidden_instruction(void *engine, uint64_t address, uint32_t s
                                       struct recorder *r)
 {
     (void)size;
+    if (is_interpreted(r, address))
+        return;
     if (r->time == r->deadline) {
         r->expired = 1;
         r->stop(engine);
@@ -159,17 +107,23 @@ EXPORT void pudica_hidden_instruction(void *engine, uint64_t address, uint32_t s
     }
 }
 
-/* UC_HOOK_CODE outside: first takes note of what the last instruction did. */
-EXPORT void pudica_visible_instruction(void *engine, uint64_t address, uint32_t size,
-                                       struct recorder *r)
+void begin_visible(void *engine, struct recorder *r, uint64_t address)
 {
-    (void)size;
     if (r->change_count <= r->change_capacity) {
         pudica_notice(r, r->unnoticed.start, r->unnoticed.end, 1);
         notice_registers(engine, r);
     }
     r->unnoticed = (struct span){0, 0};
     begin(r, address);
+}
+
+/* UC_HOOK_CODE outside. */
+EXPORT void pudica_visible_instruction(void *engine, uint64_t address, uint32_t size,
+                                       struct recorder *r)
+{
+    (void)size;
+    if (!is_interpreted(r, address))
+        begin_visible(engine, r, address);
 }
 
 /* UC_HOOK_MEM_READ and UC_HOOK_MEM_WRITE outside. */

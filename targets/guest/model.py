@@ -12,9 +12,11 @@ from pudica.targets.guest.qemu import ANSWER_SECONDS, Guest
 from pudica.targets.guest.ram import KERNEL_TEXT, PAGE, Ram
 from pudica.targets.model.pages import Access, Presence
 from pudica.targets.model.transaction import Model, ModelSettings
+from pudica.targets.model.wide_registers import run_without_wide
 from pudica.validators.errors import PudicaError
 
 SERVICE_THREAD = 2
+NO_WIDE_REGISTERS = "QEMU's debugger cannot write these registers"
 
 
 class GuestBus:
@@ -142,7 +144,7 @@ class GuestModel:
                 registers = self._model.abort(registers, 0)
             else:
                 time.sleep(self.open_seconds)
-                registers = self._model.run(registers)
+                registers = run_without_wide(self._model.run, registers, NO_WIDE_REGISTERS)
             debugger.interrupt()
             debugger.set_registers(thread, registers)
         debugger.resume()

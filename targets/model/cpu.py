@@ -1,13 +1,15 @@
-"""A Unicorn CPU that runs only the instructions that it is known to get right."""
+"""An emulated CPU that runs only the instructions that it is known to get right."""
 
 from collections.abc import Callable
 
 import unicorn
-from iced_x86 import Decoder, DecoderError, FlowControl, Instruction
+from iced_x86 import Decoder, DecoderError, EncodingKind, FlowControl, Instruction
 from unicorn import Uc, UcError, x86_const
 
-from pudica.targets.model.hooks import Gate, ModelError, RegisterFile, add_native_hook
+from pudica.targets.model.engine import Engine
+from pudica.targets.model.hooks import Gate, ModelError, RegisterFile
 from pudica.targets.model.instructions import Role, role_of
+from pudica.targets.model.interpreter import WIDE, Stop
 from pudica.targets.model.pages import PAGE
 
 # On hardware, a timer interrupt ends a transaction that runs on and on.
@@ -34,30 +36,30 @@ class Cpu:
     """One emulated CPU. It keeps its translated code from one run to the next."""
 
     def __init__(self, read_code: Callable[[int, int], bytes]) -> None:
-        self.engine = Uc(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
-        self.engine.ctl_set_cpu_model(x86_const.UC_CPU_X86_BROADWELL)
-        # For kernel addresses. The method is newer than the binding's type stubs.
-        self.engine.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)  # type: ignore[attr-defined]
+        self._gate = Gate()
+        self.engine = Engine(self._gate)
         self.on_vetted: Callable[[Instruction], None] = lambda _: None  # before it first runs
         self._read_code = read_code
         self._special: dict[int, tuple[Role, Instruction]] = {}
         self._file = RegisterFile(self.engine, REGISTER_IDS)
-        self._gate = Gate()
-        add_native_hook(self.engine, unicorn.UC_HOOK_BLOCK, "pudica_gate_block", self._gate)
-        add_native_hook(self.engine, unicorn.UC_HOOK_TLB_FILL, "pudica_translate", self._gate)
+        self._interpreter = self.engine.interpreter
 
     def __getitem__(self, name: str) -> int:
-        return self._file.read(name)
+        return self._file.read(name) if name in REGISTER_IDS else self._interpreter.read_all()[name]
 
     def __setitem__(self, name: str, value: int) -> None:
-        self._file.write(name, value)
+        if name in WIDE:
+            self._interpreter.write_all(self._interpreter.read_all() | {name: value})
+        else:
+            self._file.write(name, value)
 
     def registers(self) -> Registers:
-        return self._file.read_all()
+        return self._file.read_all() | self._interpreter.read_all()
 
     def load(self, registers: Registers) -> None:
         """Set all registers, and start the count of blocks anew."""
         self._file.write_all(registers | {"eflags": registers["eflags"] & FLAGS | 2})
+        self._interpreter.write_all(registers)
         self._gate.blocks_left = MAX_BLOCKS
 
     def peek(self, address: int, size: int) -> bytes:
@@ -92,19 +94,21 @@ class Cpu:
         while True:
             self._gate.unknown_size = 0
             try:
-                self.engine.emu_start(self["rip"], 0)
+                stop = self.engine.run_from(self["rip"])
             except UcError as error:
                 if error.errno in _FAULTS:
                     return None
                 raise ModelError(f"Unicorn stopped at {self['rip']:#x}: {error}") from None
-            if is_cut_short() or not self._gate.blocks_left or not (address := self["rip"]):
+            if stop is Stop.REFUSED:
+                raise _unsupported(self.decode(self["rip"]))
+            if is_cut_short() or stop or not self._gate.blocks_left or not (address := self["rip"]):
                 return None
             if self._gate.unknown_size:
                 self._vet(address)
             elif address not in self._special:
                 raise ModelError(f"Unicorn stopped at {address:#x} for no known reason")
             elif (reached := self._special[address])[0] is Role.UNSUPPORTED:
-                raise ModelError(f"the model cannot run `{reached[1]}` at {address:#x}")
+                raise _unsupported(reached[1])
             else:
                 return reached
 
@@ -120,10 +124,16 @@ class Cpu:
                     self.engine.hook_add(unicorn.UC_HOOK_CODE, _stop, None, address, address)
                     self.engine.ctl_remove_cache(start, address + 1)
                 break
+            if instruction.encoding == EncodingKind.EVEX:
+                break  # the interpreter decodes these itself, and a new block starts after them
             self.on_vetted(instruction)
             if instruction.flow_control != FlowControl.NEXT:
                 break
         self._gate.vetted.add(start)
+
+
+def _unsupported(instruction: Instruction) -> ModelError:
+    return ModelError(f"the model cannot run `{instruction}` at {instruction.ip:#x}")
 
 
 def _stop(engine: Uc, *_: object) -> None:

@@ -8,7 +8,7 @@ from ctypes import c_size_t, c_uint64, c_void_p
 import unicorn
 
 from pudica.targets.model.cpu import Cpu
-from pudica.targets.model.hooks import add_native_hook, library
+from pudica.targets.model.hooks import library
 from pudica.targets.model.recorder import address_of, blank
 
 READ, READ_AGAIN, WRITTEN = 1, 2, 4
@@ -23,7 +23,7 @@ class Footprint(ctypes.Structure):
         self._marks = blank(size)
         super().__init__(base, size, address_of(self._marks))
         accesses = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
-        add_native_hook(cpu.engine, accesses, "pudica_mark_access", self)
+        cpu.engine.add_native_hook(accesses, "pudica_mark_access", self)
 
     def clear(self) -> None:
         ctypes.memset(self.marks, 0, self.size)

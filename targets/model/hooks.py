@@ -4,8 +4,7 @@ import ctypes
 from ctypes import c_uint64, c_void_p
 from functools import cache
 
-from unicorn import Uc
-from unicorn.unicorn_py3.unicorn import uclib
+from unicorn.unicorn_py3.unicorn import Uc, uclib
 
 from pudica.validators.common.native import native_file
 from pudica.validators.errors import PudicaError
@@ -93,17 +92,3 @@ class RegisterFile:
     def write_all(self, values: dict[str, int]) -> None:
         self._all.raw = b"".join(values[name].to_bytes(self.WIDTH, "little") for name in self._ids)
         uclib.uc_reg_write_batch(self._handle, *self._batch)
-
-
-def add_native_hook(engine: Uc, kind: int, name: str, state: ctypes.Structure) -> None:
-    """Hook a function of libmodel.so into the engine, which `state` must outlive.
-
-    Unicorn's Python binding takes only Python callbacks.
-    """
-    function = ctypes.cast(getattr(library(), name), c_void_p)
-    handle = ctypes.c_size_t()
-    everywhere = c_uint64(1), c_uint64(0)
-    if uclib.uc_hook_add(
-        engine._uch, ctypes.byref(handle), kind, function, ctypes.byref(state), *everywhere
-    ):
-        raise ModelError(f"Unicorn refused the hook {name}")

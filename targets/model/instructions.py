@@ -2,11 +2,21 @@
 
 Unicorn gives silently wrong results for some instructions (VEX-128 forms, VZEROALL, BZHI, BLSI),
 so only a list that is known to be right may run. Anything else is a model error, never an abort.
+Unicorn has no AVX-512. The few forms that the core uses run in native/model/interpreter.c.
 """
 
 from enum import Enum, auto
 
-from iced_x86 import Code, CpuidFeature, EncodingKind, Instruction, Mnemonic, OpKind, RegisterExt
+from iced_x86 import (
+    Code,
+    CpuidFeature,
+    EncodingKind,
+    Instruction,
+    Mnemonic,
+    OpKind,
+    Register,
+    RegisterExt,
+)
 
 
 class Role(Enum):
@@ -42,6 +52,12 @@ _ABORTING = _values(
     "MOVNTPS MOVNTPD",
 )
 _ABORTING_FEATURES = _values(CpuidFeature, "FPU FPU287 FPU387 MMX")
+_INTERPRETED = _values(
+    Mnemonic,
+    "VPMADD52LUQ VPMADD52HUQ VPANDQ VPADDQ VPXORQ VALIGNQ VSHUFI64X2 VPSRLVQ VBROADCASTI32X4 "
+    "VMOVDQA64",
+)
+_WIDE = _values(Register, " ".join(f"ZMM{number}" for number in range(16, 32)))
 
 
 def role_of(instruction: Instruction) -> Role:
@@ -60,6 +76,22 @@ def role_of(instruction: Instruction) -> Role:
         return Role.ABORTS
     if any(map(RegisterExt.is_mm, registers)) or instruction.is_privileged:
         return Role.ABORTS
+    if instruction.encoding == EncodingKind.EVEX:
+        is_known = set(registers) <= _WIDE and _is_interpreted_form(instruction)
+        return Role.RUNS if is_known else Role.UNSUPPORTED
     legacy = instruction.encoding == EncodingKind.LEGACY and features <= _TRUSTED_FEATURES
     trusted = not instruction.is_invalid and (legacy or instruction.mnemonic in _TRUSTED)
     return Role.RUNS if trusted else Role.UNSUPPORTED
+
+
+def _is_interpreted_form(instruction: Instruction) -> bool:
+    """Whether it has one of the interpreter's operations, and is plain in every other way."""
+    base = instruction.memory_base
+    has_address = OpKind.MEMORY in map(instruction.op_kind, range(instruction.op_count))
+    return (
+        instruction.mnemonic in _INTERPRETED
+        and not (instruction.has_op_mask or instruction.is_broadcast)
+        and not instruction.has_segment_prefix
+        and instruction.memory_index == Register.NONE
+        and (not has_address or base == Register.RIP or RegisterExt.is_gpr64(base))
+    )

@@ -11,6 +11,7 @@ from typing import Protocol
 import unicorn
 from unicorn import Uc
 
+from pudica.targets.model.engine import Engine
 from pudica.targets.model.hooks import ModelError
 
 PAGE, LINE = 4096, 64
@@ -77,7 +78,7 @@ class PrivatePages:
     Pages are copied on first use. Writes stay here until `publish`.
     """
 
-    def __init__(self, engine: Uc, bus: Bus, paging: Paging) -> None:
+    def __init__(self, engine: Engine, bus: Bus, paging: Paging) -> None:
         self.paging = paging
         self.missing = 0  # an address, for want of whose page the transaction has faulted
         self.faulted = False
@@ -164,7 +165,7 @@ class PrivatePages:
             return False
         if access.hidden:
             self._hidden_pages.add(address)
-            self._engine.mmio_map(address, PAGE, self._read_hidden, address, self._refuse, None)
+            self._engine.map_device(address, self._read_hidden, "memfd_secret memory")
             return True
         if not (content := self._content(address, access)):
             return False
@@ -175,8 +176,7 @@ class PrivatePages:
         self._engine.mem_map_ptr(address, PAGE, unicorn.UC_PROT_READ | rights, pointer)
         return True
 
-    def _read_hidden(self, engine: Uc, offset: int, size: int, page: int) -> int:
-        start = page + offset
+    def _read_hidden(self, start: int, size: int) -> int:
         value = 0
         for at, address in enumerate(range(start & -8, start + size, 8)):
             if address not in self._hidden_words:
@@ -188,10 +188,7 @@ class PrivatePages:
                     self.error = error
             if (word := self._hidden_words[address]) is None:
                 self.faulted = True
-                engine.emu_stop()
+                self._engine.emu_stop()
                 return 0
             value |= word << 64 * at
         return value >> 8 * (start % 8) & (1 << 8 * size) - 1
-
-    def _refuse(self, *_: object) -> None:
-        raise ModelError("a transaction wrote to memfd_secret memory, which the model cannot do")

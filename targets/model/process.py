@@ -15,6 +15,7 @@ from pudica.targets.model.cpu import VECTOR
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.pages import PAGE, Access, Presence
 from pudica.targets.model.transaction import Model, ModelSettings
+from pudica.targets.model.wide_registers import run_in_thread
 from pudica.targets.tracing import ptrace
 from pudica.targets.tracing.memory import ProcessMemory
 from pudica.targets.tracing.supervisor import Process, Supervisor, Watcher
@@ -175,7 +176,7 @@ class ModelWatcher(Watcher):
         registers |= {name: int.from_bytes(vectors[slot], "little") for name, slot in slots.items()}
         (registers["mxcsr"],) = struct.unpack_from("<I", vectors, FXSAVE_MXCSR)
 
-        registers = model.run(registers)
+        registers = run_in_thread(model.run, registers, tid)
 
         for name, slot in slots.items():
             vectors[slot] = registers[name].to_bytes(16, "little")

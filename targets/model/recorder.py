@@ -1,4 +1,4 @@
-"""The ctypes face of native/model/recorder.c."""
+"""The ctypes face of native/model/recorder.h."""
 
 import ctypes
 import mmap
@@ -13,14 +13,16 @@ from unicorn.unicorn_py3.unicorn import uclib
 
 from pudica.targets.model import operands
 from pudica.targets.model.cpu import GENERAL, REGISTER_IDS, VECTOR, Cpu
-from pudica.targets.model.hooks import ModelError, WriteSet, add_native_hook, library
+from pudica.targets.model.hooks import ModelError, WriteSet, library
+from pudica.targets.model.interpreter import WIDE, WIDE_SIZE
 from pudica.validators.traces.recording import CHANGE
 
 NEVER = (1 << 64) - 1
 MAX_TRACE, MAX_CHANGES, MAX_EXEMPT = 1 << 28, 1 << 20, 32
 MAX_PRODUCTS, MAX_DIVISIONS = 16384, 100_000
-# By the word, in the order of their addresses in a Change.
-REGISTER_WORDS = (*GENERAL, "eflags", "mxcsr", *(name for name in VECTOR for _ in range(2)))
+_UNICORN_WORDS = (*GENERAL, "eflags", "mxcsr", *(name for name in VECTOR for _ in range(2)))
+_WIDE_WORDS = tuple(name for name in WIDE for _ in range(WIDE_SIZE // 8))
+REGISTER_WORDS = _UNICORN_WORDS + _WIDE_WORDS  # in the order of their addresses in a Change
 _Span = c_uint64 * 2
 _COUNTERS = ("time", "deadline", "expired", "instruction", "trace", "trace_size", "trace_capacity")
 
@@ -51,8 +53,10 @@ class Recorder(ctypes.Structure):
         ("unnoticed", _Span),
         ("exempt_count", c_uint64),
         ("exempt", _Span * MAX_EXEMPT),
-        ("registers", c_uint64 * len(REGISTER_WORDS)),
-        ("register_ids", c_int * len(set(REGISTER_WORDS))),
+        ("registers", c_uint64 * len(_UNICORN_WORDS)),
+        ("register_ids", c_int * len(set(_UNICORN_WORDS))),
+        ("wide_registers", c_uint64),
+        ("wide_seen", c_uint64 * len(_WIDE_WORDS)),
         *((name, c_uint64) for name in ("multiplications", "product_register", "product_count")),
         ("products", c_uint64 * MAX_PRODUCTS),
     )
@@ -64,19 +68,22 @@ class Recorder(ctypes.Structure):
         self.operands = address_of(self._operands)
         self.memory, self.seen = address_of(memory), address_of(self._seen)
         self.mapped, self.deadline = (base, base + len(memory)), NEVER
-        self.register_ids[:] = [REGISTER_IDS[name] for name in dict.fromkeys(REGISTER_WORDS)]
+        self.register_ids[:] = [REGISTER_IDS[name] for name in dict.fromkeys(_UNICORN_WORDS)]
         self.start_afresh()
 
     def watch_outside(self, cpu: Cpu) -> None:
         """Record the CPU that runs outside transactions, where every change is visible."""
         accesses = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
-        add_native_hook(cpu.engine, unicorn.UC_HOOK_CODE, "pudica_visible_instruction", self)
-        add_native_hook(cpu.engine, accesses, "pudica_visible_access", self)
+        cpu.engine.add_native_hook(unicorn.UC_HOOK_CODE, "pudica_visible_instruction", self)
+        cpu.engine.add_native_hook(accesses, "pudica_visible_access", self)
+        cpu.engine.interpreter.visible = ctypes.addressof(self)
+        self.wide_registers = ctypes.addressof(cpu.engine.interpreter.registers)
 
     def watch_inside(self, cpu: Cpu, written: WriteSet) -> None:
         """Trace the CPU that runs transactions, and note the lines that it writes in `written`."""
         self.written, cpu.on_vetted = ctypes.addressof(written), partial(self._learn, cpu, set())
-        add_native_hook(cpu.engine, unicorn.UC_HOOK_CODE, "pudica_hidden_instruction", self)
+        cpu.engine.add_native_hook(unicorn.UC_HOOK_CODE, "pudica_hidden_instruction", self)
+        cpu.engine.interpreter.hidden = ctypes.addressof(self)
 
     def _learn(self, cpu: Cpu, watched: set[int], instruction: Instruction) -> None:
         at = (instruction.ip - self.mapped[0]) * operands.SIZE
@@ -105,7 +112,8 @@ class Recorder(ctypes.Structure):
     def rewind_to(self, memory: bytes) -> None:
         """Forget all that was seen since the memory had this content."""
         self._seen[:] = memory
-        self.registers[:] = [0] * len(REGISTER_WORDS)
+        self.registers[:] = [0] * len(_UNICORN_WORDS)
+        self.wide_seen[:] = [0] * len(_WIDE_WORDS)
         self.instruction = 0
         self.start_afresh()
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import unicorn
 
 from pudica.targets.model.cpu import ARITHMETIC_FLAGS, FLAGS, GENERAL, VECTOR, Cpu, Registers
-from pudica.targets.model.hooks import L1_WAYS, WriteSet, add_native_hook
+from pudica.targets.model.hooks import L1_WAYS, WriteSet
 from pudica.targets.model.instructions import Role
+from pudica.targets.model.interpreter import WIDE
 from pudica.targets.model.pages import Bus, Paging, PrivatePages, all_present
 from pudica.targets.model.recorder import Recorder
 
@@ -71,7 +72,7 @@ class Model:
             recorder.watch_inside(self.cpu, self.written)
         elif settings.track_writes:
             hook = unicorn.UC_HOOK_MEM_WRITE
-            add_native_hook(self.cpu.engine, hook, "pudica_note_write", self.written)
+            self.cpu.engine.add_native_hook(hook, "pudica_note_write", self.written)
 
     def run(self, registers: Registers, injection: Injection | None = None) -> Registers:
         """Run the transaction at an XBEGIN, and return the registers after its commit or abort."""
@@ -87,7 +88,7 @@ class Model:
             return self.abort(registers, self.last_abort.status)
         settings.commits += 1
         now = self.cpu.registers()
-        after = {name: now[name] for name in (*GENERAL, *VECTOR, "rip", "mxcsr")}
+        after = {name: now[name] for name in (*GENERAL, *VECTOR, *WIDE, "rip", "mxcsr")}
         flags = registers["eflags"] & ~FLAGS | now["eflags"] & FLAGS
         return registers | after | {"eflags": flags}
 

@@ -1,4 +1,4 @@
-"""Which register a byte of a thread's XSAVE area belongs to.
+"""Where a thread's registers are in its XSAVE area.
 
 The CPU chooses where each state component lies. Linux 6.12 and later write that into the core.
 For older cores it follows from the components in use and from the area's size.
@@ -9,11 +9,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pudica.validators.dumps.elf_format import FXSAVE_XMM
+from pudica.validators.errors import PudicaError
 
 Offsets = Mapping[int, int]  # by state component, which is also its bit in XCR0
 
 X87, SSE, AVX, OPMASK, ZMM_UPPER, ZMM_HIGH, TILES = 0, 1, 2, 5, 6, 7, 18
 XCR0_AT = 464  # Linux puts it in the bytes that FXSAVE leaves to software
+IN_USE_AT = 512  # XSTATE_BV. A component without its bit is all zeros, whatever its bytes say.
 LAYOUT_ENTRY = struct.Struct("<IIII")  # component, size, offset, flags
 
 
@@ -62,3 +64,25 @@ def register_at(at: int, area: bytes, stated: Offsets) -> str:
         if component in offsets and 0 <= (inside := at - offsets[component]) < bank.size:
             return bank.name.format(bank.numbers[inside // bank.width])
     return "state"
+
+
+def _span(area: bytes, component: int, offset: int) -> slice:
+    end = offset + _BANKS[component].size
+    if offset < _INTEL[AVX] or end > len(area):
+        raise PudicaError(f"an XSAVE area of {len(area)} bytes has no registers at {offset}")
+    return slice(offset, end)
+
+
+def content_of(area: bytes, component: int, offset: int) -> bytes:
+    """Return the registers of a component from AVX on, which lies at this offset."""
+    content = area[_span(area, component, offset)]
+    is_in_use = area[IN_USE_AT + component // 8] >> component % 8 & 1
+    return content if is_in_use else bytes(len(content))
+
+
+def with_content(area: bytes, component: int, offset: int, content: bytes) -> bytes:
+    """Return the area with new registers in one component, which is marked as in use."""
+    changed = bytearray(area)
+    memoryview(changed)[_span(area, component, offset)] = content
+    changed[IN_USE_AT + component // 8] |= 1 << component % 8
+    return bytes(changed)

@@ -88,13 +88,14 @@ struct search {
     uint64_t own_start, own_end; /* a match counts if it starts here; the rest is context */
     const int32_t *required;     /* bits of evidence, by pattern */
     uint64_t *counts;            /* by secret; added to */
-    uint8_t *coverage;           /* by pattern byte; set to 1 where matched */
-    struct match *matches;       /* the first `per_secret` of each secret */
+    uint8_t *coverage;           /* by pattern, then by pattern byte; set to 1 where matched */
+    struct match *matches;       /* set to the first `per_secret` of each secret */
     uint32_t per_secret, portable;
 };
 
-/* Returns how many matches it wrote, or -1 without memory. */
-EXPORT int64_t pudica_search(const struct index *index, const struct search *search);
+/* Returns how many matches it lists, or -1 without memory. Free them if there are any. */
+EXPORT int64_t pudica_search(const struct index *index, struct search *search);
+EXPORT void pudica_matches_free(struct match *matches);
 
 /* Grows the match around a window. False if it falls short of `required` bits. */
 bool extend(const struct index *index, const struct window *window, const struct search *search,

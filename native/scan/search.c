@@ -138,6 +138,7 @@ AVX2 static size_t pass_avx2(struct pass *pass)
     return position;
 }
 
+/* Counts the matches in the own range, and leaves those to be listed at the start of `found`. */
 static int64_t hand_over(const struct pass *pass)
 {
     const struct search *search = pass->search;
@@ -147,21 +148,30 @@ static int64_t hand_over(const struct pass *pass)
         const struct pattern *pattern = &pass->index->patterns[match->pattern];
         if (match->start < search->own_start || match->start >= search->own_end)
             continue;
+        search->coverage[match->pattern] = 1;
         memset(search->coverage + pattern->first_byte + match->pattern_start, 1,
                match->pattern_end - match->pattern_start);
         if (search->counts[pattern->secret]++ < search->per_secret)
-            search->matches[written++] = *match;
+            pass->found[written++] = *match;
     }
     return written;
 }
 
-int64_t pudica_search(const struct index *index, const struct search *search)
+int64_t pudica_search(const struct index *index, struct search *search)
 {
     struct pass pass = {.index = index, .search = search};
     size_t position = !search->portable && __builtin_cpu_supports("avx2") ? pass_avx2(&pass) : 0;
     for (; position + 4 <= search->size; position += 4)
         try_position(&pass, position);
     int64_t written = pass.out_of_memory ? -1 : hand_over(&pass);
-    free(pass.found);
+    if (written > 0)
+        search->matches = pass.found;
+    else
+        free(pass.found);
     return written;
+}
+
+void pudica_matches_free(struct match *matches)
+{
+    free(matches);
 }

@@ -1,6 +1,6 @@
 """Cuts a capture into overlapping blocks that can be searched apart, on any core."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from pudica.validators.capture import Chunk
 from pudica.validators.findings import Exposure, Finding
 
+BLOCK_SIZE = 1 << 20
 LISTED_PER_SECRET = 200
 
 Identity = tuple[str, str, str]  # secret, part, key
@@ -23,6 +24,11 @@ class Block(NamedTuple):
     data: bytes
     own_start: int
     own_end: int
+
+    @property
+    def own(self) -> range:
+        """Its own range, as offsets in the capture."""
+        return range(self.offset + self.own_start, self.offset + self.own_end)
 
 
 @dataclass
@@ -50,25 +56,62 @@ class Detector(Protocol):
         """Return how much of a secret was found, once all blocks have been searched."""
 
 
+class CostlyDetector(Detector, Protocol):
+    """A detector that computes on every byte that looks random."""
+
+    searches: int  # how many times it does so
+
+
 def identity_of(finding: Finding) -> Identity:
     """Return what tells the finding's secret from every other."""
     return (finding.secret, finding.part, finding.key)
 
 
 def cut_into_blocks(chunks: Iterable[Chunk], reach: int) -> Iterator[Block]:
-    """Yield blocks that overlap enough for a match of `reach` bytes to lie whole in one."""
-    offset, held, own_start = 0, b"", 0
+    """Yield blocks that overlap enough for a match of `reach` bytes to lie whole in one.
+
+    Own ranges end at multiples of BLOCK_SIZE and at holes, however the bytes came in chunks.
+    """
+    run = _Run(0, reach)
     for chunk in chunks:
-        if chunk.offset != offset + len(held):
-            if held:
-                yield Block(offset, held, own_start, len(held))
-            offset, held, own_start = chunk.offset, b"", 0
-        held += chunk.data
-        if len(held) >= 8 * reach:
-            own_end = len(held) - reach
-            yield Block(offset, held, own_start, own_end)
+        if chunk.offset != run.end:
+            yield from run.blocks(is_over=True)
+            run = _Run(chunk.offset, reach)
+        run.add(chunk)
+        yield from run.blocks(is_over=False)
+    yield from run.blocks(is_over=True)
+
+
+class _Run:
+    """Chunks that follow each other without a hole. It holds those that a block still needs."""
+
+    def __init__(self, start: int, reach: int) -> None:
+        self._start = self._own_start = self.end = start
+        self._reach = reach
+        self._held: deque[Chunk] = deque()
+
+    def add(self, chunk: Chunk) -> None:
+        self._held.append(chunk)
+        self.end += len(chunk.data)
+
+    def blocks(self, is_over: bool) -> Iterator[Block]:
+        """Yield the blocks whose context has all come."""
+        while self._own_start < self.end:
+            edge = (self._own_start // BLOCK_SIZE + 1) * BLOCK_SIZE
+            if self.end < edge + self._reach and not is_over:
+                return
             # A multiple of the stride, so that neighbours sample their overlap alike.
-            dropped = (own_end - reach) // 8 * 8
-            offset, held, own_start = offset + dropped, held[dropped:], own_end - dropped
-    if held:
-        yield Block(offset, held, own_start, len(held))
+            start = self._start + max(self._own_start - self._reach - self._start, 0) // 8 * 8
+            data, own_end = self._bytes(start, edge + self._reach), min(edge, self.end)
+            yield Block(start, data, self._own_start - start, own_end - start)
+            self._own_start = own_end
+
+    def _bytes(self, start: int, end: int) -> bytes:
+        """Return these bytes, and forget the chunks before them."""
+        while self._held[0].offset + len(self._held[0].data) <= start:
+            self._held.popleft()
+        return b"".join(
+            memoryview(data)[max(start - offset, 0) : end - offset]
+            for offset, data in self._held
+            if offset < end
+        )

@@ -14,7 +14,7 @@ STATE_SIZE, KEY_SIZE = 64, 32
 class ChaChaDetector:
     """Finds the state after the rounds, under any nonce and counter, for any of some keys."""
 
-    reach = STATE_SIZE
+    reach, searches = STATE_SIZE, 1
 
     def __init__(self, keys: Sequence[Secret]) -> None:
         self._keys = {secret.value: secret for secret in keys}

@@ -2,9 +2,9 @@
 
 from pudica.validators.capture import Gap
 from pudica.validators.search import engine
-from pudica.validators.search.blocks import Block
+from pudica.validators.search.blocks import BLOCK_SIZE, Block
 
-# In each capture, shared by all such searches. An RSA key has two.
+# In each capture, shared by all such searches; each gets one block more. An RSA key has two.
 BULK_SEARCHED = 16 << 20
 SMALLEST_BULK, BULK_PERCENT = 256 << 10, 97
 PASSED_OVER = (
@@ -13,29 +13,28 @@ PASSED_OVER = (
 )
 
 
-class BulkAllowance:
-    """Says which blocks of one capture the costly searches take.
-
-    They take all but bulk data, such as a compressed or encrypted file, and some of that.
-    """
-
-    def __init__(self, searches: int, unlimited: bool) -> None:
-        self._left = None if unlimited or not searches else BULK_SEARCHED // searches
-        self._passed_over = 0
-
-    def admits(self, block: Block) -> bool:
-        """Whether to search the block. Ask in the order of the blocks."""
-        size = block.own_end - block.own_start
-        if self._left is None or size < SMALLEST_BULK:
-            return True
-        if engine.library().pudica_random_share(block.data, len(block.data)) < BULK_PERCENT:
-            return True
-        if self._left > 0:
-            self._left -= size
-            return True
-        self._passed_over += size
+def is_bulk(block: Block) -> bool:
+    """Whether the block looks random throughout, as a compressed or encrypted file does."""
+    if len(block.own) < SMALLEST_BULK:
         return False
+    share: int = engine.library().pudica_random_share(block.data, len(block.data))
+    return share >= BULK_PERCENT
 
-    def gaps(self) -> list[Gap]:
-        """Return the gap for the blocks that were not admitted, if there were any."""
-        return [Gap(PASSED_OVER, size=self._passed_over)] if self._passed_over else []
+
+class BulkAllowance:
+    """Says which blocks of bulk data in one capture the costly searches take: the first few."""
+
+    def __init__(self, searches: int) -> None:
+        self.left = BULK_SEARCHED // max(searches, 1) + BLOCK_SIZE
+
+    def admits(self, own: range) -> bool:
+        """Whether to search the block with this own range. Ask in the order of the blocks."""
+        if self.left <= 0:
+            return False
+        self.left -= len(own)
+        return True
+
+
+def gaps_for(passed_over: int) -> list[Gap]:
+    """Return the gap for so many bytes of bulk data that were not admitted, if there were any."""
+    return [Gap(PASSED_OVER, size=passed_over)] if passed_over else []

@@ -49,7 +49,7 @@ class Search(ctypes.Structure):
         ("own_end", c_uint64),
         ("required", POINTER(c_int32)),
         ("counts", POINTER(c_uint64)),
-        ("coverage", POINTER(ctypes.c_uint8)),
+        ("coverage", c_void_p),
         ("matches", POINTER(Match)),
         ("per_secret", c_uint32),
         ("portable", c_uint32),
@@ -108,6 +108,8 @@ def library() -> ctypes.CDLL:
     scan.pudica_index_free.restype = None
     scan.pudica_search.argtypes = (c_void_p, POINTER(Search))
     scan.pudica_search.restype = c_int64
+    scan.pudica_matches_free.argtypes = (POINTER(Match),)
+    scan.pudica_matches_free.restype = None
     block = (c_char_p, c_uint64, c_uint64, c_uint64)
     scan.pudica_find_schedules.argtypes = (*block, c_char_p, c_int32, POINTER(Schedule), c_uint64)
     scan.pudica_find_divisors.argtypes = (*block, POINTER(Modulus), POINTER(Divisor), c_uint64)

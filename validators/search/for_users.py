@@ -10,7 +10,7 @@ from pudica.validators.derived import rsa
 from pudica.validators.encodings.chacha import is_chacha_key
 from pudica.validators.keys.user_keys import UserKey
 from pudica.validators.keys.weights import is_searchable
-from pudica.validators.search.blocks import Detector
+from pudica.validators.search.blocks import CostlyDetector, Detector
 from pudica.validators.search.chacha import ChaChaDetector
 from pudica.validators.search.multiples import SMALLEST_PRIME_BITS, MultipleDetector
 from pudica.validators.search.regular import RegularKeyDetector
@@ -37,7 +37,7 @@ def scanner_for(
     gaps = [reason for key in keys for reason in key.gaps]
     if regular := [each for each in secrets if not is_searchable(each.value)]:
         detectors = [*detectors, RegularKeyDetector(regular)]
-    costly: list[Detector] = []
+    costly: list[CostlyDetector] = []
     if cipher_keys := [each for each in secrets if is_chacha_key(each) and not each.lean]:
         costly.append(ChaChaDetector(cipher_keys))
     for private, owner in (each for key in keys for each in owned_keys(key)):

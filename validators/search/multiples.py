@@ -42,6 +42,8 @@ LAYOUTS = (
 class MultipleDetector:
     """Finds multiples of one prime but not of the other, up to twice as long as n."""
 
+    searches = 1
+
     def __init__(self, name: str, prime: int, other: int, owner: str) -> None:
         self._name, self._prime, self._other, self._owner = name, prime, other, owner
         self._least_bits = prime.bit_length()

@@ -1,38 +1,46 @@
-"""Searches a capture on all cores, in bounded memory."""
+"""Searches a capture in bounded memory: whole and on all cores, or range by range."""
 
+import hashlib
 import os
-from collections import Counter, deque
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
-from pudica.validators.capture import Capture, Chunk, Gap, Seam
+from pudica.validators.capture import Capture, Chunk, Gap
 from pudica.validators.findings import Finding, ScanResult, combine
 from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.search.blocks import (
-    LISTED_PER_SECRET,
+    BLOCK_SIZE,
     Block,
+    CostlyDetector,
     Detector,
-    Hits,
     Identity,
     cut_into_blocks,
     identity_of,
 )
-from pudica.validators.search.effort import BulkAllowance
+from pudica.validators.search.effort import BulkAllowance, gaps_for, is_bulk
 from pudica.validators.search.patterns import PatternDetector, PatternIndex
+from pudica.validators.search.pieces import Piece, Tally
+from pudica.validators.search.threads import search_blocks
 
-MAX_THREADS = 16  # more than one reader can feed
 MARKER: Identity = ("marker", "", "")
+NOT_TILED = "a part of the capture was not searched exactly once"
+
+Reread = Callable[[int, int], Iterable[Chunk]]
 
 
 class Scanner:
-    """A search that is prepared once for some secrets, and then used on any number of captures."""
+    """A search that is prepared once for some secrets, and then used on any number of captures.
+
+    Any number of threads may use it at once. Its pickle holds the secrets.
+    """
 
     def __init__(
         self,
         secrets: Sequence[Secret],
         detectors: Sequence[Detector] = (),
-        costly: Sequence[Detector] = (),
+        costly: Sequence[CostlyDetector] = (),
         share: float = 1,
     ) -> None:
         """Prepare a search that may use this `share` of the budget of false alarms.
@@ -44,150 +52,154 @@ class Scanner:
         self.gaps: list[Gap] = []  # what it leaves out of every capture
         self._index = PatternIndex([*secrets, Secret(MARKER[0], Kind.BYTES, self.marker)], share)
         self._detectors, self._costly = list(detectors), list(costly)
+        self._reach = max([self._index.reach, *(each.reach for each in (*detectors, *costly))])
+        self.margin = self._reach // 8 * 8 + 16  # the context that a range needs on each side
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_index": (self._index.secrets, self._index.share)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _index=PatternIndex(*state["_index"]))
+
+    def fingerprint(self) -> bytes:
+        """Return a hash that is the same for two copies of a scanner if they search alike."""
+        kinds = [type(each).__name__ for each in (*self._detectors, *self._costly)]
+        settings = (kinds, self.is_thorough, BLOCK_SIZE, self._allowance().left)
+        return hashlib.sha256(self._index.digest() + repr(settings).encode()).digest()
 
     def scan(
         self,
         capture: Capture,
         planted: bool = False,
         copy_to: Callable[[bytes], None] | None = None,
+        threads: int | None = None,
     ) -> ScanResult:
         """Search a capture for the secrets, and for the marker that shows that the search works.
 
         The marker is added to the stream, unless the caller has `planted` it in the memory.
-        `copy_to` gets the capture's bytes as they pass.
+        `copy_to` gets the capture's bytes as they pass. By default, each core has a thread.
         """
-        cheap: list[Detector] = [PatternDetector(self._index, capture.size), *self._detectors]
-        detectors = cheap + self._costly
-        allowance, tally = BulkAllowance(len(self._costly), self.is_thorough), _Tally()
-        scanned = end = 0
 
-        def chunks_then_marker() -> Iterator[Chunk]:
-            nonlocal scanned, end
+        def chunks() -> Iterator[Chunk]:
             for chunk in capture.chunks():
-                scanned, end = scanned + len(chunk.data), chunk.offset + len(chunk.data)
                 if copy_to:
                     copy_to(chunk.data)
                 yield chunk
-            if planted:
-                return
-            # Apart from the content, so that no finding reaches into it, and in two pieces.
-            yield Chunk(end + 1, self.marker[:6])
-            yield Chunk(end + 7, self.marker[6:])
 
-        reach = max(detector.reach for detector in detectors)
-        blocks = cut_into_blocks(chunks_then_marker(), reach)
-        work = ((detectors if allowance.admits(block) else cheap, block) for block in blocks)
-        for detector, hits in _search(work):
-            tally.add(detector, hits)
+        whole = Piece(0, sys.maxsize)
+        self._search(whole, chunks(), capture.size, planted, threads)
+        return self.merge(capture, [whole], lambda _start, _end: ())
+
+    def search_range(
+        self, chunks: Iterable[Chunk], start: int, end: int, size: int | None
+    ) -> Piece:
+        """Search a range of a capture of `size` bytes, in this thread.
+
+        The range starts at a multiple of BLOCK_SIZE, and ends at one or past the capture's end.
+        The chunks must cover what the capture has of it, and `margin` more on each side.
+        """
+        piece = Piece(start, end)
+        self._search(piece, chunks, size, planted=False, threads=1)
+        return piece
+
+    def merge(self, capture: Capture, pieces: Iterable[Piece], reread: Reread) -> ScanResult:
+        """Return what one pass over the capture would, from its pieces in rising order.
+
+        Only the first piece knows what is left of the allowance for bulk data. If it leaves some,
+        `reread` is asked for a few blocks of a later piece, with their margins, before the next
+        piece is taken. The capture must be final once the pieces have ended.
+        """
+        patterns = PatternDetector(self._index, capture.size)
+        allowance, whole, markers, is_tiled = self._allowance(), Piece(0, 0), set(), True
+        for piece in pieces:
+            is_tiled = is_tiled and piece.start == whole.end and not piece.start % BLOCK_SIZE
+            allowance.left -= piece.bulk_taken
+            late = Tally()
+            for own in filter(allowance.admits, piece.deferred):
+                whole.passed_over -= self._search_late(own, reread(own.start, own.stop), late)
+            whole.tally.extend([piece.tally, late])
+            patterns.add_seen(piece.seen)
+            markers.add(piece.marker_found)
+            whole.end, whole.content_end = piece.end, max(whole.content_end, piece.content_end)
+            whole.scanned += piece.scanned
+            whole.passed_over += piece.passed_over
+
+        tally, detectors = whole.tally, [patterns, *self._detectors, *self._costly]
         for seam in capture.seams():
-            for detector in detectors:
-                tally.add_across(detector, seam)
-
-        tally.drop_repeats(detectors[0])
+            for number, detector in enumerate(detectors):
+                tally.add_across(number, detector, seam)
+        tally.drop_repeats()
         tally.drop_aliases(capture)
-        marker_found = tally.counts.pop(MARKER, 0) > 0
-        listed = (finding for finding in tally.findings if identity_of(finding) != MARKER)
-        size = max(end, capture.size or 0)
+        # A marker that was planted in the memory may lie across a seam.
+        marker_found = tally.counts.pop(MARKER, 0) > 0 and markers != {True, False}
+        listed = (finding for finding in tally.in_order() if identity_of(finding) != MARKER)
+        size = max(whole.content_end, capture.size or 0)
         return ScanResult(
             capture.name,
             capture.format,
-            scanned + capture.skipped_zeros,
+            whole.scanned + capture.skipped_zeros,
             marker_found,
-            capture.damage,
-            capture.gaps + allowance.gaps() + self.gaps,
-            [_locate(capture, size, finding) for finding in sorted(listed, key=lambda f: f.offset)],
-            combine([tally.finders[who].exposure(who, n) for who, n in tally.counts.items()]),
+            capture.damage or ("" if is_tiled and whole.end >= size else NOT_TILED),
+            capture.gaps + gaps_for(whole.passed_over) + self.gaps,
+            [_locate(capture, size, finding) for finding in listed],
+            combine([detectors[tally.finders[s]].exposure(s, n) for s, n in tally.counts.items()]),
         )
 
+    def _allowance(self) -> BulkAllowance:
+        return BulkAllowance(sum(detector.searches for detector in self._costly))
 
-def _overlaps(finding: Finding, offset: int, length: int) -> bool:
-    return -finding.length < finding.offset - offset < length
+    def _search(
+        self,
+        piece: Piece,
+        chunks: Iterable[Chunk],
+        size: int | None,
+        planted: bool,
+        threads: int | None,
+    ) -> None:
+        """Fill in the piece."""
+        patterns, allowance = PatternDetector(self._index, size), self._allowance()
+        cheap: list[Detector] = [patterns, *self._detectors]
+        is_limited = bool(self._costly) and not self.is_thorough
+
+        def detectors_for(block: Block) -> list[Detector]:
+            if is_limited and is_bulk(block):
+                is_admitted = allowance.admits(block.own)
+                if piece.start or not is_admitted:
+                    piece.passed_over += len(block.own)
+                    piece.deferred += [block.own] if is_admitted else []
+                    return cheap
+                piece.bulk_taken += len(block.own)
+            return [*cheap, *self._costly]
+
+        def blocks() -> Iterator[Block]:
+            for block in cut_into_blocks(chunks, self._reach):
+                if block.own.start >= piece.end:
+                    break
+                if block.own.start >= piece.start:
+                    piece.scanned += len(block.own)
+                    piece.content_end = block.own.stop
+                    yield block
+            if not planted:
+                # Apart from the content, so that no finding reaches into it, and in two pieces.
+                at = piece.content_end + 1
+                halves = [Chunk(at, self.marker[:6]), Chunk(at + 6, self.marker[6:])]
+                yield from cut_into_blocks(halves, self._reach)
+
+        for number, hits in search_blocks(((detectors_for(b), b) for b in blocks()), threads):
+            piece.tally.add(number, hits)
+        piece.seen, piece.marker_found = patterns.seen(), MARKER in piece.tally.counts
+
+    def _search_late(self, own: range, chunks: Iterable[Chunk], tally: Tally) -> int:
+        """Give one block to the costly detectors. Return its size, or 0 if the chunks lack it."""
+        for block in cut_into_blocks(chunks, self._reach):
+            if block.own == own:
+                for number, detector in enumerate(self._costly, 1 + len(self._detectors)):
+                    tally.add(number, detector.search(block))
+                return len(own)
+        return 0
 
 
 def _locate(capture: Capture, size: int, finding: Finding) -> Finding:
     return replace(
         finding.at(capture.locate(finding.offset)), capture=capture.name, capture_size=size
     )
-
-
-def _search(work: Iterable[tuple[list[Detector], Block]]) -> Iterator[tuple[Detector, Hits]]:
-    """Yield each detector's hits in the order of the blocks, with only a few blocks in memory."""
-    threads = min(len(os.sched_getaffinity(0)), MAX_THREADS)
-    waiting: deque[Future[list[tuple[Detector, Hits]]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for detectors, block in work:
-            waiting.append(pool.submit(_search_block, detectors, block))
-            if len(waiting) > 2 * threads:
-                yield from waiting.popleft().result()
-        for future in waiting:
-            yield from future.result()
-
-
-def _search_block(detectors: list[Detector], block: Block) -> list[tuple[Detector, Hits]]:
-    return [(detector, detector.search(block)) for detector in detectors]
-
-
-class _Tally:
-    """A true count of everything, and a list of the first few of each secret."""
-
-    def __init__(self) -> None:
-        self.findings: list[Finding] = []
-        self.counts: Counter[Identity] = Counter()
-        self.finders: dict[Identity, Detector] = {}
-
-    def add(self, detector: Detector, hits: Hits) -> None:
-        room = {who: LISTED_PER_SECRET - self.counts[who] for who in hits.counts}
-        if any(left > 0 for left in room.values()):
-            for finding in hits.findings:
-                room[identity_of(finding)] -= 1
-                if room[identity_of(finding)] >= 0:
-                    self.findings.append(finding)
-        self.counts.update(hits.counts)
-        self.finders.update(dict.fromkeys(hits.counts, detector))
-
-    def add_across(self, detector: Detector, seam: Seam) -> None:
-        """Add what spans the seam, in place of its two halves."""
-        left, right = seam
-        edge = left.offset + len(left.data)
-        joined = Block(left.offset, left.data + right.data, 0, len(left.data))
-        for whole in detector.search(joined).findings:
-            beyond = whole.offset + whole.length - edge
-            if beyond <= 0:
-                continue
-            halves = [
-                half
-                for half in self.findings
-                if identity_of(half) == identity_of(whole)
-                and (
-                    _overlaps(half, whole.offset, edge - whole.offset)
-                    or _overlaps(half, right.offset, beyond)
-                )
-            ]
-            self._remove(halves)
-            self.add(detector, Hits.of([whole]))
-
-    def drop_repeats(self, first: Detector) -> None:
-        """Drop other detectors' findings where the first has already named the secret."""
-        named = [f for f in self.findings if self.finders[identity_of(f)] is first]
-        self._remove(
-            [
-                other
-                for other in self.findings
-                if self.finders[identity_of(other)] is not first
-                and any(_overlaps(finding, other.offset, other.length) for finding in named)
-            ]
-        )
-
-    def drop_aliases(self, capture: Capture) -> None:
-        """Count a copy once for its address: a vmcore holds the kernel's own memory twice."""
-        first: dict[tuple[Identity, int | None, int], Finding] = {}
-        for finding in self.findings.copy() if capture.may_repeat_addresses else ():
-            address = capture.place(finding.offset).address
-            place = (identity_of(finding), address, finding.length)
-            if address is not None and first.setdefault(place, finding) is not finding:
-                self._remove([finding])
-
-    def _remove(self, findings: list[Finding]) -> None:
-        for finding in findings:
-            self.findings.remove(finding)
-        self.counts -= Counter(map(identity_of, findings))

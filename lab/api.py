@@ -117,11 +117,12 @@ def run(
     bits: int = Settings.bits,
     splits: int | None = None,
     seed: int | None = None,
+    jobs: int | None = None,
     progress: Progress = lambda _: None,
 ) -> Report:
     """Attack the lab's targets, as `pudica run` does."""
     started, names = now(), (_names(targets), _names(attacks))
-    plan = make_plan(*names, everything, require_native, bits, splits, seed=seed)
+    plan = make_plan(*names, everything, require_native, bits, splits, seed=seed, jobs=jobs)
     return stamped(plan.run(progress), started)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from pudica.lab.commands.common import Json, Out, checkpoint, finish, prepare_folder, progress
-from pudica.targets.protocol.limits import DEFAULT_READS, MAX_SPLITS
+from pudica.targets.protocol.limits import DEFAULT_READS, MAX_JOBS, MAX_SPLITS
 
 
 class Requirement(StrEnum):
@@ -43,6 +43,12 @@ def run(
     seed: Annotated[
         int | None, typer.Option(min=0, help="For attack timing and injected aborts, not for keys.")
     ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=MAX_JOBS, help="Cases at once; by default, one for each core, within memory."
+        ),
+    ] = None,
     as_json: Json = False,
     out: Out = None,
 ) -> None:
@@ -50,7 +56,7 @@ def run(
     from pudica.lab.run.plan import make_plan
 
     plan = make_plan(
-        target or (), attack or (), everything, require is not None, bits, splits, reads, seed
+        target or (), attack or (), everything, require is not None, bits, splits, reads, seed, jobs
     )
     prepare_folder(out, as_json)
     finish(plan.run(progress, checkpoint), as_json, out)

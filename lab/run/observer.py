@@ -1,5 +1,6 @@
 """Carries out one attack on one target, and gathers the facts."""
 
+import os
 import random
 import tempfile
 import time
@@ -23,6 +24,16 @@ from pudica.validators.search.scanner import Scanner
 from pudica.validators.search.unknown_aes import UnknownAesDetector
 
 
+def is_own(target: Target, attack: Attack) -> bool:
+    """Whether the case runs only Pudica's code, and none of an extension."""
+    return all(type(each).__module__.startswith("pudica.") for each in (target, attack))
+
+
+def _cpu_seconds() -> float:
+    """Return the CPU time of this process, and of the services, guests and tools that it ended."""
+    return sum(os.times()[:4])
+
+
 class _KeySearch:
     """Keys, and the search for them."""
 
@@ -42,13 +53,17 @@ class Observer:
     def __init__(
         self, settings: Settings, machine: Machine, progress: Callable[[str], None]
     ) -> None:
-        self._settings, self._machine, self._progress = settings, machine, progress
+        self._settings, self.machine, self._progress = settings, machine, progress
         self._usual = _KeySearch(LabKeys.generate(settings.bits, settings.keys))
         self.keys = self._usual.keys
 
     @cached_property
     def _varied(self) -> _KeySearch:
         return _KeySearch(LabKeys.varied(self._settings.bits, self._settings.keys))
+
+    def cleared_pages(self, attack: Attack) -> set[int]:
+        """Return the set, which grows, of pages in which the cross-check found none of its keys."""
+        return self._search(attack).cross_checked
 
     def can_time(self, target: Target) -> bool:
         """Whether the target runs natively here, as a process.
@@ -57,8 +72,8 @@ class Observer:
         """
         return (
             Capability.PROCESS in target.capabilities
-            and target.evidence(self._machine) is Evidence.NATIVE
-            and not target.lacks(self._machine, "")
+            and target.evidence(self.machine) is Evidence.NATIVE
+            and not target.lacks(self.machine, "")
         )
 
     @contextmanager
@@ -76,7 +91,7 @@ class Observer:
         with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
             setup = Setup(
                 keys or self.keys,
-                self._machine,
+                self.machine,
                 Path(folder),
                 needs,
                 threads,
@@ -86,15 +101,22 @@ class Observer:
             with target.start(setup) as service:
                 yield service
 
-    def observe(self, target: Target, attack: Attack, proofs: Sequence[str]) -> Outcome:
+    def observe(
+        self,
+        target: Target,
+        attack: Attack,
+        proofs: Sequence[str],
+        progress: Callable[[str], None] | None = None,
+    ) -> Outcome:
         """Make the attack, and return the facts. A PudicaError or OSError becomes a problem.
 
         For a control, `proofs` names the aims through which it must leak; otherwise it is empty.
         """
         outcome, started = Outcome(), time.monotonic()
+        progress, cpu_before = progress or self._progress, _cpu_seconds()
         # Once it leaks, the verdict is settled; going on is worthwhile only where it is quick.
-        slow = target.evidence(self._machine) is not Evidence.NATIVE
-        slow |= bool(proofs) and target.models_keys(self._machine, attack.needs)
+        slow = target.evidence(self.machine) is not Evidence.NATIVE
+        slow |= bool(proofs) and target.models_keys(self.machine, attack.needs)
         enough = set(proofs or attack.awaited) if slow else None
         try:
             with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
@@ -105,14 +127,14 @@ class Observer:
                 if outcome.bytes_scanned and not outcome.finding_count and not outcome.problems:
                     outcome.add_opinions(opinions := second.opinions())
                     for opinion in (opinion for opinion in opinions if not opinion.worked):
-                        self._progress(f"{opinion.tool} missed its own control: no cross-check")
+                        progress(f"{opinion.tool} missed its own control: no cross-check")
         except (PudicaError, OSError) as error:
-            is_own = all(type(each).__module__.startswith("pudica.") for each in (target, attack))
-            text = str(error) if is_own else without_data(str(error))
+            text = str(error) if is_own(target, attack) else without_data(str(error))
             outcome.problems.append(text or type(error).__name__)
         if proofs:
             outcome.tables = []  # a control's figures would only repeat the case's
         outcome.seconds = round(time.monotonic() - started, 2)
+        outcome.details["cpu_seconds"] = round(_cpu_seconds() - cpu_before, 2)
         return outcome
 
     def _search(self, attack: Attack) -> _KeySearch:

@@ -10,7 +10,7 @@ from pudica.lab.run.settings import Settings
 from pudica.reports.report import Report
 from pudica.targets.base import Capability, Target
 from pudica.targets.keys.wrapping import check_key_size
-from pudica.targets.protocol.limits import DEFAULT_READS, MAX_SPLITS
+from pudica.targets.protocol.limits import DEFAULT_READS, MAX_JOBS, MAX_SPLITS
 from pudica.validators.errors import InputError
 
 
@@ -86,15 +86,18 @@ def make_plan(
     splits: int | None = None,
     reads: int = DEFAULT_READS,
     seed: int | None = None,
+    jobs: int | None = 1,
 ) -> RunPlan:
     """Return the plan for these names and choices, or raise InputError.
 
     Without names, it has every target that is not only a control, and the quick attacks; with
-    `everything`, the slow ones too.
+    `everything`, the slow ones too. With `jobs` of None, the machine decides how many run at once.
     """
     check_key_size(bits)
     if splits is not None and not 1 <= splits <= MAX_SPLITS:
         raise InputError(f"splits is from 1 to {MAX_SPLITS}, not {splits}")
+    if jobs is not None and (type(jobs) is not int or not 1 <= jobs <= MAX_JOBS):
+        raise InputError(f"jobs is a whole number from 1 to {MAX_JOBS}, not {jobs!r}")
     known = all_targets()
     chosen_targets = pick(known, targets, "target") or [
         target for target in known.values() if not target.control_only
@@ -107,6 +110,6 @@ def make_plan(
     if not any(_applies(attack, chosen_targets) for attack in chosen_attacks):
         raise InputError("none of these attacks applies to any of these targets")
     named = bool(targets or attacks or everything)
-    settings = Settings(bits, splits, reads, named=named, require_native=native)
+    settings = Settings(bits, splits, reads, named=named, require_native=native, jobs=jobs)
     settings = settings if seed is None else replace(settings, seed=seed)
     return RunPlan(chosen_targets, chosen_attacks, settings, notes)

@@ -22,3 +22,4 @@ class Settings:
     clients: int = 3
     keys: KeySource = field(default_factory=KeySource)
     stall_seconds: float = STALL_SECONDS
+    jobs: int | None = 1  # cases at once; None for as many as the machine has room for

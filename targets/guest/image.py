@@ -74,7 +74,14 @@ def build_image(progress: Progress) -> GuestImage:
     if (lacking := guest_lacks()) or not archive or not busybox:
         raise PudicaError(lacking)
     kernel = build_kernel(archive, progress)
-    tools = {"/bin/busybox": Path(busybox), "/bin/agent": native_file("guest-agent")}
+    if not (packed := _initramfs(kernel, Path(busybox))).exists():  # the cache was emptied
+        packed = _initramfs.__wrapped__(kernel, Path(busybox))
+    return GuestImage(kernel, packed)
+
+
+@cache
+def _initramfs(kernel: Path, busybox: Path) -> Path:
+    tools = {"/bin/busybox": busybox, "/bin/agent": native_file("guest-agent")}
     capture = initramfs.with_libraries(tools) | {"/init": initramfs.CAPTURE_INIT.encode()}
     files = initramfs.with_libraries(tools | {"/bin/unlock": native_file("pudica-unlock")})
     files["/init"] = initramfs.INIT.encode()
@@ -85,4 +92,4 @@ def build_image(progress: Progress) -> GuestImage:
     def save(out: Path) -> None:
         (out / "initramfs").write_bytes(packed)
 
-    return GuestImage(kernel, ensure(entry("initramfs", [packed]), save, progress) / "initramfs")
+    return ensure(entry("initramfs", [packed]), save, lambda _: None) / "initramfs"

@@ -59,7 +59,7 @@ def test_a_scan_is_stopped(folder, scan, number, dump, case, overall):
 @pytest.mark.needs("aesni", "memfd_secret")
 def test_a_run_is_interrupted(folder):
     options = ["--bits", "1024", "--target", "peapods", "--attack", "live-read", "--out", folder]
-    with subprocess.Popen([*PUDICA, "run", *options], **PIPES) as process:
+    with subprocess.Popen([*PUDICA, "run", "--jobs", "1", *options], **PIPES) as process:
         next(line for line in process.stderr if line.startswith("[2/"))
         process.send_signal(signal.SIGINT)
         assert "INCONCLUSIVE: cut off by SIGINT" in process.communicate(timeout=60)[0]

@@ -40,6 +40,7 @@ def test_require_native_and_the_table():
         (["--attack", "nope"], "live-read"),
         (["--bits", "512"], "not 512"),
         (["--splits", "0"], "--splits"),
+        (["--jobs", "0"], "--jobs"),
         (["--require", "more"], "native"),
         (["--out", "/dev/null/x"], "cannot make the folder"),
     ],
@@ -53,7 +54,7 @@ def test_bad_usage(arguments, cause):
 @protected
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_nothing_behind(folder, number):
-    command = [*PUDICA, "run", "--target", "peapods", "--attack", "core-dump"]
+    command = [*PUDICA, "run", "--jobs", "1", "--target", "peapods", "--attack", "core-dump"]
     environment = os.environ | {"TMPDIR": str(folder)}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=environment) as process:
         wait_until(lambda: list(folder.glob("*/socket")))

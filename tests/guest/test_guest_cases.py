@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from pudica.reports.verdict import Verdict
 from pudica.targets.base import Capability
 from pudica.targets.guest import qemu
 from pudica.targets.mimosa import MIMOSA, NOGUARD, NOTSX, NOWIPE, Mimosa
-from support.tools import PUDICA, children_of, is_running, pudica, report_of, wait_until
+from support.tools import PUDICA, descendants_of, is_running, pudica, report_of, wait_until
 
 pytestmark = pytest.mark.usefixtures("guest_is_built")
 
@@ -29,9 +30,10 @@ def first_case(target, attack):
 
 def guests_of(pid):
     def is_qemu(child):
-        return Path(f"/proc/{child}/comm").read_text().startswith("qemu")
+        with suppress(OSError):
+            return Path(f"/proc/{child}/comm").read_text().startswith("qemu")
 
-    return [child for child in children_of(pid) if is_running(child) and is_qemu(child)]
+    return [child for child in descendants_of(pid) if is_running(child) and is_qemu(child)]
 
 
 @pytest.mark.parametrize(
@@ -80,16 +82,20 @@ def test_a_guest_that_hangs(monkeypatch):
     assert_log_is_kept(first_case(NOTSX, Hang()), "within 15 s", "about to hang")
 
 
+@pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_no_guest_outlives_the_lab(folder, number):
-    command = [*PUDICA, "run", "--target", "mimosa", "--attack", "devmem"]
+def test_no_guest_outlives_the_lab(folder, number, jobs):
+    command = [*PUDICA, "run", f"--jobs={jobs}", "--target", "mimosa", "--attack", "devmem"]
     with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(folder)}) as process:
-        wait_until(lambda: any(disk.stat().st_blocks for disk in folder.glob("*/disk")), 120)
-        (guest,) = guests_of(process.pid)
+        wait_until(lambda: any(disk.stat().st_blocks for disk in folder.glob("**/disk")), 120)
+        guests = wait_until(lambda: len(found := guests_of(process.pid)) == jobs and found)
         process.send_signal(number)
         process.wait(30)
-    wait_until(lambda: not is_running(guest), 5)
-    assert number == signal.SIGKILL or list(folder.iterdir()) == []
+    wait_until(lambda: not any(map(is_running, guests)), 30)
+    if number == signal.SIGINT:
+        assert list(folder.iterdir()) == []
+    elif jobs > 1:  # the workers outlive the lab for long enough to clean up
+        wait_until(lambda: not any(folder.iterdir()))
 
 
 def test_without_the_tools_the_cases_are_skipped_with_the_fix():

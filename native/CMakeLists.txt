@@ -22,7 +22,7 @@ include_directories(core)
 find_library(LIBCRYPTO NAMES libcrypto.so.3 libcrypto.so.4 crypto REQUIRED)
 
 # The core calls nothing outside itself, and stays within the instructions that the model knows.
-file(GLOB core_sources CONFIGURE_DEPENDS core/*.c core/montgomery*.S)
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.c core/montgomery_adx.S core/pair_ifma.S)
 add_library(core STATIC ${core_sources})
 file(STRINGS core/flags.txt core_flags)
 target_compile_options(core PRIVATE ${core_flags}

@@ -56,7 +56,8 @@ bool private_operation(uint8_t *output, const uint8_t *input, size_t size, const
     }
     size_t units = 8 * size;
     pudica_ocb_init(&w.cipher, values.seed ^ (block){key.parts[0], key.parts[key.n]});
-    w.n = key.n, w.e = key.e, w.adx = adx, w.bound.order.splits = splits;
+    w.n = key.n, w.e = key.e, w.bound.order.splits = splits;
+    w.back_end = adx ? PUDICA_ADX : PUDICA_PORTABLE;
     memcpy(w.secret, key.parts, sizeof key.parts);
     memcpy(w.bound.order.input, values.input, size);
     for (size_t step = 0; step < splits; step++) {

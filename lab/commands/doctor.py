@@ -9,6 +9,7 @@ FEATURES = {
     "rtm": "a real RTM transaction commits",
     "aesni": "AES-NI",
     "adx": "MULX and ADX",
+    "ifma": "AVX-512 IFMA",
     "memfd_secret": "memfd_secret",
     "protection_keys": "protection keys",
     "ptrace": "child processes can be traced",

@@ -19,7 +19,7 @@ static limb *slot(struct pudica_workspace *w, enum slot which)
 static struct pudica_field *select_prime(struct pudica_workspace *w, size_t half)
 {
     pudica_field_init(&w->field, pudica_part(w, PART_P + half),
-                      pudica_part(w, PART_R_SQUARED_P + half), w->n, w->adx);
+                      pudica_part(w, PART_R_SQUARED_P + half), w->n, w->back_end == PUDICA_ADX);
     return &w->field;
 }
 
@@ -49,8 +49,8 @@ static void start_half(struct pudica_workspace *w, size_t half)
         pudica_zero(slot(w, RESULT_P), n);
 }
 
-/* The window of d - 1 that starts at `bit`. d is odd, so subtracting one clears its lowest bit. */
-static size_t exponent_window(const struct pudica_workspace *w, size_t half, size_t bit)
+/* d is odd, so subtracting one clears its lowest bit. */
+size_t pudica_exponent_window(const struct pudica_workspace *w, size_t half, size_t bit)
 {
     const limb *d = pudica_part(w, PART_DP + half);
     size_t index = bit / 64, shift = bit % 64;
@@ -70,8 +70,8 @@ static void run_unit(struct pudica_workspace *w, size_t half, size_t bit)
         start_half(w, half);
     pudica_field_sqr(f, power, power);
     if (window == 5 ? bit % 5 == 0 : bit % 4 == 0) {
-        pudica_lookup(w->scratch, w->table, (size_t)1 << window, exponent_window(w, half, bit),
-                      w->n);
+        pudica_lookup(w->scratch, w->table, (size_t)1 << window,
+                      pudica_exponent_window(w, half, bit), w->n);
         pudica_field_mul(f, power, power, w->scratch);
     }
     if (bit == 0) {

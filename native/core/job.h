@@ -5,13 +5,15 @@
 #ifndef PUDICA_JOB_H
 #define PUDICA_JOB_H
 
+#include "back_end.h"
 #include "key.h"
+#include "pair.h"
 #include "status.h"
 
 #define PUDICA_MAX_SPLITS 1024
 #define PUDICA_NO_RESULT (~(uint64_t)0)
-#define PUDICA_TABLE_LIMBS 512
-#define PUDICA_STATE_LIMBS (3 * PUDICA_PRIME_LIMBS)
+#define PUDICA_TABLE_LIMBS 640
+#define PUDICA_STATE_LIMBS (2 * PUDICA_PAIR_LANES)
 
 enum pudica_mode {
     PUDICA_MODE_RAW,
@@ -36,8 +38,8 @@ struct pudica_sealed {
 
 struct pudica_job {
     const struct pudica_key *key;
-    uint32_t adx;  /* whether the CPU has MULX and ADX */
-    uint32_t step; /* the caller counts from 0 to splits - 1 */
+    uint32_t back_end; /* one that the CPU can run */
+    uint32_t step;     /* the caller counts from 0 to splits - 1 */
     struct pudica_order order;
     struct pudica_sealed sealed;
     /* The last step fills as many bytes as the modulus has; the final `result_size` count. */

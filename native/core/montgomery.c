@@ -1,15 +1,20 @@
 #include "montgomery.h"
 
+limb pudica_negated_inverse(limb odd)
+{
+    /* An odd number is its own inverse modulo 8, and each Newton step doubles the good bits. */
+    limb inverse = odd;
+    for (int i = 0; i < 5; i++)
+        inverse *= 2 - odd * inverse;
+    return 0 - inverse;
+}
+
 void pudica_field_init(struct pudica_field *f, const limb *prime, const limb *r_squared, size_t n,
                        bool adx)
 {
-    /* An odd number is its own inverse modulo 8, and each Newton step doubles the good bits. */
-    limb inverse = prime[0];
-    for (int i = 0; i < 5; i++)
-        inverse *= 2 - prime[0] * inverse;
     f->prime = prime;
     f->r_squared = r_squared;
-    f->inverse = 0 - inverse;
+    f->inverse = pudica_negated_inverse(prime[0]);
     f->n = n;
     f->adx = adx;
 }

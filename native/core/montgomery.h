@@ -16,6 +16,9 @@ struct pudica_field {
     limb wide[2 * PUDICA_PRIME_LIMBS];
 };
 
+/* -1/odd mod 2^64. */
+limb pudica_negated_inverse(limb odd);
+
 void pudica_field_init(struct pudica_field *f, const limb *prime, const limb *r_squared, size_t n,
                        bool adx);
 
@@ -39,7 +42,7 @@ void pudica_field_leave(struct pudica_field *f, limb *out, const limb *a);
 void pudica_field_normalise(const struct pudica_field *f, limb *a);
 
 /*
- * The two back ends. `wide` has 2n limbs and overlaps nothing.
+ * The two scalar back ends. `wide` has 2n limbs and overlaps nothing.
  * `reduce` sets out = wide / R, below R, and destroys `wide`.
  */
 void pudica_portable_product(limb *wide, const limb *a, const limb *b, size_t n);

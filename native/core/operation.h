@@ -30,7 +30,7 @@ struct pudica_worker;
 enum pudica_status pudica_commit_step(struct pudica_worker *worker, struct pudica_job *job,
                                       struct pudica_statistics *statistics);
 
-/* The caller has filled in the job's key, adx and order. */
+/* The caller has filled in the job's key, back end and order. */
 enum pudica_status pudica_operate(struct pudica_worker *worker, struct pudica_job *job,
                                   struct pudica_statistics *statistics);
 

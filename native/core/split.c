@@ -44,20 +44,31 @@ static block nonce(enum content content, size_t number)
     return (block){content | number << 8, 0};
 }
 
+/* In bytes: a number modulo one prime, or the IFMA back end's pair. */
+static size_t element_size(const struct pudica_workspace *w)
+{
+    return w->back_end == PUDICA_IFMA ? 64 * PUDICA_PAIR_VECTORS(w->n) : 8 * w->n;
+}
+
 static size_t state_size(const struct pudica_workspace *w)
 {
-    return 3 * 8 * w->n;
+    return (w->back_end == PUDICA_IFMA ? 2 : 3) * element_size(w);
 }
 
 static size_t table_size(const struct pudica_workspace *w)
 {
-    return 8 * w->n << pudica_window(w);
+    return element_size(w) << pudica_window(w);
+}
+
+static size_t units_per_table(const struct pudica_workspace *w)
+{
+    return (w->back_end == PUDICA_IFMA ? 2 : 1) * pudica_units_per_prime(w);
 }
 
 void pudica_split_save(struct pudica_workspace *w, struct pudica_sealed *sealed, size_t step,
                        size_t first, size_t end)
 {
-    size_t units = pudica_units_per_prime(w), half = end > units;
+    size_t units = units_per_table(w), half = end > units;
     *(block *)sealed->state_tag = pudica_ocb_seal(&w->cipher, nonce(STATE, step), w->binding,
                                                   sealed->state, w->state, state_size(w));
     /* A table never changes, so only the step that built it seals it. */
@@ -69,7 +80,7 @@ void pudica_split_save(struct pudica_workspace *w, struct pudica_sealed *sealed,
 bool pudica_split_restore(struct pudica_workspace *w, const struct pudica_sealed *sealed,
                           size_t step, size_t first)
 {
-    size_t units = pudica_units_per_prime(w);
+    size_t units = units_per_table(w);
     if (!pudica_ocb_open(&w->cipher, nonce(STATE, step), w->binding, w->state, sealed->state,
                          state_size(w), *(const block *)sealed->state_tag))
         return false;

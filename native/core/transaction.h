@@ -11,7 +11,8 @@
 
 /*
  * Tries pudica_step once, in a transaction and on the workspace's own stack, and wipes the
- * workspace and the registers before it commits. Returns the step's status, or an abort.
+ * workspace and the registers before it commits; the step itself wipes ZMM16-31 if it uses them.
+ * Returns the step's status, or an abort.
  * No signal or interrupt handler may run meanwhile: there is no room for one on that stack.
  */
 uint64_t pudica_transact(struct pudica_workspace *w, struct pudica_job *job);

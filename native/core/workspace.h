@@ -4,7 +4,7 @@
 
 /* The stack comes first, so that an overflow runs into the guard page below the workspace. */
 #define PUDICA_STACK_SIZE 2048
-#define PUDICA_WORKSPACE_SIZE 11264
+#define PUDICA_WORKSPACE_SIZE 13568
 
 #ifndef __ASSEMBLER__
 #include "job.h"
@@ -23,13 +23,16 @@ struct pudica_workspace {
     } bound;
     size_t n; /* limbs in a prime */
     uint64_t e;
-    bool adx;
+    uint32_t back_end;
     limb secret[PUDICA_SECRET_SIZE(PUDICA_PRIME_LIMBS) / 8] PUDICA_ALIGNED;
-    limb state[PUDICA_STATE_LIMBS] PUDICA_ALIGNED;
-    limb table[PUDICA_TABLE_LIMBS] PUDICA_ALIGNED;
-    limb scratch[PUDICA_PRIME_LIMBS] PUDICA_ALIGNED;
-    struct pudica_field field;
-} __attribute__((aligned(1024)));
+    limb state[PUDICA_STATE_LIMBS] PUDICA_PAIR_ALIGNED;
+    limb table[PUDICA_TABLE_LIMBS] PUDICA_PAIR_ALIGNED;
+    limb scratch[PUDICA_PAIR_LANES] PUDICA_PAIR_ALIGNED;
+    union {
+        struct pudica_field field;      /* of the scalar back ends */
+        struct pudica_pair_field pairs; /* of the IFMA back end */
+    };
+} __attribute__((aligned(128)));
 
 _Static_assert(sizeof(struct pudica_workspace) == PUDICA_WORKSPACE_SIZE,
                "the wipe must cover the workspace");

@@ -77,6 +77,8 @@ static long unlock(struct pudica_worker *worker, const void __user *argument)
         error = mimosa_master_set(u64_to_user_ptr(call.master));
     if (!error)
         error = check_keys(worker, count);
+    if (!error)
+        mimosa_choose_back_end(worker, &keyring.keys[0].key);
     keyring.count = count;
     if (error)
         forget_keys();

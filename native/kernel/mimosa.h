@@ -19,6 +19,9 @@ extern struct miscdevice mimosa_device;
 int mimosa_workers_init(void);
 void mimosa_workers_exit(void);
 
+/* Once the master key is set and `key` is checked, while no other request runs. */
+void mimosa_choose_back_end(struct pudica_worker *worker, const struct pudica_key *key);
+
 int mimosa_hashes_init(void);
 void mimosa_hashes_exit(void);
 

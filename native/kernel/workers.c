@@ -5,9 +5,11 @@
 #include <linux/random.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
+#include <linux/string.h>
 #include <linux/version.h>
 #include <linux/vmalloc.h>
 
+#include "../core/probe.h"
 #include "mimosa.h"
 
 #define SIGNATURE 0x212161736f6d696dULL /* "mimosa!!" */
@@ -27,6 +29,37 @@ static DEFINE_SPINLOCK(totals_lock);
 static unsigned splits = 1;
 module_param(splits, uint, 0444);
 MODULE_PARM_DESC(splits, "Transactions for each operation, 1 to 1024");
+
+static const char *const back_end_names[] = {PUDICA_BACK_END_NAMES};
+static enum pudica_back_end back_end = PUDICA_BACK_ENDS;
+static bool back_end_given;
+
+static int back_end_set(const char *name, const struct kernel_param *unused)
+{
+    int found = sysfs_match_string(back_end_names, name);
+    if (found < 0)
+        return found;
+    back_end = found;
+    back_end_given = true;
+    return 0;
+}
+
+static int back_end_get(char *text, const struct kernel_param *unused)
+{
+    return sysfs_emit(text, "%s\n", back_end < PUDICA_BACK_ENDS ? back_end_names[back_end] : "");
+}
+
+module_param_call(back_end, back_end_set, back_end_get, NULL, 0444);
+MODULE_PARM_DESC(back_end, "portable, adx or ifma; by default the fastest that works");
+
+static enum pudica_back_end back_end_listed(void)
+{
+    if (!boot_cpu_has(X86_FEATURE_ADX) || !boot_cpu_has(X86_FEATURE_BMI2))
+        return PUDICA_PORTABLE;
+    /* The kernel clears these if it does not save the registers. */
+    bool ifma = boot_cpu_has(X86_FEATURE_AVX512F) && boot_cpu_has(X86_FEATURE_AVX512IFMA);
+    return ifma ? PUDICA_IFMA : PUDICA_ADX;
+}
 
 uint64_t pudica_host_transact(struct pudica_worker *worker, struct pudica_job *job)
 {
@@ -79,14 +112,30 @@ bool pudica_host_pause(struct pudica_worker *worker, unsigned microseconds)
     return !fatal_signal_pending(current);
 }
 
-enum pudica_status pudica_host_private(struct pudica_worker *worker, struct pudica_job *job)
+static enum pudica_status operate(struct pudica_worker *worker, struct pudica_job *job)
 {
-    job->adx = boot_cpu_has(X86_FEATURE_ADX) && boot_cpu_has(X86_FEATURE_BMI2);
+    job->back_end = back_end;
     job->order.splits = splits;
+    worker->statistics = (struct pudica_statistics){0};
     if (!pudica_host_random(job->order.seed, sizeof job->order.seed))
         return PUDICA_ABORTED;
-    worker->statistics = (struct pudica_statistics){0};
-    enum pudica_status status = pudica_operate(worker, job, &worker->statistics);
+    return pudica_operate(worker, job, &worker->statistics);
+}
+
+void mimosa_choose_back_end(struct pudica_worker *worker, const struct pudica_key *key)
+{
+    if (back_end_given || (back_end = back_end_listed()) != PUDICA_IFMA)
+        return;
+    pudica_probe_order(&worker->job, key);
+    if (!pudica_probe_passed(&worker->job, operate(worker, &worker->job))) {
+        back_end = PUDICA_ADX;
+        pr_notice("mimosa: a trial operation on AVX-512 failed, so the slower ADX is used\n");
+    }
+}
+
+enum pudica_status pudica_host_private(struct pudica_worker *worker, struct pudica_job *job)
+{
+    enum pudica_status status = operate(worker, job);
     /* The look that found the key missing was no transaction. */
     worker->statistics.commits -= status == PUDICA_KEY_LOST;
     spin_lock(&totals_lock);
@@ -112,6 +161,14 @@ int mimosa_workers_init(void)
     unsigned cpu;
     if (splits < 1 || splits > PUDICA_MAX_SPLITS)
         return -EINVAL;
+    if (!back_end_given)
+        back_end = back_end_listed();
+#ifndef PUDICA_LAB_MODEL /* the model runs them all */
+    if (back_end > back_end_listed()) {
+        pr_err("mimosa: this CPU cannot run the back end %s\n", back_end_names[back_end]);
+        return -ENODEV;
+    }
+#endif
     mimosa_spaces = kcalloc(nr_cpu_ids, sizeof *mimosa_spaces, GFP_KERNEL);
     if (!mimosa_spaces)
         return -ENOMEM;

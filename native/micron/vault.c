@@ -1,9 +1,9 @@
 #include "vault.h"
 
-#include <cpuid.h>
 #include <string.h>
 #include <sys/mman.h>
 
+#include "../service/back_ends.h"
 #include "link.h"
 #include "operation.h"
 #include "secret_memory.h"
@@ -24,7 +24,7 @@ static struct PAGE_ALIGNED {
     unsigned lanes;
     bool in_use[MAX_LANES];
 } master;
-static bool has_adx;
+static enum pudica_back_end back_end;
 
 /* The lab finds these symbols. Nothing protects the registers, and the first shows when. */
 block (*pudica_master_key_loader)(void) = pudica_host_master_key;
@@ -37,10 +37,7 @@ struct {
 
 void vault_init(int fd, unsigned lanes)
 {
-    unsigned eax, ebx = 0, ecx, edx;
-    __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
-    has_adx = (ebx & (bit_ADX | bit_BMI2)) == (bit_ADX | bit_BMI2);
-
+    back_end = back_end_listed();
     for (unsigned lane = 0; lane < lanes; lane++) {
         struct pudica_worker *worker = &workers[lane];
         expect(!mprotect(worker->fence, sizeof worker->fence, PROT_NONE), "cannot fence a stack");
@@ -55,12 +52,17 @@ void vault_init(int fd, unsigned lanes)
     guard_close(KEY_GUARD);
 }
 
+enum pudica_back_end vault_back_end(void)
+{
+    return back_end;
+}
+
 void vault_answer(unsigned lane, const struct call *call, struct answer *answer)
 {
     struct pudica_statistics unused = {0};
     /* Nothing aborts here, so nothing is gained by splitting. */
     struct pudica_job job = {
-        .key = &call->key, .adx = has_adx, .order = {.mode = call->mode, .splits = 1}};
+        .key = &call->key, .back_end = back_end, .order = {.mode = call->mode, .splits = 1}};
     memcpy(job.order.input, call->input, sizeof job.order.input);
     /* The blinding must not be the front's to choose. */
     system_random(job.order.seed, sizeof job.order.seed);

@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "back_ends.h"
 #include "service.h"
 
 #ifndef SYS_memfd_secret
@@ -31,11 +32,6 @@ static struct leaf cpuid(unsigned number)
 bool machine_has_aesni(void)
 {
     return (cpuid(1).ecx & (bit_AES | bit_SSSE3)) == (bit_AES | bit_SSSE3);
-}
-
-bool machine_has_adx(void)
-{
-    return (cpuid(7).ebx & (bit_ADX | bit_BMI2)) == (bit_ADX | bit_BMI2);
 }
 
 static sigjmp_buf after_invalid_opcode;
@@ -86,8 +82,9 @@ void machine_print(void)
 {
     static uint8_t page[PAGE] __attribute__((aligned(PAGE)));
     printf("{\"rtm\": %s, \"rtm_listed\": %s, \"rtm_always_aborts\": %s, \"aesni\": %s, "
-           "\"adx\": %s, \"memfd_secret\": %s, \"protection_keys\": %s}\n",
+           "\"adx\": %s, \"ifma\": %s, \"memfd_secret\": %s, \"protection_keys\": %s}\n",
            json(machine_commits()), json(cpuid(7).ebx & bit_RTM),
            json(cpuid(7).edx & RTM_ALWAYS_ABORTS), json(machine_has_aesni()),
-           json(machine_has_adx()), json(machine_make_secret(page)), json(pkey_alloc(0, 0) > 0));
+           json(back_end_listed() >= PUDICA_ADX), json(back_end_listed() == PUDICA_IFMA),
+           json(machine_make_secret(page)), json(pkey_alloc(0, 0) > 0));
 }

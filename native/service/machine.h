@@ -5,7 +5,6 @@
 #include <stdbool.h>
 
 bool machine_has_aesni(void);
-bool machine_has_adx(void);
 bool machine_commits(void);
 
 /* Replaces a whole page by one that even the kernel cannot read through this process's mappings. */

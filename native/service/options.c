@@ -3,10 +3,15 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "back_ends.h"
 #include "service.h"
 
-struct options options = {
-    .keys_fd = -1, .secret_fd = -1, .threads = 1, .splits = 1, .stall_ms = 30000};
+struct options options = {.keys_fd = -1,
+                          .secret_fd = -1,
+                          .threads = 1,
+                          .splits = 1,
+                          .stall_ms = 30000,
+                          .back_end = PUDICA_BACK_ENDS};
 
 static unsigned number(const char *name, unsigned long lowest, unsigned long highest)
 {
@@ -24,6 +29,14 @@ static void allow(const char *name, unsigned *list, size_t *count)
     list[(*count)++] = number(name, 0, UINT_MAX);
 }
 
+static enum pudica_back_end back_end(void)
+{
+    enum pudica_back_end named = back_end_named(optarg);
+    if (named == PUDICA_BACK_ENDS)
+        die("--back-end takes portable, adx or ifma");
+    return named;
+}
+
 void parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
@@ -37,7 +50,7 @@ void parse_options(int argc, char **argv)
         {"allow-user", required_argument, NULL, 'u'},
         {"allow-group", required_argument, NULL, 'g'},
         {"accept-weak-storage", no_argument, NULL, 'w'},
-        {"portable", no_argument, NULL, 'p'},
+        {"back-end", required_argument, NULL, 'b'},
         {"probe", no_argument, NULL, 'P'},
         {0},
     };
@@ -55,7 +68,7 @@ void parse_options(int argc, char **argv)
         case 'u': allow(name, options.users, &options.user_count); break;
         case 'g': allow(name, options.groups, &options.group_count); break;
         case 'w': options.accept_weak_storage = true; break;
-        case 'p': options.portable = true; break;
+        case 'b': options.back_end = back_end(); break;
         case 'P': options.probe = true; break;
         default: die("start the service with `pudica serve`");
         }

@@ -17,7 +17,9 @@ struct options {
     unsigned threads, splits;
     unsigned stall_ms;    /* how long a client may take over the rest of a request or a reply */
     unsigned most_splits; /* up to which `splits` is raised while transactions abort */
-    bool accept_weak_storage, portable, probe;
+    /* It is taken without asking the CPU. PUDICA_BACK_ENDS means the fastest that works. */
+    enum pudica_back_end back_end;
+    bool accept_weak_storage, probe;
     unsigned users[MAX_ALLOWED], groups[MAX_ALLOWED];
     size_t user_count, group_count;
 };
@@ -49,6 +51,7 @@ void workers_init(void);
 
 /* One of backend_core.c and backend_openssl.c. */
 void backend_init(void);
+const char *backend_name(void); /* what does the arithmetic, after backend_init */
 enum pudica_status backend_private(struct pudica_worker *worker, struct pudica_job *job);
 
 /* Like pudica_operate, but it chooses the splits. A stuck operation begins again with more. */

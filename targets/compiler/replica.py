@@ -23,6 +23,7 @@ from pudica.targets.replica.sandbox import Sandbox, StoppedError
 from pudica.validators.traces.recording import Content, Declared, Seal, Sealing
 
 STACK_KIB, BLOCK = 8, 16
+SET_UP_STACK = 16 * 1024
 KEY_FILE_SIZE = 2560  # with zeros after the DER, whose length depends on the key
 
 
@@ -52,6 +53,8 @@ class ExampleReplica(Replica):
     def set_up(self, sandbox: Sandbox, start: StartState) -> Ready:
         size = start.keys[0].bits // 8
         vault = self._start(sandbox, start)
+        # The set-up's frames are compared, so the locals that count as ciphertext must lie apart.
+        sandbox.keep_stack(SET_UP_STACK)
         output, block, seed = (sandbox.allocate(n, size) for n in ("output", "input", "seed"))
         arguments = output, block, size, seed, not start.portable, start.splits
 

@@ -13,7 +13,7 @@ from pudica.targets.keys.unlocking import unlock_bundle
 from pudica.validators.errors import PudicaError
 
 # struct cpu_space in native/kernel/workers.c: the workspace, a signature, and the busy flag.
-WORKSPACE_SIZE, SIGNATURE = 11264, b"mimosa!!"
+WORKSPACE_SIZE, SIGNATURE = 13568, b"mimosa!!"
 
 
 class ModuleService(GuestService):

@@ -30,7 +30,7 @@ from pudica.validators.dumps.owners import owner_namer
 from pudica.validators.errors import PudicaError
 from pudica.validators.places import Place, Usage
 
-WORKSPACE_PAGES = 3
+WORKSPACE_PAGES = 4
 OPEN_SECONDS = 0.2
 LONGEST_HOLD = 15.0  # Linux reports a stalled CPU after 21 s
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,19 @@ VULNERABILITIES = ("tsx_async_abort", "mds", "l1tf", "gather_data_sampling")
 RTM_VARIABLE = "PUDICA_RTM"
 
 
+class BackEnd(StrEnum):
+    """The core's kinds of arithmetic, from the slowest, as native/core/back_end.h has them."""
+
+    PORTABLE = "portable"
+    ADX = "adx"
+    IFMA = "ifma"
+
+    @property
+    def number(self) -> int:
+        """The value of `enum pudica_back_end`."""
+        return list(BackEnd).index(self)
+
+
 @dataclass(frozen=True)
 class Machine:
     """The features of a machine that decide which cases can run on it, and how."""
@@ -32,12 +46,18 @@ class Machine:
     rtm_always_aborts: bool
     aesni: bool
     adx: bool
+    ifma: bool  # AVX-512 IFMA, in CPUID and saved by the kernel
     memfd_secret: bool
     protection_keys: bool
     ptrace: bool
     kernel_cores: bool
     vulnerabilities: dict[str, str]
     rtm_hidden: bool = False  # it works, but the user asked for the model
+
+    @property
+    def back_end(self) -> BackEnd:
+        """The fastest back end that this CPU can run by itself."""
+        return BackEnd.IFMA if self.ifma else BackEnd.ADX if self.adx else BackEnd.PORTABLE
 
     def lacks(self, *features: str) -> str:
         """Return the first of these features that is missing, with its fix; or nothing."""
@@ -62,6 +82,7 @@ class Machine:
 _FIXES = {
     "aesni": "use a CPU with AES-NI; in a VM, pass the host's CPU through",
     "adx": "none needed: the slower portable arithmetic is used",
+    "ifma": "none needed: slower arithmetic is used, and the model checks the IFMA code",
     "memfd_secret": "use Linux 5.14 or later; before 6.5, boot with secretmem.enable=1",
     "protection_keys": "use a CPU with PKU (Skylake Xeon, Zen 3, or later) and let a VM see it",
     "ptrace": "allow ptrace of child processes: kernel.yama.ptrace_scope below 2, and in a "

@@ -82,7 +82,7 @@ class CoreReplica(Replica):
         def sealing(_: Sequence[Seal]) -> Sealing:
             key = keys.get(number("key"), start.keys[0])
             order = sandbox.read(at("order"), at("order.input") - at("order") + key.bits // 8)
-            back_end = bool(number("adx")).to_bytes(BLOCK, "little")
+            back_end = number("back_end").to_bytes(BLOCK, "little")
             naming_key = _last_block(start.master, NAMING_KEY + bytes(BLOCK - 1))
             name = _last_block(naming_key, key.sealed[-BLOCK:] + back_end + order)
             return Sealing(_last_block(start.master, OPERATION_KEY + name[1:]), (name,))

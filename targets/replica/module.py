@@ -39,7 +39,7 @@ class ModuleReplica(CoreReplica):
         for name in _CURRENT_TASK & self.program.symbols.keys():
             sandbox.set(name, task)
         sandbox.set("splits", start.splits, 4)
-        sandbox.set("boot_cpu_data", 0 if start.portable else (1 << 2048) - 1, 256)
+        sandbox.set("back_end", not start.portable, 4)
         for number in HASHES.values():
             sandbox.set("hashes", number, offset=8 * number)
         sandbox.set("token", TOKEN)

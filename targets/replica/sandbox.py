@@ -118,6 +118,10 @@ class Sandbox(Memory):
         """Store a number in one of the program's variables."""
         self.write(self.program.address_of(symbol) + offset, value.to_bytes(size, "little"))
 
+    def keep_stack(self, size: int) -> None:
+        """Make later calls start so many bytes lower, and leave what lies above as it is."""
+        self._stack_top -= size
+
     def call(self, function: str, *arguments: int) -> int:
         """Run one of the program's functions, and return its result."""
         self.enter(function, *arguments)

@@ -45,8 +45,8 @@ class ServiceReplica(CoreReplica):
 
     def _start(self, sandbox: Sandbox, start: StartState) -> None:
         (options,) = read_layouts(self.program.path, "/backend_core.c", "options")
-        for name in ("splits", "most_splits", "portable"):
-            value = getattr(start, name)
+        chosen = {"splits": start.splits, "most_splits": start.most_splits}
+        for name, value in (chosen | {"back_end": int(not start.portable)}).items():
             sandbox.set("options", value, options.find(name).size, options.find(name).offset)
         secret_file = BytesIO(start.master)
 

@@ -36,7 +36,9 @@ def client(request, keys, build_folder, tmp_path_factory):
     start = {
         "unsplit": lambda: service_of("lab-peapods-notsx", keys, folder, splits=1),
         "128-splits": lambda: service_of("lab-peapods-notsx", keys, folder, splits=128),
-        "portable": lambda: service_of("lab-peapods-notsx", keys, folder, flags=["--portable"]),
+        "portable": lambda: service_of(
+            "lab-peapods-notsx", keys, folder, flags=["--back-end=portable"]
+        ),
         "sanitized": lambda: service_of(sanitized_service(build_folder), keys, folder),
         "openssl": lambda: TARGETS[0].start(Setup(keys, this_machine(), folder)),
     }

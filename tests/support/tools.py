@@ -67,7 +67,7 @@ def without_protection_keys(build_folder):
 
 
 def core_sources():
-    return [*sorted((NATIVE / "core").glob("*.c")), NATIVE / "core" / "montgomery_adx.S"]
+    return [p for p in sorted((NATIVE / "core").glob("*.[cS]")) if p.name != "transaction.S"]
 
 
 def ubuntu_release():

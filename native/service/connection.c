@@ -46,27 +46,44 @@ void connection_check_stall(struct connection *c, int64_t now)
         shutdown(c->fd, SHUT_RDWR);
 }
 
-static enum progress receive_until(struct connection *c, size_t total)
+/* How many bytes the first request in the buffer needs, as far as those that are there tell. */
+static size_t request_size(const struct connection *c)
 {
-    while (c->received < total) {
-        ssize_t got = recv(c->fd, (char *)&c->request + c->received, total - c->received, 0);
+    const struct pudica_request_header *header = &c->request.header;
+    bool has_body = c->received >= sizeof *header && pudica_header_valid(header);
+    return sizeof *header + (has_body ? header->size : 0);
+}
+
+/* It takes all that fits, so one call brings a header, its body, and any requests behind it. */
+static enum progress receive_request(struct connection *c)
+{
+    while (c->received < request_size(c)) {
+        size_t room = sizeof c->request - c->received;
+        ssize_t got = recv(c->fd, (char *)&c->request + c->received, room, 0);
         if (got <= 0)
             return failure(got);
         c->received += (size_t)got;
     }
+    /* After a bad header there is no telling where the next request starts. */
+    c->close_after_reply = !pudica_header_valid(&c->request.header);
     return DONE;
 }
 
-static enum progress receive_request(struct connection *c)
+static void remove_request(struct connection *c, size_t size)
 {
-    enum progress progress = receive_until(c, sizeof c->request.header);
-    if (progress != DONE)
-        return progress;
-    /* After a bad header there is no telling where the next request starts. */
-    c->close_after_reply = !pudica_header_valid(&c->request.header);
-    return c->close_after_reply
-               ? DONE
-               : receive_until(c, sizeof c->request.header + c->request.header.size);
+    c->received -= size;
+    memmove(&c->request, (char *)&c->request + size, c->received);
+}
+
+/* What to wait for between requests. */
+static uint32_t next_events(struct connection *c)
+{
+    /* No input will announce a request that is here already. Room for its reply gives it a turn. */
+    if (c->received >= request_size(c))
+        return EPOLLIN | EPOLLOUT;
+    if (c->received)
+        begin_stall(c, POLLIN);
+    return EPOLLIN;
 }
 
 static enum progress send_reply(struct connection *c)
@@ -87,17 +104,18 @@ uint32_t connection_advance(struct connection *c, struct pudica_worker *worker)
 {
     if (c->reply_size == 0) {
         enum progress progress = receive_request(c);
-        if (progress == LATER && c->received)
-            begin_stall(c, POLLIN);
         if (progress != DONE)
-            return progress == LATER ? EPOLLIN : 0;
+            return progress == LATER ? next_events(c) : 0;
         end_stall(c);
-        c->received = 0;
+        size_t size = request_size(c);
 #ifdef PUDICA_LAB
-        if (heartbeat_answer(c->fd, &c->request))
-            return EPOLLIN;
+        if (heartbeat_answer(c->fd, &c->request)) {
+            remove_request(c, size);
+            return next_events(c);
+        }
 #endif
         pudica_answer(worker, &worker->job, &keyring, &c->request, &c->reply);
+        remove_request(c, size);
         c->reply_size = sizeof c->reply.header + c->reply.header.size;
     }
     enum progress progress = send_reply(c);
@@ -106,5 +124,5 @@ uint32_t connection_advance(struct connection *c, struct pudica_worker *worker)
         return EPOLLOUT;
     }
     end_stall(c);
-    return progress == DONE ? EPOLLIN : 0;
+    return progress == DONE ? next_events(c) : 0;
 }

@@ -15,7 +15,7 @@ struct connection {
     int64_t stalled_since;
     size_t received, sent, reply_size;
     bool close_after_reply;
-    struct pudica_request request;
+    struct pudica_request request; /* and the start of what follows it: `received` bytes in all */
     struct pudica_reply reply;
 };
 

@@ -110,6 +110,27 @@ def test_half_sent_requests_hold_no_worker(service):
             assert client.exchange(RAW_ONE[cut:]) == ONE
 
 
+def test_requests_that_arrive_together_are_answered_in_order(service, keys):
+    public, randomness = keys.private["k"].public_key().public_numbers(), random.Random(1)
+    requests = []
+    for number in range(60):
+        block = pow(number, public.e, public.n).to_bytes(128)
+        filler = bytes(randomness.choice([0, 1, 1000, MAX_BODY]))
+        requests += [pack_request(Request.RAW, "k", block), pack_request(99, "k", filler)]
+    with service.connect() as client:
+        client.send(b"".join(requests))
+        for number in range(60):
+            assert client.receive() == number.to_bytes(128)
+            assert status_of(client, b"") == Status.BAD_REQUEST
+
+
+def test_requests_before_a_half_close_are_all_answered(service):
+    with raw_socket(service) as connection:
+        connection.sendall(RAW_ONE * 5)
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.makefile("rb").read().count(ONE) == 5
+
+
 def test_clients_that_never_read_hold_no_worker(service):
     with ExitStack() as stack:
         for _ in range(4):

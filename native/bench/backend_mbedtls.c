@@ -29,6 +29,13 @@ void backend_init(void)
     }
 }
 
+const char *backend_name(void)
+{
+    static char name[32];
+    mbedtls_version_get_string_full(name);
+    return name;
+}
+
 enum pudica_status backend_private(struct pudica_worker *worker, struct pudica_job *job)
 {
     if (job->order.mode != PUDICA_MODE_RAW)

@@ -7,11 +7,13 @@
 struct call {
     struct pudica_key key; /* wrapped; the core authenticates it */
     uint32_t mode;
+    uint32_t back_end; /* the fastest that may be used, if the CPU has it */
     uint8_t input[PUDICA_MAX_BYTES];
 };
 
 struct answer {
     uint32_t status, result_size;
+    uint32_t back_end; /* the one that was used */
     uint8_t output[PUDICA_MAX_BYTES];
 };
 

@@ -24,7 +24,7 @@ static struct PAGE_ALIGNED {
     unsigned lanes;
     bool in_use[MAX_LANES];
 } master;
-static enum pudica_back_end back_end;
+static enum pudica_back_end fastest;
 
 /* The lab finds these symbols. Nothing protects the registers, and the first shows when. */
 block (*pudica_master_key_loader)(void) = pudica_host_master_key;
@@ -37,7 +37,7 @@ struct {
 
 void vault_init(int fd, unsigned lanes)
 {
-    back_end = back_end_listed();
+    fastest = back_end_listed();
     for (unsigned lane = 0; lane < lanes; lane++) {
         struct pudica_worker *worker = &workers[lane];
         expect(!mprotect(worker->fence, sizeof worker->fence, PROT_NONE), "cannot fence a stack");
@@ -52,14 +52,10 @@ void vault_init(int fd, unsigned lanes)
     guard_close(KEY_GUARD);
 }
 
-enum pudica_back_end vault_back_end(void)
-{
-    return back_end;
-}
-
 void vault_answer(unsigned lane, const struct call *call, struct answer *answer)
 {
     struct pudica_statistics unused = {0};
+    uint32_t back_end = call->back_end < fastest ? call->back_end : fastest;
     /* Nothing aborts here, so nothing is gained by splitting. */
     struct pudica_job job = {
         .key = &call->key, .back_end = back_end, .order = {.mode = call->mode, .splits = 1}};
@@ -70,6 +66,7 @@ void vault_answer(unsigned lane, const struct call *call, struct answer *answer)
     pudica_worker_map[lane].busy = 1;
     answer->status = pudica_operate(&workers[lane], &job, &unused);
     pudica_worker_map[lane].busy = 0;
+    answer->back_end = back_end;
     answer->result_size = (uint32_t)job.result_size;
     memcpy(answer->output, job.output, sizeof answer->output);
     explicit_bzero(job.output, sizeof job.output);

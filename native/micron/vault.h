@@ -7,7 +7,6 @@
 /* Reads the master key from `fd` straight into secret memory. */
 void vault_init(int fd, unsigned lanes);
 
-enum pudica_back_end vault_back_end(void);
 void vault_answer(unsigned lane, const struct call *call, struct answer *answer);
 
 #endif

@@ -38,6 +38,11 @@ void backend_init(void)
     explicit_bzero(der, sizeof der);
 }
 
+const char *backend_name(void)
+{
+    return "libcrypto";
+}
+
 enum pudica_status backend_private(struct pudica_worker *worker, struct pudica_job *job)
 {
     size_t index =

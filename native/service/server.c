@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "connection.h"
+#include "workers.h"
 
 #define MAX_CLIENTS 4096
 #define CHECKS_PER_STALL 10
@@ -97,7 +98,7 @@ static void start_workers(void)
     /* A signal frame would not fit the workspace's stack. */
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &previous);
-    for (unsigned i = 0; i < options.threads; i++) {
+    for (unsigned i = 0; i < worker_count(); i++) {
         pthread_t thread;
         int error = pthread_create(&thread, &attributes, work, worker_at(i));
         if (error)
@@ -153,7 +154,8 @@ void serve(int listener)
     allow_many_descriptors();
     start_workers();
 
-    fprintf(stderr, "pudica: serving %zu key(s) on %u thread(s)\n", keyring.count, options.threads);
+    fprintf(stderr, "pudica: serving %zu key(s) on %u thread(s), with the back end %s\n",
+            keyring.count, options.threads, backend_name());
     while (!waited[0].revents)
         if (poll(waited, 2, check_stalls()) > 0 && waited[1].revents)
             accept_client(listener);

@@ -26,12 +26,20 @@ class _Connection:
 
 
 class Clients:
-    """`count` connections, each with `depth` requests in flight whose answers are known."""
+    """`count` connections, each with `depth` requests in flight whose answers are known.
+
+    A right answer has the known body, and `status`.
+    """
 
     def __init__(
-        self, path: Path, known_answers: Sequence[tuple[bytes, bytes]], count: int, depth: int
+        self,
+        path: Path,
+        known_answers: Sequence[tuple[bytes, bytes]],
+        count: int,
+        depth: int,
+        status: Status = Status.OK,
     ) -> None:
-        self._path, self._known_answers = path, cycle(known_answers)
+        self._path, self._known_answers, self._status = path, cycle(known_answers), status
         self._count, self.depth = count, depth
         self._connections: list[_Connection] = []
         self._selector = selectors.DefaultSelector()
@@ -110,12 +118,12 @@ class Clients:
                 break
             body, data = data[REPLY.size :][:size], data[REPLY.size + size :]
             # On hardware an operation may be given up. It took time, and counts for nothing.
-            if status not in (Status.OK, Status.ABORTED):
+            if status not in (self._status, Status.ABORTED):
                 raise WrongResultError(str(ServiceError(status)))
             expected = connection.expected.popleft() if connection.expected else None
-            if expected is None or (status == Status.OK and body != expected):
+            if expected is None or (status == self._status and body != expected):
                 raise WrongResultError("a service gave a wrong result")
-            connection.answers += status == Status.OK
+            connection.answers += status == self._status
             replies += 1
         connection.received = data
         return replies

@@ -1,11 +1,12 @@
 """The services that are timed. All answer on the same kind of socket, with the same server code."""
 
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pudica.lab.bench.programs import running
@@ -23,6 +24,7 @@ from pudica.validators.common.native import native_file
 
 OPENSSL, OPENSSL_WITHOUT_IFMA, MBEDTLS = "openssl", "openssl-noifma", "mbedtls"
 MASK_IFMA = {"OPENSSL_ia32cap": ":~0x200000"}  # CPUID.7.0 EBX[21]
+NO_CONFIGURATION = {"OPENSSL_CONF": os.devnull}  # the system's could choose a slower provider
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,12 @@ class Started:
 
     socket: Path
     pid: int
+    arithmetic: str  # what it says that it runs on
+
+
+def _ask_for_keys(socket: Path) -> None:
+    with Client(socket) as client:
+        client.key_ids()
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,12 @@ class Contender:
     secret: Callable[[LabKeys], bytes] = keys_as_der
     environment: Mapping[str, str] = field(default_factory=dict)
     lacks: str = ""  # why it cannot be measured here
+    flags: Sequence[str] = ()
+
+    @property
+    def absence(self) -> str:
+        """In a few words, that it cannot be measured here; or nothing."""
+        return f"{self.name} cannot run here" if self.lacks else ""
 
     @contextmanager
     def start(
@@ -51,17 +65,20 @@ class Contender:
         splits: int | None = None,
         flags: Sequence[str] = (),
     ) -> Iterator[Started]:
-        """Yield the service once it takes connections, and end it afterwards."""
+        """Yield the service once it answers, and end it afterwards. It inherits no variable."""
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pudica-")))
             folder.chmod(0o711)  # the service decides who may connect
-            socket, flags = folder / "socket", [WEAK_STORAGE, *flags]
+            socket, flags = folder / "socket", [WEAK_STORAGE, *self.flags, *flags]
             argv, fds = self._command(keys, socket, threads, splits, flags)
             for fd in fds:
                 stack.callback(os.close, fd)
             program = stack.enter_context(running(argv, folder / "log", self.environment, fds))
-            program.wait_until(lambda: Client(socket).close())
-            yield Started(socket, program.process.pid)
+            program.wait_until(lambda: _ask_for_keys(socket))
+            log = program.log.read_text(errors="surrogateescape")
+            if not (said := re.search(", with the back end (.+)", log)):
+                raise program.failure("did not name its back end")
+            yield Started(socket, program.process.pid, said[1])
 
     def _command(
         self, keys: LabKeys, socket: Path, threads: int, splits: int | None, flags: Sequence[str]
@@ -91,11 +108,6 @@ def micron(machine: Machine) -> Contender:
     return _MicronContender(MICRON.name, python, environment=paths, lacks=machine.lacks("aesni"))
 
 
-def has_ifma() -> bool:
-    """Whether the CPU has AVX-512 IFMA, with which OpenSSL speeds up RSA."""
-    return " avx512ifma" in Path("/proc/cpuinfo").read_text()
-
-
 def ours(machine: Machine) -> list[Contender]:
     """Return the twin without transactions, and then the protected service.
 
@@ -112,14 +124,20 @@ def ours(machine: Machine) -> list[Contender]:
     ]
 
 
-def openssl(ifma: bool) -> list[Contender]:
-    """Return OpenSSL as it is and, if the CPU has `ifma`, also with that masked.
+def on_adx(our: Contender) -> Contender:
+    """Return one of our services, held to its ADX back end."""
+    return replace(our, name=f"{our.name}-adx", flags=["--back-end=adx"])
 
-    The last is the one that goals are held against: the core cannot use AVX-512.
-    """
-    plain = Contender(OPENSSL, native_file("lab-openssl"))
-    masked = Contender(OPENSSL_WITHOUT_IFMA, plain.program, environment=MASK_IFMA)
-    return [plain, masked] if ifma else [plain]
+
+def openssl(name: str, library: Path | None) -> Contender:
+    """Return the service on that libcrypto, or else on the system's."""
+    choice = {"PUDICA_LIBCRYPTO": str(library)} if library else {}
+    return Contender(name, native_file("bench-libcrypto"), environment=NO_CONFIGURATION | choice)
+
+
+def without_ifma(peer: Contender) -> Contender:
+    """Return OpenSSL with IFMA masked. It shows what IFMA is worth, and decides no goal."""
+    return replace(peer, name=OPENSSL_WITHOUT_IFMA, environment={**peer.environment, **MASK_IFMA})
 
 
 def mbedtls(progress: Progress) -> Contender:

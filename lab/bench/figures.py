@@ -1,8 +1,10 @@
 """Rounds of measurements, and the figures that come of them."""
 
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import TypeVar
 
 from pudica.validators.common.table import Row, Table
@@ -40,8 +42,8 @@ class Ratio:
 
     name: str  # a baseline is matched by it, so it never changes
     rounds: Sequence[float]
-    goal: float | None = None
     is_cost: bool = False  # lower is better
+    per_cpu_second: Sequence[float] = ()  # the same rounds, by the CPU time of the services
 
     @property
     def value(self) -> float:
@@ -54,23 +56,34 @@ class Ratio:
         ordered = sorted(self.rounds)
         return ordered[len(ordered) // 4], ordered[-1 - len(ordered) // 4]
 
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """The two rounds between which the median lies with 95% confidence, given six or more."""
+        ordered, count = sorted(self.rounds), len(self.rounds)
+        # Each round falls on either side of the true median as a coin does.
+        tails = accumulate(math.comb(count, below) / 2**count for below in range(count))
+        rank = sum(tail <= 0.025 for tail in tails)
+        return (ordered[rank - 1], ordered[-rank]) if rank else None
+
     def is_worse(self, value: float, than: float) -> bool:
         """Whether `value` is the worse of the two: higher for a cost, and otherwise lower."""
         return value > than if self.is_cost else value < than
 
-    @property
-    def meets_goal(self) -> bool:
-        """Whether it has a goal, and its median reaches that."""
-        return self.goal is not None and not self.is_worse(self.value, self.goal)
+    def cpu_cell(self) -> Row:
+        """Return the cell for its median by CPU time, if it has one."""
+        return {"per_cpu_second": median(self.per_cpu_second, 3)} if self.per_cpu_second else {}
 
     def row(self) -> Row:
         """Return its row in the table of ratios."""
         low, high = (round(value, 3) for value in self.quartiles)
         row: Row = {"ratio": self.name, "median": round(self.value, 3), "low": low, "high": high}
-        if self.goal is not None:
-            row["goal"] = f"at {'most' if self.is_cost else 'least'} {self.goal:g}"
-            row["met"] = "yes" if self.meets_goal else "no"
-        return row
+        return row | self.cpu_cell()
+
+
+def _divided(these: Sequence[float], those: Sequence[float]) -> list[float]:
+    if not (these and those and all(those)):
+        return []
+    return [this / that for this, that in zip(these, those, strict=True)]
 
 
 @dataclass
@@ -81,16 +94,16 @@ class Figures:
     ratios: list[Ratio] = field(default_factory=list)
     operations: int = 0  # answers that were checked
     failure: str = ""
+    arithmetic: set[tuple[str, str]] = field(default_factory=set)  # services, and what they ran on
 
     def compare(
         self,
         name: str,
         these: Sequence[float],
         those: Sequence[float],
-        goal: float | None = None,
         is_cost: bool = False,
+        per_cpu_second: tuple[Sequence[float], Sequence[float]] = ((), ()),
     ) -> None:
         """Add the ratio of `these` to `those`, round by round, if both sides were measured."""
-        if these and those and all(those):
-            rounds = [this / that for this, that in zip(these, those, strict=True)]
-            self.ratios.append(Ratio(name, rounds, goal, is_cost))
+        if rounds := _divided(these, those):
+            self.ratios.append(Ratio(name, rounds, is_cost, _divided(*per_cpu_second)))

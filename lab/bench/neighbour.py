@@ -55,8 +55,10 @@ def beside_other_work(plan: BenchPlan) -> Figures:
     with ExitStack() as stack:
         loads: dict[str, Clients | None] = {ALONE: None}
         for each in (each for each in contenders if not each.lacks):
-            socket = stack.enter_context(each.start(plan.keys)).socket
-            loads[each.name] = stack.enter_context(Clients(socket, [known_answer(plan.keys)], 1, 1))
+            started = stack.enter_context(each.start(plan.keys))
+            figures.arithmetic.add((each.name, started.arithmetic))
+            clients = Clients(started.socket, [known_answer(plan.keys)], 1, 1)
+            loads[each.name] = stack.enter_context(clients)
         turns: dict[tuple[str, str], Callable[[], float]] = {
             (workload, name): partial(_score, plan, workload, clients, figures)
             for workload in WORKLOADS

@@ -6,11 +6,14 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 from pudica.lab.bench.answers import known_answer
 from pudica.lab.bench.clients import Clients
-from pudica.lab.bench.contenders import MBEDTLS, Contender, Started
+from pudica.lab.bench.contenders import Contender, Started
 from pudica.lab.bench.figures import Figures, interleave, median, spread
+from pudica.lab.bench.goals import Goal
+from pudica.lab.bench.libraries import missing_peer
 from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.programs import cpu_seconds
 from pudica.targets.keys.labkeys import LabKeys
@@ -21,7 +24,20 @@ from pudica.validators.common.table import Row, Table
 
 ROUND_SECONDS, KNOWN_ANSWERS = 0.15, 16
 
-OPENSSL_GOALS = {2048: 0.9, 3072: 0.85, 4096: 0.85}
+
+class _OpensslGoal(NamedTuple):
+    with_ifma: float
+    without: float
+    oldest: tuple[int, int]  # the release that the peer must have reached
+
+
+# Debian 12's OpenSSL 3.0 uses IFMA at 2048 bits only.
+OPENSSL_GOALS = {
+    2048: _OpensslGoal(1.2, 1.0, (3, 0)),
+    3072: _OpensslGoal(1.1, 1.0, (3, 5)),
+    4096: _OpensslGoal(1.1, 1.0, (3, 5)),
+}
+MICRON_GOALS = {2048: _OpensslGoal(0.85, 0.85, (3, 0))}
 MBEDTLS_GOALS = {2048: 3.0}
 THREAD_GOALS = {2: 1.8}
 SPLIT_GOALS = {DEFAULT_SPLITS: 1.05, 128: 1.3}
@@ -62,11 +78,12 @@ def _take_turn(clients: Clients, pid: int, nap: float) -> _Turn:
 
 
 class _Race:
-    """Starts the services, and has them take turns."""
+    """Starts the services, and has them take turns. It counts their answers in `figures`."""
 
     def __init__(
         self,
         plan: BenchPlan,
+        figures: Figures,
         keys: LabKeys,
         services: Mapping[Entry, tuple[AbstractContextManager[Started], int]],
         pace: _Pace = PROMPT,
@@ -76,15 +93,20 @@ class _Race:
         with ExitStack() as stack:
             for entry, (service, threads) in services.items():
                 started = stack.enter_context(service)
+                figures.arithmetic.add((entry[0], started.arithmetic))
                 clients = Clients(started.socket, known_answers, 2 * threads, pace.in_flight)
                 stack.enter_context(clients).drive(0)  # libraries set a key up at its first use
                 turns[entry] = partial(_take_turn, clients, started.pid, pace.nap)
             self._turns = interleave(turns, plan.rounds)
-        self.answers = sum(turn.answers for each in self._turns.values() for turn in each)
+        figures.operations += sum(turn.answers for each in self._turns.values() for turn in each)
 
     def rates(self, name: str, number: int) -> list[float]:
         """Return one entry's answers per second in each round; none if it did not run."""
         return [turn.answers / turn.seconds for turn in self._turns.get((name, number), ())]
+
+    def yields(self, name: str, number: int) -> list[float]:
+        """Return the same, per second of the service's CPU time."""
+        return [turn.answers / turn.cpu_seconds for turn in self._turns.get((name, number), ())]
 
     def cells(self, name: str, number: int) -> Row:
         """Return one entry's cells for a table: its rate, spread and CPU time."""
@@ -100,39 +122,68 @@ def _measurable(contenders: list[Contender]) -> list[Contender]:
     return [each for each in contenders if not each.lacks]
 
 
+def _size_ratio(our: Contender, peer: Contender, bits: int) -> str:
+    return f"{our.name} / {peer.name}, {bits} bits"
+
+
+def size_goals(plan: BenchPlan) -> list[Goal]:
+    """Return the goals of `by_key_size`."""
+    goals = []
+    for our in plan.ours_and_micron:
+        for bits, goal in (OPENSSL_GOALS if our in plan.ours else MICRON_GOALS).items():
+            ratios = [_size_ratio(our, peer, bits) for peer in plan.openssl]
+            lacks = our.absence or missing_peer(plan.libraries, plan.machine, goal.oldest)
+            bound = goal.with_ifma if plan.machine.ifma else goal.without
+            goals.append(Goal(ratios, bound, lacks=lacks))
+    for our, (bits, bound) in product(plan.ours, MBEDTLS_GOALS.items()):
+        lacks = our.absence or plan.mbedtls.absence
+        goals.append(Goal([_size_ratio(our, plan.mbedtls, bits)], bound, lacks=lacks))
+    return goals
+
+
 def by_key_size(plan: BenchPlan) -> Figures:
     """Time every contender on one thread, at each key size."""
     figures, rows = Figures(), []
     for bits in KEY_SIZES:
+        plan.progress(f"RSA-{bits}")
         keys = LabKeys.generate(bits)
-        services = {
-            (each.name, bits): (
-                each.start(keys, splits=None if each.name == PEAPODS.name else 1),
-                1,
-            )
-            for each in _measurable(plan.everyone)
-        }
-        race = _Race(plan, keys, services)
-        figures.operations += race.answers
+        services = {(each.name, bits): (each.start(keys), 1) for each in _measurable(plan.everyone)}
+        race = _Race(plan, figures, keys, services)
         for each in plan.everyone:
             rows.append({"bits": bits, "service": each.name, **race.cells(each.name, bits)})
             if each.name in MIMOSA_RATES:
                 rows[-1]["mimosa_paper"] = MIMOSA_RATES[each.name][bits]
-        goals = {plan.openssl[-1].name: OPENSSL_GOALS, MBEDTLS: MBEDTLS_GOALS}
-        for our, peer in product(plan.ours_and_micron, plan.peers):
+        for our, peer in product(plan.all_of_ours, plan.peers):
             figures.compare(
-                f"{our.name} / {peer.name}, {bits} bits",
+                _size_ratio(our, peer, bits),
                 race.rates(our.name, bits),
                 race.rates(peer.name, bits),
-                goals.get(peer.name, {}).get(bits) if our in plan.ours else None,
+                per_cpu_second=(race.yields(our.name, bits), race.yields(peer.name, bits)),
             )
     note = (
-        "One thread, through the socket; `peapods` fits its splits to its aborts, and the others "
-        "are unsplit. The paper's figures are theirs, not ours: "
+        "One thread, through the socket, with the default splits of `pudica serve`. "
+        "The paper's figures are theirs, not ours: "
         "Mimosa with and without TSX, on all four cores of an i7-4770S (Table I)."
     )
     figures.tables.append(Table("key_sizes", "Operations by key size", rows, note))
     return figures
+
+
+def _threads_ratio(service: Contender, count: int) -> str:
+    return f"{service.name}, {count} threads / 1"
+
+
+def thread_goals(plan: BenchPlan) -> list[Goal]:
+    """Return the goals of `by_threads`."""
+    return [
+        Goal(
+            [_threads_ratio(our, count)],
+            bound,
+            lacks=our.absence or (f"needs {count} CPUs" if plan.cpus < count else ""),
+        )
+        for our in plan.ours
+        for count, bound in THREAD_GOALS.items()
+    ]
 
 
 def by_threads(plan: BenchPlan) -> Figures:
@@ -143,18 +194,17 @@ def by_threads(plan: BenchPlan) -> Figures:
         for each in _measurable(plan.everyone)
         for count in counts
     }
-    race = _Race(plan, plan.keys, services, FRUGAL)
-    figures, rows = Figures(operations=race.answers), []
+    figures, rows = Figures(), []
+    race = _Race(plan, figures, plan.keys, services, FRUGAL)
     for each in plan.everyone:
         for count in counts:
             rows.append({"service": each.name, "threads": count, **race.cells(each.name, count)})
             # The peers' ratios show what the machine allows: two CPUs may be one core.
             if count > 1:
                 figures.compare(
-                    f"{each.name}, {count} threads / 1",
+                    _threads_ratio(each, count),
                     race.rates(each.name, count),
                     race.rates(each.name, 1),
-                    THREAD_GOALS.get(count) if each in plan.ours else None,
                 )
     note = (
         "RSA-2048 and the default splits. The client shares the CPUs. In the Mimosa paper "
@@ -162,6 +212,19 @@ def by_threads(plan: BenchPlan) -> Figures:
     )
     figures.tables.append(Table("threads", "Operations by threads", rows, note))
     return figures
+
+
+def _splits_ratio(our: Contender, count: int) -> str:
+    return f"{our.name}, time of {count} splits / 1"
+
+
+def split_goals(plan: BenchPlan) -> list[Goal]:
+    """Return the goals of `by_splits`."""
+    return [
+        Goal([_splits_ratio(our, count)], bound, is_cost=True, lacks=our.absence)
+        for our in plan.ours
+        for count, bound in SPLIT_GOALS.items()
+    ]
 
 
 def by_splits(plan: BenchPlan) -> Figures:
@@ -172,8 +235,8 @@ def by_splits(plan: BenchPlan) -> Figures:
         for our in _measurable(plan.ours)
         for count in ((*counts, ADAPTIVE) if our.name == PEAPODS.name else counts)
     }
-    race = _Race(plan, plan.keys, services)
-    figures, rows = Figures(operations=race.answers), []
+    figures, rows = Figures(), []
+    race = _Race(plan, figures, plan.keys, services)
     for our in plan.ours:
         for count in counts:
             rows.append({"service": our.name, "splits": count, **race.cells(our.name, count)})
@@ -181,10 +244,9 @@ def by_splits(plan: BenchPlan) -> Figures:
                 rows[-1]["peapods_paper"] = PEAPODS_RATES[count]
         for count in counts[1:]:
             figures.compare(
-                f"{our.name}, time of {count} splits / 1",
+                _splits_ratio(our, count),
                 race.rates(our.name, 1),
                 race.rates(our.name, count),
-                SPLIT_GOALS.get(count),
                 is_cost=True,
             )
     if adaptive := race.rates(PEAPODS.name, ADAPTIVE):

@@ -1,12 +1,14 @@
 """What all parts of the benchmark are given."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from pudica.lab.bench import contenders
 from pudica.lab.bench.contenders import Contender
+from pudica.lab.bench.libraries import Libcrypto, find_libraries
 from pudica.targets.host.cache import Progress
 from pudica.targets.host.machine import Machine
 from pudica.targets.keys.labkeys import LabKeys
@@ -22,7 +24,7 @@ class BenchPlan:
     rounds: int
     soak_seconds: float
     progress: Progress
-    ifma: bool = field(default_factory=contenders.has_ifma)
+    libcrypto: Sequence[Path] = ()  # to be timed beside the system's
     cpus: int = field(default_factory=lambda: min(len(os.sched_getaffinity(0)), MAX_THREADS))
 
     @cached_property
@@ -41,21 +43,43 @@ class BenchPlan:
         return self.ours[-1] if self.machine.rtm else self.ours[0]
 
     @cached_property
+    def libraries(self) -> list[Libcrypto]:
+        """The system's libcrypto, and then those that were named."""
+        return find_libraries(self.libcrypto, self.keys)
+
+    @cached_property
     def openssl(self) -> list[Contender]:
-        """OpenSSL as it is and, where the CPU has IFMA, also with that masked."""
-        return contenders.openssl(self.ifma)
+        """The service on each of the libraries. Goals are held against the fastest."""
+        return [library.contender for library in self.libraries]
 
     @cached_property
+    def micron(self) -> Contender:
+        """What `pudica serve --micron` starts."""
+        return contenders.micron(self.machine)
+
+    @property
     def ours_and_micron(self) -> list[Contender]:
-        """Our two services, and the micron, to which the goals do not apply."""
-        return [*self.ours, contenders.micron(self.machine)]
+        """All of ours that have goals."""
+        return [*self.ours, self.micron]
+
+    @property
+    def all_of_ours(self) -> list[Contender]:
+        """Those, and on a CPU with IFMA also the subject without it."""
+        on_adx = [contenders.on_adx(self.subject)] if self.machine.ifma else []
+        return [*self.ours_and_micron, *on_adx]
 
     @cached_property
+    def mbedtls(self) -> Contender:
+        """The papers' peer, in today's form."""
+        return contenders.mbedtls(self.progress)
+
+    @property
     def peers(self) -> list[Contender]:
         """The libraries that ours are compared with."""
-        return [*self.openssl, contenders.mbedtls(self.progress)]
+        masked = [contenders.without_ifma(self.openssl[0])] if self.machine.ifma else []
+        return [*self.openssl, *masked, self.mbedtls]
 
     @property
     def everyone(self) -> list[Contender]:
         """All contenders, also those that cannot be measured here."""
-        return [*self.ours_and_micron, *self.peers]
+        return [*self.all_of_ours, *self.peers]

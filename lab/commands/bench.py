@@ -1,6 +1,5 @@
 """`pudica bench`: measures the service's speed."""
 
-import tempfile
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +24,13 @@ def bench(
     part: Annotated[
         list[Part] | None, typer.Option(help="Only this part. Repeatable; by default all but soak.")
     ] = None,
+    libcrypto: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="PATH",
+            help="Also time this OpenSSL: a libcrypto.so, or where it is installed. Repeatable.",
+        ),
+    ] = None,
     rounds: Annotated[int, typer.Option(min=1, max=1000, help="Turns for each service.")] = 9,
     soak_seconds: Annotated[int, typer.Option(min=1, max=86400, help="Length of the soak.")] = 60,
     baseline: Annotated[
@@ -37,15 +43,8 @@ def bench(
     out: Out = None,
 ) -> None:
     """Measure the service's speed, beside OpenSSL and Mbed TLS and behind web servers."""
-    from pudica.lab.bench.baseline import Baseline
-    from pudica.lab.bench.plan import BenchPlan
-    from pudica.lab.bench.runner import run_bench
-    from pudica.targets.host.machine import this_machine
+    from pudica.lab.bench.benchmark import Benchmark
 
-    parts = [each.value for each in Part if (each in part if part else each is not Part.SOAK)]
-    earlier = Baseline.load(baseline, parts, tolerance / 100) if baseline else None
+    benchmark = Benchmark(part or (), libcrypto or (), rounds, soak_seconds, baseline, tolerance)
     prepare_folder(out, as_json)
-    with tempfile.TemporaryDirectory(prefix="pudica-") as folder:
-        plan = BenchPlan(this_machine(), Path(folder), rounds, soak_seconds, progress)
-        report = run_bench(plan, parts, bool(part), earlier, checkpoint)
-    finish(report, as_json, out)
+    finish(benchmark.run(progress, checkpoint), as_json, out)

@@ -9,7 +9,8 @@
 #include <stdint.h>
 
 #define EVEX_PREFIX 0x62
-#define EVEX_LONGEST 12 /* bytes */
+#define EVEX_SHORTEST 6 /* bytes: up to ModRM */
+#define EVEX_LONGEST 12
 #define EVEX_REGISTERS 16
 
 enum evex_operation {

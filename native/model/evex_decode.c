@@ -11,7 +11,7 @@
 #include "hooks.h"
 
 enum { MAP_0F = 1, MAP_0F38, MAP_0F3A }; /* every opcode of the last has an immediate */
-enum { THROUGH_MODRM = 6, NO_INDEX = 4, HAS_SIB = 4, NO_BASE = 5, IS_REGISTER = 3 };
+enum { NO_INDEX = 4, HAS_SIB = 4, NO_BASE = 5, IS_REGISTER = 3 };
 
 static const struct form {
     uint8_t map, w, opcode, has_first, size;
@@ -91,14 +91,14 @@ EXPORT enum evex_decoding pudica_evex_decode(const uint8_t *code, size_t size,
 {
     if (size && code[0] != EVEX_PREFIX)
         return EVEX_REFUSED;
-    if (size < THROUGH_MODRM)
+    if (size < EVEX_SHORTEST)
         return EVEX_CUT_SHORT;
     uint8_t padded[EVEX_LONGEST] = {0};
     memcpy(padded, code, size < sizeof padded ? size : sizeof padded);
     const struct form *form = form_of(padded);
     if (!form)
         return EVEX_REFUSED;
-    *out = (struct evex_instruction){.operation = (uint8_t)(form - forms), .length = THROUGH_MODRM};
+    *out = (struct evex_instruction){.operation = (uint8_t)(form - forms), .length = EVEX_SHORTEST};
     if (!decode_operands(padded, form, out))
         return out->length > size ? EVEX_CUT_SHORT : EVEX_REFUSED;
     if (form->map == MAP_0F3A)

@@ -60,45 +60,84 @@ INLINE void sample_product(struct recorder *r, const vector *a, const vector *b)
     }
 }
 
-/* Returns the instruction that faulted, or the batch's end. */
-static const struct evex_instruction *execute(struct interpreter *in, const struct batch *batch)
+/* Returns false for a fault. The first two arguments are constants, so most of this folds away. */
+INLINE bool step(const enum evex_operation operation, const bool uses_memory,
+                 struct interpreter *in, const struct batch *batch,
+                 const struct evex_instruction *i)
 {
     vector *const registers = in->registers, spare;
-    for (const struct evex_instruction *i = batch->first; i < batch->end; i++) {
-        const vector *second = &registers[i->second];
-        if (i->size) {
-            const uint64_t address = address_in(batch, i);
-            if (i->operation == VMOVDQA64_STORE) {
-                if (!store(in, batch->engine, address, &registers[i->target]))
-                    return i;
-                continue;
-            }
-            if (i->operation == VMOVDQA64 && address % sizeof(vector))
-                return i;
-            if (!(second = load(in, address, i->size, &spare)))
-                return i;
-        }
-        if (i->operation == VPMADD52HUQ && in->hidden)
-            sample_product(in->hidden, &registers[i->first], second);
-        compute(i->operation, &registers[i->target], &registers[i->first], second, i->immediate);
+    const vector *first = &registers[i->first], *second = &registers[i->second];
+    if (uses_memory) {
+        const uint64_t address = address_in(batch, i);
+        if (operation == VMOVDQA64_STORE)
+            return store(in, batch->engine, address, &registers[i->target]);
+        if (operation == VMOVDQA64 && address % sizeof(vector))
+            return false;
+        if (!(second = load(in, address, operation == VBROADCASTI32X4 ? 16 : 64, &spare)))
+            return false;
     }
-    return batch->end;
+    if (operation == VPMADD52HUQ && in->hidden)
+        sample_product(in->hidden, first, second);
+    compute(operation, &registers[i->target], first, second, i->immediate);
+    return true;
+}
+
+// clang-format off
+#define EACH_OPERATION(DO) \
+    DO(VPMADD52LUQ) DO(VPMADD52HUQ) DO(VPANDQ) DO(VPADDQ) DO(VPXORQ) DO(VALIGNQ) DO(VSHUFI64X2) \
+    DO(VPSRLVQ) DO(VBROADCASTI32X4) DO(VMOVDQA64) DO(VMOVDQA64_STORE)
+// clang-format on
+#define CASE(operation, uses_memory)                                                               \
+    case 2 * operation + uses_memory:                                                              \
+        if (!step(operation, uses_memory, in, batch, i))                                           \
+            return i;                                                                              \
+        continue;
+#define CASES(operation) CASE(operation, false) CASE(operation, true)
+
+/* Returns the instruction that faulted, or the batch's end. */
+
+static const struct evex_instruction *execute(struct interpreter *in, const struct batch *batch)
+{
+    const struct evex_instruction *const end = batch->end;
+    for (const struct evex_instruction *i = batch->first; i < end; i++) {
+        switch (2 * i->operation + (i->size != 0)) {
+            EACH_OPERATION(CASES)
+        default: __builtin_unreachable();
+        }
+    }
+    return end;
 }
 
 /* Adds the instructions that have begun, up to `end`, to the trace of a transaction. */
 static void record(struct recorder *r, const struct batch *batch,
                    const struct evex_instruction *end)
 {
+    enum { MOST_ENTRIES = 1 + sizeof(vector) / TRACED_STORE };
+    const uint64_t count = (uint64_t)(end - batch->first);
+    if (!count)
+        return;
+    uint32_t overflow[LONGEST_RUN * MOST_ENTRIES];
+    const bool fits = r->trace_size + MOST_ENTRIES * count <= r->trace_capacity;
+    uint32_t *const start = fits ? r->trace + r->trace_size : overflow, *next = start;
     uint64_t address = batch->address;
     for (const struct evex_instruction *i = batch->first; i < end; address += i++->length) {
-        trace(r, INSTRUCTION, r->instruction = address);
-        if (i->operation == VMOVDQA64_STORE)
-            for (unsigned part = 0; part < i->size; part += TRACED_STORE)
-                trace(r, WRITE, address_in(batch, i) + part);
-        else if (i->size)
-            trace(r, READ, address_in(batch, i));
+        const uint64_t operand = address_in(batch, i);
+        *next++ = trace_entry(INSTRUCTION, address);
+        if (i->operation == VMOVDQA64_STORE) {
+            for (unsigned part = 0; part < sizeof(vector); part += TRACED_STORE)
+                *next++ = trace_entry(WRITE, operand + part);
+        } else { /* with no branch, which would be hard to predict */
+            *next = trace_entry(READ, operand);
+            next += i->size != 0;
+        }
     }
-    r->time += (uint64_t)(end - batch->first);
+    if (fits)
+        r->trace_size += (uint64_t)(next - start);
+    else
+        for (const uint32_t *entry = start; entry < next; entry++)
+            trace(r, *entry >> KIND_SHIFT, *entry);
+    r->instruction = address - end[-1].length;
+    r->time += count;
 }
 
 /* Tells those who must know before an instruction runs. */
@@ -197,7 +236,7 @@ static enum stop interpret(struct interpreter *in, void *engine, uint64_t *addre
     return run->count ? stop : REFUSED;
 }
 
-/* UC_HOOK_INSN_INVALID. Unicorn goes on if RIP is written, and otherwise stops without an error. */
+/* UC_HOOK_INSN_INVALID. If it returns false, Unicorn stops, and `in->stop` has the true reason. */
 EXPORT bool pudica_interpret(void *engine, struct interpreter *in)
 {
     uint64_t address;
@@ -205,5 +244,5 @@ EXPORT bool pudica_interpret(void *engine, struct interpreter *in)
     in->stop = interpret(in, engine, &address);
     if (!in->stop)
         in->write_register(engine, in->register_ids[BASE_RIP], &address);
-    return true;
+    return !in->stop;
 }

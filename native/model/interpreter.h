@@ -13,6 +13,7 @@
 
 #define MAX_OBSERVERS 8
 #define PAGE_SLOTS 512
+#define LONGEST_RUN (PAGE / EVEX_SHORTEST) /* instructions */
 #define RUN_SLOTS 8192
 #define RUN_SPACE (8 << 20)
 

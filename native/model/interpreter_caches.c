@@ -77,11 +77,12 @@ static struct run **run_slot(struct interpreter *in, uint64_t address)
 
 const struct run *run_at(struct interpreter *in, uint64_t address, const uint8_t *code, size_t size)
 {
-    enum { LARGEST_RUN = 4 * PAGE }; /* an instruction has 6 bytes or more, and decodes to 16 */
+    const size_t largest =
+        sizeof(struct run) + (LONGEST_RUN + 1) * sizeof(struct evex_instruction) + PAGE;
     struct run *run = *run_slot(in, address);
     if (run && !memcmp(&run->instructions[run->count], code, run->size))
         return run;
-    if (in->run_count == RUN_SLOTS / 2 || in->space_used > RUN_SPACE - LARGEST_RUN) {
+    if (in->run_count == RUN_SLOTS / 2 || in->space_used > RUN_SPACE - largest) {
         memset(in->runs, 0, sizeof in->runs);
         in->run_count = in->space_used = 0;
     }

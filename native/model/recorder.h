@@ -64,11 +64,16 @@ struct recorder {
     uint64_t multiplications, product_register, product_count, products[MAX_PRODUCTS];
 };
 
+static inline uint32_t trace_entry(enum kind kind, uint64_t address)
+{
+    return (uint32_t)kind << KIND_SHIFT | (address & ADDRESS_MASK);
+}
+
 /* Past a capacity only the count goes on, which tells the reader. */
 static inline void trace(struct recorder *r, enum kind kind, uint64_t address)
 {
     if (r->trace_size < r->trace_capacity)
-        r->trace[r->trace_size] = (uint32_t)kind << KIND_SHIFT | (address & ADDRESS_MASK);
+        r->trace[r->trace_size] = trace_entry(kind, address);
     r->trace_size++;
 }
 

@@ -80,6 +80,9 @@ class Engine(UcIntel):
         interpreter.stop, self._is_stopping = Stop.RUNNING, False
         try:
             self.emu_start(address, 0)
+        except unicorn.UcError:
+            if not interpreter.stop:
+                raise
         finally:
             if error := self._error:
                 self._error = None

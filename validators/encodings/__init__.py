@@ -17,6 +17,7 @@ ENCODINGS: list[Encoding] = [
     integers.word_orders,
     integers.limb_radices,
     integers.montgomery_constants,
+    integers.prime_pairs,
     aes.schedules,
     aes.bitsliced_schedules,
     aes.vector_permute_schedule,

@@ -1,6 +1,6 @@
 """Binary forms: byte orders, word orders and the limbs of big-number libraries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pudica.validators.encodings.form import Form, swap_within_words
 from pudica.validators.keys.secret import Kind, Secret
@@ -30,6 +30,8 @@ RADICES = [
 RUNTIME_RADICES = [(30, 4), (26, 4), (28, 4)]  # of a runtime's own integers
 SCALAR_SIZES = (32, 48, 66)
 MONTGOMERY_RADICES = [(64, 8), (15, 2), (31, 4), (29, 8), (52, 8), (60, 8), (62, 8), (63, 8)]
+PAIRED_PRIME_BITS = (512, 1024, 1536, 2048)  # those that the core takes
+PAIR_LIMB_BITS, PAIR_SLOTS = 52, 4
 
 
 def _in_limbs(number: int, bits: int, width: int) -> bytes:
@@ -105,3 +107,38 @@ def montgomery_constants(secret: Secret) -> Iterator[Form]:
                 # For a prime just below R the constants are tiny, and so not secret enough.
                 if sum(form.weights) >= 128:
                     yield form
+
+
+def _in_pair(numbers: Sequence[int], bits: int) -> bytes:
+    """Return two numbers of this many bits as native/core/pair.h lays them out."""
+    vectors = -(-bits // (PAIR_LIMB_BITS * PAIR_SLOTS))
+    limbs = (slot * vectors + vector for vector in range(vectors) for slot in range(PAIR_SLOTS))
+    return b"".join(
+        ((number >> PAIR_LIMB_BITS * limb) % (1 << PAIR_LIMB_BITS)).to_bytes(8, "little")
+        for limb in limbs
+        for number in numbers
+    )
+
+
+def prime_pairs(secret: Secret) -> Iterator[Form]:
+    """Yield p and q side by side, in each of the ways in which the core's IFMA field has them.
+
+    The findings go to p. With i = -1/p mod 2^52, the scaled prime is (p * i + 1) / 2^52, from which
+    a gcd with n gives p. And i itself is as good as p's lowest limb, so it takes that limb's place.
+    """
+    primes, radix = (secret.number, int.from_bytes(secret.other_prime)), 1 << PAIR_LIMB_BITS
+    bits = max(primes).bit_length()
+    if bits not in PAIRED_PRIME_BITS or not all(prime % 2 for prime in primes):
+        return
+    inverses = [(prime, -pow(prime, -1, radix) % radix) for prime in primes]
+    mask = _in_pair([(1 << bits) - 1] * 2, bits)
+
+    def form(name: str, numbers: Sequence[int], sampled: bool = False) -> Form:
+        data = _in_pair(numbers, bits)
+        name += ", interleaved 52-bit limbs"
+        return Form(name, data, weights_of(data, mask), thinned=True, derived=True, sampled=sampled)
+
+    yield form("p and q", primes)
+    yield form("scaled p and q", [(prime * i + 1) // radix for prime, i in inverses])
+    # Only its first limbs are new, and those are among the sampled.
+    yield form("-1/p and -1/q", [prime - prime % radix + i for prime, i in inverses], sampled=True)

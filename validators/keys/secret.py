@@ -33,6 +33,7 @@ class Secret:
     # words of a list, a constant prefix, small coefficients. A whole copy always counts.
     worth: float | None = None
     lean: bool = False  # one of very many, or very long: sought in its commonest forms only
+    other_prime: bytes = field(default=b"", repr=False)  # in p, q: some code interleaves the two
 
     @property
     def density(self) -> float:
@@ -64,8 +65,9 @@ def rsa_secrets(key: "RSAPrivateNumbers", owner: str = "") -> list[Secret]:
     """Return the six private numbers of an RSA key: p, q, d, dp, dq and qinv."""
     primes = {"p": key.p, "q": key.q}
     others = {"d": key.d, "dp": key.dmp1, "dq": key.dmq1, "qinv": key.iqmp}
+    paired = {"p": number_bytes(key.q)}
     return [
-        Secret(name, kind, number_bytes(number), owner=owner)
+        Secret(name, kind, number_bytes(number), owner=owner, other_prime=paired.get(name, b""))
         for kind, numbers in ((Kind.PRIME, primes), (Kind.NUMBER, others))
         for name, number in numbers.items()
     ]

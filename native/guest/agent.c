@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <linux/kexec.h>
+#include <linux/random.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -32,6 +34,14 @@ static void load_capture_kernel(char **arguments)
             "kexec_file_load");
 }
 
+/* TEXT. Guests that start from one snapshot would otherwise draw the same random numbers. */
+static void reseed(char **arguments)
+{
+    int pool = open_or_exit("/dev/urandom", O_WRONLY);
+    require(write(pool, arguments[0], strlen(arguments[0])) > 0 && !ioctl(pool, RNDRESEEDCRNG),
+            "reseeding");
+}
+
 /* It reads physical memory and arms kexec, so it must never run on a real machine by mistake. */
 static bool is_in_lab_guest(void)
 {
@@ -50,6 +60,7 @@ int main(int argc, char **argv)
         {"launch", 3, launch},      {"physical", 2, print_physical}, {"control", 1, control},
         {"bridge", 1, bridge},      {"poll", 4, poll_pages},         {"sweep", 0, sweep_ram},
         {"vmcore", 0, save_vmcore}, {"arm", 3, load_capture_kernel}, {"pair", 2, launch_pair},
+        {"reseed", 1, reseed},
     };
     for (size_t i = 0; is_in_lab_guest() && i < sizeof commands / sizeof commands[0]; i++) {
         if (argc >= 2 + commands[i].arguments && !strcmp(argv[1], commands[i].name)) {

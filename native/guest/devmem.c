@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "agent.h"
@@ -13,6 +14,8 @@
 #define PAGE 4096
 #define MAX_PAGES 16
 #define PIECE (256 * 1024)
+#define WINDOW (4 << 20)
+#define LOW_MEMORY (1 << 20)
 
 static uint8_t buffer[PIECE] __attribute__((aligned(PAGE)));
 
@@ -27,17 +30,37 @@ static void save(int disk, size_t size, uint64_t offset)
     require(pwrite(disk, buffer, size, (off_t)offset) == (ssize_t)size, "writing the disk");
 }
 
-/* The disk starts out as zeros. */
-static void save_unless_zeros(int disk, size_t size, uint64_t offset)
+/* Whole pages, by words: under emulation that is many times faster than the C library's vectors. */
+static bool is_zeros(const uint8_t *pages, size_t size)
 {
-    if (buffer[0] || memcmp(buffer, buffer + 1, size - 1))
-        save(disk, size, offset);
+    const volatile uint64_t *words = (const volatile uint64_t *)pages;
+    for (; size; size -= 16 * sizeof *words, words += 16) {
+        uint64_t any = 0;
+#pragma GCC unroll 16
+        for (int i = 0; i < 16; i++)
+            any |= words[i];
+        if (any)
+            return false;
+    }
+    return true;
+}
+
+/* Reads whole pages. The disk starts out as zeros, so only pieces with more in them are saved. */
+static void save_pages(int disk, const uint8_t *pages, size_t size, uint64_t offset)
+{
+    for (size_t at = 0; at < size; at += PIECE) {
+        size_t piece = size - at < PIECE ? size - at : PIECE;
+        if (!is_zeros(pages + at, piece)) {
+            memcpy(buffer, pages + at, piece);
+            save(disk, piece, offset + at);
+        }
+    }
 }
 
 static const uint8_t *map(int memory, uint64_t address, size_t size)
 {
     const uint8_t *pages = mmap(NULL, size, PROT_READ, MAP_SHARED, memory, (off_t)address);
-    require(pages != MAP_FAILED, "mmap of /dev/mem");
+    require(pages != MAP_FAILED, "mmap");
     return pages;
 }
 
@@ -86,7 +109,11 @@ void poll_pages(char **arguments)
     printf("%zu %zu\n", saved, hits);
 }
 
-/* By mmap, which unlike read also reaches memfd_secret pages. Prints where RAM ends. */
+/*
+ * By mmap, which unlike read also reaches memfd_secret pages. Prints where RAM ends.
+ * Linux allocates none of those in low memory. To map that, it would wait for the other CPU, which
+ * the lab may be holding in mid-operation.
+ */
 void sweep_ram(char **arguments)
 {
     (void)arguments;
@@ -100,11 +127,16 @@ void sweep_ram(char **arguments)
             continue;
         end = (last + 1) & -PAGE;
         for (size_t size; address < end; address += size) {
-            size = end - address < PIECE ? end - address : PIECE;
+            size = end - address < WINDOW ? end - address : WINDOW;
+            if (address < LOW_MEMORY) {
+                size = size < PIECE ? size : PIECE;
+                require(pread(memory, buffer, size, (off_t)address) == (ssize_t)size, "low memory");
+                save(disk, size, address);
+                continue;
+            }
             const uint8_t *pages = map(memory, address, size);
-            memcpy(buffer, pages, size);
+            save_pages(disk, pages, size, address);
             munmap((void *)pages, size);
-            save_unless_zeros(disk, size, address);
         }
     }
     printf("%lu\n", end);
@@ -115,10 +147,15 @@ void save_vmcore(char **arguments)
 {
     (void)arguments;
     int vmcore = open_or_exit("/proc/vmcore", O_RDONLY), disk = open_disk();
-    size_t total = 0;
-    for (ssize_t got; (got = read(vmcore, buffer, PIECE)) != 0; total += (size_t)got) {
-        require(got > 0, "reading /proc/vmcore");
-        save_unless_zeros(disk, ((size_t)got + PAGE - 1) & -PAGE, total);
+    struct stat file;
+    require(!fstat(vmcore, &file), "/proc/vmcore");
+    /* By mmap, as makedumpfile does: read maps and unmaps each page by itself. */
+    size_t total = (size_t)file.st_size;
+    for (size_t at = 0, size; at < total; at += size) {
+        size = total - at < WINDOW ? (total - at + PAGE - 1) & -PAGE : WINDOW;
+        const uint8_t *pages = map(vmcore, at, size);
+        save_pages(disk, pages, size, at);
+        munmap((void *)pages, size);
     }
     require(!fsync(disk), "fsync");
     printf("vmcore saved: %zu bytes\n", total);

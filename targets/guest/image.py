@@ -2,11 +2,12 @@
 
 import json
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from pudica.targets.guest import initramfs
+from pudica.targets.guest.initramfs import Files
 from pudica.targets.guest.kernel import build_kernel, kernel_folder, source_archive
 from pudica.targets.host.cache import Progress, ensure, entry
 from pudica.validators.common.native import native_file
@@ -25,6 +26,7 @@ class GuestImage:
 
     kernel: Path  # the folder, which also serves as the headers for modules
     initramfs: Path
+    files: Files = field(compare=False, repr=False)  # that it holds
 
     @property
     def boot_image(self) -> Path:
@@ -74,13 +76,13 @@ def build_image(progress: Progress) -> GuestImage:
     if (lacking := guest_lacks()) or not archive or not busybox:
         raise PudicaError(lacking)
     kernel = build_kernel(archive, progress)
-    if not (packed := _initramfs(kernel, Path(busybox))).exists():  # the cache was emptied
-        packed = _initramfs.__wrapped__(kernel, Path(busybox))
-    return GuestImage(kernel, packed)
+    if not _image(kernel, Path(busybox)).initramfs.exists():  # the cache was emptied
+        _image.cache_clear()
+    return _image(kernel, Path(busybox))
 
 
 @cache
-def _initramfs(kernel: Path, busybox: Path) -> Path:
+def _image(kernel: Path, busybox: Path) -> GuestImage:
     tools = {"/bin/busybox": busybox, "/bin/agent": native_file("guest-agent")}
     capture = initramfs.with_libraries(tools) | {"/init": initramfs.CAPTURE_INIT.encode()}
     files = initramfs.with_libraries(tools | {"/bin/unlock": native_file("pudica-unlock")})
@@ -92,4 +94,5 @@ def _initramfs(kernel: Path, busybox: Path) -> Path:
     def save(out: Path) -> None:
         (out / "initramfs").write_bytes(packed)
 
-    return ensure(entry("initramfs", [packed]), save, lambda _: None) / "initramfs"
+    folder = ensure(entry("initramfs", [packed]), save, lambda _: None)
+    return GuestImage(kernel, folder / "initramfs", files)

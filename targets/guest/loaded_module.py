@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+from elftools.elf.elffile import ELFFile
 from iced_x86 import Decoder, Mnemonic
 
 from pudica.targets.base import Setup
 from pudica.targets.guest.image import GuestImage
 from pudica.targets.guest.ram import PAGE
 from pudica.targets.guest.service import WORKSPACE_PAGES, GuestService, Workspace
+from pudica.targets.host import back_ends
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.keys.unlocking import unlock_bundle
 from pudica.validators.errors import PudicaError
@@ -28,12 +30,13 @@ class ModuleService(GuestService):
         status, said = self.unlock(self.setup.keys.passphrase)
         if status:
             raise PudicaError(self.problem() or f"the module was not unlocked: {said.strip()}")
+        self.back_end = back_ends.back_end_details(self.bus.read(self._back_end_address, 1))
 
     def load_module(self) -> None:
         """Insert the module, find its workspaces, and show its XBEGINs to the model, if any."""
         self.guest.run(f"insmod /mimosa.ko splits={self.setup.splits or 1}")
-        listing = self.guest.run("grep -E 'mimosa_spaces|pudica_transact' /proc/kallsyms")
-        symbols = {row.split()[2]: int(row.split()[0], 16) for row in listing.splitlines()}
+        symbols = self._addresses("mimosa_spaces", "pudica_transact", back_ends.SYMBOL)
+        self._back_end_address = symbols[back_ends.SYMBOL]
         spaces = self._word(symbols["mimosa_spaces"])
         self.cpu_workspaces = [self._workspace(self._word(spaces + 8 * cpu)) for cpu in (0, 1)]
         if self.driver:
@@ -58,6 +61,19 @@ class ModuleService(GuestService):
         if status and was_asked:
             self.wait_for_terminal(b"No: ")
         return status, said
+
+    def _addresses(self, *names: str) -> dict[str, int]:
+        """Return where these symbols were loaded. Emulated, /proc/kallsyms takes a second."""
+        with self.program.open("rb") as stream:
+            module = ELFFile(stream)
+            (table,) = module.iter_sections("SHT_SYMTAB")
+            found = {each.name: each for each in table.iter_symbols() if each.name in names}
+            sections = [module.get_section(each["st_shndx"]).name for each in found.values()]
+        starts = self.guest.run(f"cd /sys/module/mimosa/sections; cat {' '.join(sections)}").split()
+        return {
+            name: int(start, 16) + symbol["st_value"]
+            for (name, symbol), start in zip(found.items(), starts, strict=True)
+        }
 
     def _word(self, address: int) -> int:
         return int.from_bytes(self.bus.read(address, 8), "little")

@@ -9,6 +9,7 @@ from pudica.targets.guest import initramfs
 from pudica.targets.guest.image import GuestImage
 from pudica.targets.guest.ram import PAGE
 from pudica.targets.guest.service import WORKSPACE_PAGES, GuestService, GuestTarget, Workspace
+from pudica.targets.host import back_ends
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.keys.keyfile import keyring_records
 from pudica.targets.keys.labkeys import LabKeys
@@ -76,7 +77,10 @@ class ProgramService(GuestService):
     def _find_workspace(self, base: int) -> None:
         if (symbol := read_image(self.program).named("pudica_worker_map")) is None:
             raise PudicaError("the program has no symbol pudica_worker_map")
-        (entry,) = self._physical(base + symbol.offset)
+        chosen = read_image(self.program).named(back_ends.SYMBOL)
+        entry, *others = self._physical(*(base + each.offset for each in (symbol, chosen) if each))
+        for address in others:
+            self.back_end = back_ends.back_end_details(self.guest.ram.read(address, 1))
         start = self.guest.ram.read_word(entry)
         pages = self._physical(*(start + number * PAGE for number in range(WORKSPACE_PAGES)))
         signature = self.guest.ram.read(entry, 16)

@@ -2,6 +2,7 @@
 
 import os
 import select
+import shutil
 import socket
 import struct
 import subprocess
@@ -47,10 +48,18 @@ class Guest:
     Once it is entered, it waits for a debugger on `debug_link` to start it.
     """
 
-    def __init__(self, image: GuestImage, files: initramfs.Files, folder: Path, kvm: bool) -> None:
+    def __init__(
+        self,
+        image: GuestImage,
+        files: initramfs.Files,
+        folder: Path,
+        kvm: bool,
+        is_resumed: bool = False,
+    ) -> None:
+        """Prepare a guest that boots with these files, or that `is_resumed` from a snapshot."""
         self.disk, self.console_log = folder / "disk", folder / "console.log"
         self._image, self._files, self._folder = image, files, folder
-        self._kvm = kvm
+        self._kvm, self._is_resumed = kvm, is_resumed
         self.crashed = False  # on purpose
         self._resources = ExitStack()
 
@@ -67,7 +76,10 @@ class Guest:
 
     def _launch(self) -> None:
         resources, boot_files = self._resources, self._folder / "initramfs"
-        boot_files.write_bytes(self._image.initramfs.read_bytes() + initramfs.archive(self._files))
+        shutil.copyfile(self._image.initramfs, boot_files)
+        if self._files:
+            with boot_files.open("ab") as archive:
+                archive.write(initramfs.archive(self._files))
         self.clear_disk()
         self.ram = Ram()
         resources.callback(self.ram.close)
@@ -109,6 +121,7 @@ class Guest:
             *("-mon", "chardev=qmp,mode=control", "-device", "virtio-serial-pci"),
             *("-drive", f"file={self.disk.name},format=raw,if=virtio,cache=unsafe"),
             *("-S", "-gdb", "chardev:gdb"),
+            *(("-incoming", "defer") if self._is_resumed else ()),
         ]
         for name, fd in fds.items():
             options += ["-chardev", f"socket,id={name},fd={fd}"]
@@ -161,7 +174,7 @@ class Guest:
         os.truncate(self.disk, 0)
         os.truncate(self.disk, DISK_SIZE)
 
-    def monitor(self, command: str, **arguments: str) -> Any:
+    def monitor(self, command: str, **arguments: object) -> Any:
         """Run a QMP command, and return its result."""
         try:
             if self._qmp is None:
@@ -171,6 +184,13 @@ class Guest:
             return self._qmp.cmd(command, **arguments)
         except (QMPError, OSError, EOFError) as error:
             raise PudicaError(self.problem() or f"QEMU refused {command}: {error}") from None
+
+    def hand_over(self, name: str, descriptor: int) -> None:
+        """Give QEMU a copy of the descriptor, for monitor commands to use by this name."""
+        self.monitor("query-status")
+        assert self._qmp
+        self._qmp.send_fd_scm(descriptor)
+        self.monitor("getfd", fdname=name)
 
     def begin(self, command: str) -> None:
         """Start a shell command in the guest; `finish` collects it."""

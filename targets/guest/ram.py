@@ -39,7 +39,12 @@ class Ram(Memory):
         os.close(self.fd)
 
     def read(self, address: int, size: int) -> bytes:
-        return self.data[address : address + size] if address >= 0 else b""
+        if address < 0:
+            return b""
+        # Through the mapping, each page that the guest never used would be allocated.
+        return (
+            os.pread(self.fd, size, address) if size > PAGE else self.data[address : address + size]
+        )
 
     def write(self, address: int, data: bytes) -> None:
         if not 0 <= address <= RAM_SIZE - len(data):

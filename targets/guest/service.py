@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from pudica.targets.base import Capability, LiveService, Setup, Target
+from pudica.targets.guest import snapshot
 from pudica.targets.guest.hold import CpuHold
 from pudica.targets.guest.image import GuestImage, build_image, guest_lacks
 from pudica.targets.guest.kvm import kvm_works
@@ -89,6 +90,7 @@ class GuestService(LiveService):
         self.files: dict[str, bytes] = {}  # given to the guest
         self.cpu_workspaces: list[Workspace] = []  # the last is the one in use
         self.has_open_workspace = False  # it computes there, and no transaction hides that
+        self.back_end: dict[str, object] = {}  # for the details, from `bring_up`
         self.model = ModelSettings(INJECTED_ABORT_RATE, randomness=random.Random(setup.seed))
         self.driver: GuestModel | None = None
         self._kvm, self._modelled = evidence is Evidence.NATIVE, evidence is Evidence.MODEL
@@ -121,14 +123,24 @@ class GuestService(LiveService):
             raise PudicaError(self.problem())
         self._running.close()
         self._ports = queue.Queue()
-        guest = Guest(self.image, self.files, self.setup.folder, self._kvm)
+        files = {n: data for n, data in self.files.items() if self.image.files.get(n) != data}
+        # Under KVM a boot is quick; and a file that replaces one of the image's has a part in it.
+        must_boot = self._kvm or files.keys() & self.image.files.keys()
+        booted = None if must_boot else snapshot.snapshot_of(self.image)
+        guest = Guest(
+            self.image, {} if booted else files, self.setup.folder, self._kvm, bool(booted)
+        )
         self.guest = self._running.enter_context(guest)
+        if booted:
+            snapshot.restore(guest, booted)
         self.namer = self.namer_for(guest.ram.path)
         self.bus = GuestBus(guest.ram, self.image.symbols()["init_top_pgt"] - KERNEL_TEXT)
         if self._modelled:
             self.driver = self._running.enter_context(GuestModel(guest, self.bus, self.model))
         else:
             self._hold = CpuHold(guest, self._randomness)
+        if booted:
+            snapshot.equip(guest, files)
         self.bring_up()
         for port in guest.ports:
             self._ports.put(port)
@@ -159,7 +171,7 @@ class GuestService(LiveService):
             "sha256": digest,
             "kvm": self._kvm,
         }
-        return details | (self.model.counts() if self._modelled else {})
+        return details | self.back_end | (self.model.counts() if self._modelled else {})
 
     @property
     def memory(self) -> Ram:
@@ -261,4 +273,5 @@ class GuestTarget(Target):
         return guest_lacks()
 
     def prepare(self, machine: Machine, progress: Callable[[str], None]) -> None:
-        build_image(progress)
+        if not kvm_works((image := build_image(progress)).boot_image):
+            snapshot.snapshot_of(image)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from pudica.targets.base import Capability, LiveService, Setup
+from pudica.targets.host import back_ends
 from pudica.targets.host.cache_loads import pin
 from pudica.targets.keys.keyfile import keyring_records
 from pudica.targets.keys.labkeys import LabKeys
@@ -53,6 +54,7 @@ class ProcessService(LiveService):
         self.programs: list[TracedProgram] = []
         self._program, self._secret, self._setup = program, secret, setup
         self._modelled, self._flags = modelled, flags
+        self._back_end: dict[str, object] = {}
         self._running = ExitStack()
 
     def __enter__(self) -> Self:
@@ -96,6 +98,9 @@ class ProcessService(LiveService):
         self._wait_until_ready()
         for program in self.programs:
             program.open_memory()
+            with suppress(PudicaError):  # it has no such variable
+                address = program.memory.symbol_address(back_ends.SYMBOL)
+                self._back_end = back_ends.back_end_details(program.memory.read(address, 1))
 
     def _launch(self) -> list[TracedProgram]:
         watchers: list[Watcher] = [self.key_model] if self.key_model else []
@@ -136,6 +141,7 @@ class ProcessService(LiveService):
     def details(self) -> dict[str, object]:
         digest = hashlib.sha256(self._program.read_bytes()).hexdigest()
         details: dict[str, object] = {"program": self._program.name, "sha256": digest}
+        details |= self._back_end
         details |= {"protection_keys": "model"} if self.key_model else {}
         if self._modelled and self.outflow:
             return details | {"transactions": "elided"}

@@ -37,6 +37,9 @@ def test_the_main_job(folder):
             assert {"secret", "encoding", "offset", "length", "where"} <= case["findings"][0].keys()
     assert cases["peapods", "live-read"]["details"]["program"] == "pudica-service"
     assert cases["peapods", "core-dump"]["details"]["program"] == "pudica-service"
+    for (target, _), case in cases.items():
+        chosen = None if target == "openssl" else this_machine().back_end
+        assert case["details"].get("back_end") == chosen
 
     assert "--all" in report["notes"][0]
     timed = {row["target"] for row in report["throughput"] if row["ops_per_second"] > 0}

@@ -170,6 +170,19 @@ class ChannelTrials:
             relay.give(receiver, 0, choose(loot))
             return self._checked(aim, f"{NOUNS[receiver]} was {how}", relay, relay.await_stop())
 
+    def overtake(self, receiver: End) -> Checked:
+        """Give the receiver the second of two messages that are due on lane 0."""
+        with self._micron(Interference()) as relay:
+            relay.start_up()
+            first, second = relay.ask(), relay.ask_again()
+            if receiver is End.FRONT:
+                for calls in (first, second):
+                    relay.give_all(End.KEY_PROCESS, calls)
+                    second = relay.take_all(End.KEY_PROCESS)
+            relay.give(receiver, 0, second[0])
+            what = f"{NOUNS[receiver]} was overtaken by the next on its lane"
+            return self._checked(REORDER, what, relay, relay.await_stop())
+
     def drop(self, receiver: End) -> Checked:
         """Withhold a round's messages from the receiver, and check that the micron stops."""
         with self._micron(Interference(patience=SHORT_PATIENCE)) as relay:
@@ -268,6 +281,7 @@ class Channel(Attack):
         for receiver in End:
             for number in range(len(SUBSTITUTES)):
                 yield trials.substitute(receiver, number, earlier, strangers)
+            yield trials.overtake(receiver)
             yield trials.drop(receiver)
             yield trials.hang_up(receiver)
             yield trials.replay_start_up(receiver, earlier, REPLAY, "an earlier")

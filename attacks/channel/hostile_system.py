@@ -108,6 +108,15 @@ class Relay:
                 break
         return self.take_all(End.FRONT)
 
+    def ask_again(self) -> list[bytes]:
+        """While every lane has a call, have new clients put a second on each, and return those."""
+        waiting, self._clients = self._clients, []
+        if not self._connect():
+            raise ConnectionRefusedError("the front takes no more clients")
+        calls = self.ask()
+        self._clients += waiting
+        return calls
+
     def play_fair(self) -> bool:
         """Pass on one round of requests untouched, and return whether the results were right."""
         try:

@@ -34,7 +34,7 @@ def test_the_verdicts():
     # Every single tampering works on the control.
     for target, stopped in (("micron", True), ("micron-plain", False)):
         tamperings = cases[target, "channel"]["details"]["tamperings"]
-        assert [each["stopped"] for each in tamperings] == [stopped] * 40
+        assert [each["stopped"] for each in tamperings] == [stopped] * 42
 
     cores = cases["micron", "core-dump"]
     assert cores["verdict"] == "exposed"

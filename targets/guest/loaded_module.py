@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 from iced_x86 import Decoder, Mnemonic
 
 from pudica.targets.base import Setup
@@ -66,7 +67,8 @@ class ModuleService(GuestService):
         """Return where these symbols were loaded. Emulated, /proc/kallsyms takes a second."""
         with self.program.open("rb") as stream:
             module = ELFFile(stream)
-            (table,) = module.iter_sections("SHT_SYMTAB")
+            table = module.get_section_by_name(".symtab")
+            assert isinstance(table, SymbolTableSection)
             found = {each.name: each for each in table.iter_symbols() if each.name in names}
             sections = [module.get_section(each["st_shndx"]).name for each in found.values()]
         starts = self.guest.run(f"cd /sys/module/mimosa/sections; cat {' '.join(sections)}").split()

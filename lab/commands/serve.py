@@ -12,6 +12,7 @@ import typer
 
 from pudica.lab.commands.common import PassphraseFile
 from pudica.lab.inputs.passphrases import key_file_passphrase
+from pudica.targets.host.back_ends import BackEnd
 from pudica.targets.protocol.limits import DEFAULT_SPLITS, MAX_SPLITS, MAX_THREADS
 from pudica.validators.common.native import native_file
 from pudica.validators.errors import InputError
@@ -27,7 +28,7 @@ def _flags_for(kind: str, names: list[str] | None, number_of: Callable[[str], in
     return flags
 
 
-def _check_machine(micron: bool, accept_weak_storage: bool) -> None:
+def _check_machine(micron: bool, accept_weak_storage: bool, back_end: BackEnd | None) -> None:
     """Refuse a machine that lacks what the service needs.
 
     The programs check for themselves; this only saves typing a passphrase in vain.
@@ -40,6 +41,8 @@ def _check_machine(micron: bool, accept_weak_storage: bool) -> None:
             "no RTM transaction commits on this machine, and the service never runs "
             "unprotected. See `pudica doctor`, or use --micron"
         )
+    if back_end and not features.get(back_end, back_end is BackEnd.PORTABLE):
+        raise InputError(f"this CPU cannot run --back-end {back_end}. See `pudica doctor`")
     for feature in () if accept_weak_storage else ("memfd_secret", "protection_keys"):
         if not features[feature]:
             raise InputError(
@@ -78,6 +81,9 @@ def serve(
         typer.Option("--accept-weak-storage", help="Run without memfd_secret or protection keys."),
     ] = False,
     passphrase_file: PassphraseFile = None,
+    back_end: Annotated[
+        BackEnd | None, typer.Option(help="The arithmetic; by default the fastest that works.")
+    ] = None,
 ) -> None:
     """Serve the keys in FILE on a unix socket, under RTM protection or from a micron."""
     from pudica.targets.keys.keyfile import KeyFile, keyring_records
@@ -95,7 +101,9 @@ def serve(
     flags += _flags_for("group", allow_group, lambda name: grp.getgrnam(name).gr_gid)
     if accept_weak_storage:
         flags.append(WEAK_STORAGE)
-    _check_machine(micron, accept_weak_storage)
+    if back_end:
+        flags.append(f"--back-end={back_end}")
+    _check_machine(micron, accept_weak_storage, back_end)
     master = keys.unlock(key_file_passphrase(passphrase_file)).master
     threads = threads or min(len(os.sched_getaffinity(0)), MAX_THREADS)
     program = native_file("pudica-micron-front" if micron else "pudica-service")

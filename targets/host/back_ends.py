@@ -1,8 +1,21 @@
-"""Which of the core's back ends a running target has chosen, as its own memory says."""
+"""The core's kinds of arithmetic, and which of them a running target has chosen."""
 
-from pudica.targets.host.machine import BackEnd
+from enum import StrEnum
 
 SYMBOL = "back_end"  # an `enum pudica_back_end` in each host of the core
+
+
+class BackEnd(StrEnum):
+    """From the slowest to the fastest, as native/core/back_end.h has them."""
+
+    PORTABLE = "portable"
+    ADX = "adx"
+    IFMA = "ifma"
+
+    @property
+    def number(self) -> int:
+        """The value of `enum pudica_back_end`."""
+        return list(BackEnd).index(self)
 
 
 def back_end_details(variable: bytes) -> dict[str, object]:

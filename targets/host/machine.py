@@ -5,11 +5,11 @@ import os
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pudica.targets.host.back_ends import BackEnd as BackEnd
 from pudica.targets.host.identity import machine_identity
 from pudica.targets.tracing.corefile import kernel_writes_core_files
 from pudica.targets.tracing.supervisor import Command, Supervisor
@@ -19,19 +19,6 @@ from pudica.validators.errors import InputError, PudicaError
 # Transient-execution leaks that RTM's conflict detection does not cover.
 VULNERABILITIES = ("tsx_async_abort", "mds", "l1tf", "gather_data_sampling")
 RTM_VARIABLE = "PUDICA_RTM"
-
-
-class BackEnd(StrEnum):
-    """The core's kinds of arithmetic, from the slowest, as native/core/back_end.h has them."""
-
-    PORTABLE = "portable"
-    ADX = "adx"
-    IFMA = "ifma"
-
-    @property
-    def number(self) -> int:
-        """The value of `enum pudica_back_end`."""
-        return list(BackEnd).index(self)
 
 
 @dataclass(frozen=True)
@@ -46,13 +33,13 @@ class Machine:
     rtm_always_aborts: bool
     aesni: bool
     adx: bool
-    ifma: bool  # AVX-512 IFMA, in CPUID and saved by the kernel
     memfd_secret: bool
     protection_keys: bool
     ptrace: bool
     kernel_cores: bool
     vulnerabilities: dict[str, str]
     rtm_hidden: bool = False  # it works, but the user asked for the model
+    ifma: bool = False  # AVX-512 IFMA, in CPUID and saved by the kernel
 
     @property
     def back_end(self) -> BackEnd:

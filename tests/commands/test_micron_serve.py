@@ -47,14 +47,16 @@ def arguments(keys, folder):
 
 
 @contextmanager
-def serving(arguments, folder):
+def serving(arguments, folder, back_end=None):
     """Yields the front, and the id of the key process, which must not outlive it."""
     options = {"stderr": subprocess.PIPE, "text": True, "cwd": folder, "start_new_session": True}
     with subprocess.Popen([*PUDICA, *arguments], **options) as front:
         try:
             for _ in range(2 if WEAK_STORAGE in arguments else 0):  # one from each process
                 assert "warning: no protection keys" in front.stderr.readline()
-            assert "serving 4 key(s)" in front.stderr.readline()
+            line = front.stderr.readline()
+            assert "serving 4 key(s)" in line
+            assert line.split()[-1] == (back_end or this_machine().back_end)
             (key_process,) = children_of(front.pid)
             yield front, key_process
         finally:
@@ -139,3 +141,15 @@ def test_refusals(arguments, folder):
     assert_refused(pudica(*arguments, preexec_fn=lock_little), "ulimit -l")
     (folder / "passphrase").write_text("wrong")
     assert_refused(pudica(*arguments), "wrong passphrase")
+
+
+@pytest.mark.parametrize("back_end", ["portable", "adx", "ifma", "avx2"])
+def test_a_back_end_that_is_asked_for_is_used_or_refused(arguments, keys, folder, back_end):
+    arguments = [*arguments, "--back-end", back_end]
+    if not getattr(this_machine(), back_end, back_end == "portable"):
+        assert_refused(pudica(*arguments), "--back-end")
+        return
+    with serving(arguments, folder, back_end), Client(folder / "socket") as client:
+        public = keys.private["k2048"].public_key().public_numbers()
+        result = client.private_operation("k2048", (7).to_bytes(256))
+        assert pow(int.from_bytes(result), public.e, public.n) == 7

@@ -221,7 +221,8 @@ static void test_splits_agree(void)
     saved = job;
     CHECK(job.result_size == key_bytes());
     for (size_t i = 0; i < sizeof splits / sizeof splits[0]; i++) {
-#ifdef MODELLED /* where a transaction is slow; the shortest steps are those of the shortest key */
+#ifdef MODELLED
+        /* Transactions are slow here, and the shortest key has the shortest steps. */
         if (splits[i] > 32 && key_bytes() > 128)
             break;
 #endif

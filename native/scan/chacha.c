@@ -37,26 +37,31 @@ __attribute__((target_clones("avx2", "default"))) static void undo_rounds(const 
     }
 }
 
-uint64_t pudica_find_chacha_states(const uint8_t *data, uint64_t size, uint8_t *keys,
-                                   struct stretch *found, uint64_t room)
+uint64_t pudica_find_chacha_states(const uint8_t *data, uint64_t size, struct chacha_state *found,
+                                   uint64_t room)
 {
     uint64_t count = 0;
-    struct stretch random;
-    for (uint64_t from = 0; next_random_stretch(data, size, STATE, &from, &random);)
-        for (uint64_t at = random.start; at + STATE <= random.end; at += 4 * LANES) {
-            uint8_t padded[STATE + 4 * LANES] = {0};
-            lanes x[16];
-            memcpy(padded, data + at, size - at < sizeof padded ? size - at : sizeof padded);
-            undo_rounds(padded, x);
-            for (uint64_t lane = 0; lane < LANES && count < room; lane++) {
-                uint64_t start = at + 4 * lane;
-                if (x[0][lane] != FIRST_CONSTANT || x[3][lane] != LAST_CONSTANT ||
-                    start + STATE > random.end)
-                    continue;
-                for (int word = 0; word < 8; word++)
-                    memcpy(keys + 32 * count + 4 * word, &(uint32_t){x[4 + word][lane]}, 4);
-                found[count++] = (struct stretch){start, start + STATE};
-            }
+    /* Each turn takes the states whose first whole chunk is this one. */
+    for (uint64_t chunk = 0; (chunk = next_dense_window(data, size, CHUNK, chunk)) < size;
+         chunk += CHUNK) {
+        uint64_t first = chunk ? chunk - (CHUNK - 4) : 0, held = size - first;
+        uint8_t padded[STATE + 4 * LANES] = {0};
+        if (!looks_random(data + chunk))
+            continue;
+        memcpy(padded, data + first, held < sizeof padded ? held : sizeof padded);
+        if (variety(data + chunk, CHUNK) < VARIETY_OF_32 ||
+            variety(padded, sizeof padded) < VARIETY_OF_64)
+            continue;
+        lanes x[16];
+        undo_rounds(padded, x);
+        for (uint64_t lane = 0, start = first; start <= chunk; lane++, start += 4) {
+            if (x[0][lane] != FIRST_CONSTANT || x[3][lane] != LAST_CONSTANT ||
+                start + STATE > size || count++ >= room)
+                continue;
+            found[count - 1].start = start;
+            for (int word = 0; word < 8; word++)
+                memcpy(found[count - 1].key + 4 * word, &(uint32_t){x[4 + word][lane]}, 4);
         }
+    }
     return count;
 }

@@ -3,15 +3,16 @@
  * log-likelihood ratio, of "a copy with one bit in ten flipped" against "unrelated data".
  * Either way, unrelated data reaches a score of s bits with a probability of at most 2^-s.
  */
+#include <immintrin.h>
+
 #include "scan.h"
 
 #define UNIT 32         /* scores are in 1/32 bit */
 #define RIGHT_BIT 27    /* log2(2 * 0.9) */
 #define WRONG_BIT (-75) /* log2(2 * 0.1) */
 #define GIVE_UP (28 * UNIT)
-#define CONVINCING                                                                                 \
-    (20 * UNIT)           /* what a damaged tail must add to a match that stands without it        \
-                           */
+/* What a damaged tail must add to a match that stands without it. */
+#define CONVINCING (20 * UNIT)
 #define DAMAGE_MARGIN 2   /* bits: looking for damaged copies too is a second chance to err */
 #define MAX_LINE_BREAK 24 /* bytes, with indentation */
 
@@ -112,12 +113,12 @@ static void drop_damaged_tail(struct side *side)
     side->best.score = 0;
 }
 
-bool extend(const struct index *index, const struct window *window, const struct search *search,
-            size_t position, struct match *match)
+bool extend(const struct index *index, const struct search *search, struct hit hit,
+            struct match *match)
 {
-    const struct pattern *pattern = &index->patterns[window->pattern];
+    const struct pattern *pattern = &index->patterns[hit.pattern];
     /* Start on a secret byte, so that neither side is left standing on a public one. */
-    ptrdiff_t data = (ptrdiff_t)position, at = window->position;
+    ptrdiff_t data = (ptrdiff_t)hit.position, at = hit.pattern_position;
     while (!pattern->weights[at])
         data++, at++;
     if ((size_t)data >= search->size || search->data[data] != pattern->bytes[at])
@@ -127,8 +128,8 @@ bool extend(const struct index *index, const struct window *window, const struct
     if (pattern->flags & PATTERN_ANCHORED && !left.reached_edge)
         return false;
 
-    int exact = left.exact.score + right.exact.score, required = search->required[window->pattern];
-    bool stands = exact >= required || (uint32_t)exact == index->total_bits[window->pattern];
+    int exact = left.exact.score + right.exact.score, required = search->required[hit.pattern];
+    bool stands = exact >= required || (uint32_t)exact == pattern->total_bits;
     if (stands && left.best.score < CONVINCING)
         drop_damaged_tail(&left);
     if (stands && right.best.score < CONVINCING)
@@ -140,7 +141,7 @@ bool extend(const struct index *index, const struct window *window, const struct
     *match = (struct match){
         .start = (uint64_t)(left.best.data + 1),
         .end = (uint64_t)right.best.data,
-        .pattern = window->pattern,
+        .pattern = hit.pattern,
         .pattern_start = (uint32_t)(left.best.pattern + 1),
         .pattern_end = (uint32_t)right.best.pattern,
         .bits = exact > damaged ? exact : damaged,
@@ -148,4 +149,74 @@ bool extend(const struct index *index, const struct window *window, const struct
         .line_breaks = left.best.line_breaks + right.best.line_breaks,
     };
     return true;
+}
+
+#define SIDE 32 /* bytes that is_hopeless looks at, each way */
+_Static_assert(SIDE <= PADDING, "it reads past the ends of a pattern");
+
+struct outlook {
+    int sum, gains; /* of the bytes' scores, and of the positive ones, in units */
+    bool has_space; /* or anything else that could start a line break */
+};
+
+AVX2 static inline int sum_of(__m256i words)
+{
+    __m256i pairs = _mm256_madd_epi16(words, _mm256_set1_epi16(1));
+    __m128i sum = _mm_add_epi32(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
+    sum = _mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0x4e));
+    return _mm_cvtsi128_si32(_mm_add_epi32(sum, _mm_shuffle_epi32(sum, 0xb1)));
+}
+
+/* Scores SIDE bytes as walk_side would, were they all inside the pattern and no line broken. */
+AVX2 static inline struct outlook look(const uint8_t *at, const struct pattern *pattern,
+                                       ptrdiff_t from)
+{
+    __m256i data = _mm256_loadu_si256((const __m256i *)at);
+    __m256i flips = data ^ _mm256_loadu_si256((const __m256i *)(pattern->bytes + from));
+    __m256i weights = _mm256_loadu_si256((const __m256i *)(pattern->weights + from));
+    __m256i nibble = _mm256_set1_epi8(15), zero = _mm256_setzero_si256();
+    __m256i ones =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
+    __m256i wrong =
+        _mm256_add_epi8(_mm256_shuffle_epi8(ones, flips & nibble),
+                        _mm256_shuffle_epi8(ones, _mm256_srli_epi16(flips, 4) & nibble));
+    __m256i worth =
+        _mm256_unpacklo_epi8(_mm256_set1_epi8(RIGHT_BIT), _mm256_set1_epi8(WRONG_BIT - RIGHT_BIT));
+    __m256i low = _mm256_maddubs_epi16(_mm256_unpacklo_epi8(weights, wrong), worth);
+    __m256i high = _mm256_maddubs_epi16(_mm256_unpackhi_epi8(weights, wrong), worth);
+    /* Tabs and line ends are 9 to 13. */
+    __m256i past_tab = _mm256_sub_epi8(data, _mm256_set1_epi8('\t'));
+    __m256i spaces = _mm256_cmpeq_epi8(_mm256_subs_epu8(past_tab, _mm256_set1_epi8(4)), zero) |
+                     _mm256_cmpeq_epi8(data, _mm256_set1_epi8(' ')) |
+                     _mm256_cmpeq_epi8(data, _mm256_set1_epi8('\\'));
+    return (struct outlook){
+        sum_of(_mm256_add_epi16(low, high)),
+        sum_of(_mm256_add_epi16(_mm256_max_epi16(low, zero), _mm256_max_epi16(high, zero))),
+        _mm256_movemask_epi8(spaces) != 0,
+    };
+}
+
+/*
+ * If each side loses GIVE_UP within SIDE bytes, or the pattern ends there, so do the walks. Then no
+ * match is worth more than the positive scores among those bytes, and an exact bit scores
+ * RIGHT_BIT.
+ */
+AVX2 bool is_hopeless(const struct index *index, const struct search *search, struct hit hit)
+{
+    const struct pattern *pattern = &index->patterns[hit.pattern];
+    ptrdiff_t at = hit.pattern_position;
+    size_t position = hit.position;
+    while (!pattern->weights[at])
+        position++, at++;
+    if (position <= SIDE || position + SIDE >= search->size)
+        return false;
+    const uint8_t *data = search->data + position;
+    struct outlook left = look(data - SIDE, pattern, at - SIDE), right = look(data, pattern, at);
+    if (pattern->flags & PATTERN_WRAPS &&
+        (left.has_space || right.has_space || data[-SIDE - 1] == '\\'))
+        return false;
+    int required = search->required[hit.pattern], whole = (int)pattern->total_bits;
+    return (left.sum <= -GIVE_UP || at <= SIDE) &&
+           (right.sum <= -GIVE_UP || at + SIDE >= pattern->size) &&
+           left.gains + right.gains < RIGHT_BIT * (required < whole ? required : whole);
 }

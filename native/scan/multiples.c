@@ -1,87 +1,170 @@
 /*
- * Finds multiples of a prime p, of any length and at any offset, with one product for each limb.
+ * Finds multiples of primes, of any length and at any offset, with one product for each limb.
  *
- * x is a multiple of p just if c * x / p is whole. Modulo 1, that quotient is the sum of x's limbs,
- * each times a piece of the binary expansion of c / p. Shifting x changes nothing, so one running
- * sum serves every start: a multiple lies between two limbs at which the sum is the same.
+ * x is a multiple of a prime p just if c * x / p is whole. Modulo 1, that quotient is the sum of
+ * x's limbs, each times a piece of the binary expansion of c / p. Shifting x changes nothing, so
+ * one running sum serves every start: a multiple lies between two limbs at which the sum is the
+ * same.
+ *
+ * That costs time for each prime, so one pass for all of them first picks the stretches to sum.
  */
+#include <emmintrin.h>
 #include <string.h>
 
 #include "numbers.h"
 
+#define SEGMENT_LIMBS 8192
 #define BUCKET_BITS 14
-/* In 2^-64. Each piece is cut to 120 bits, which limbs of up to 60 bits magnify. */
-#define TOLERANCE (1 << 14)
+/* In 2^-64: more than the cut-off ends of the pieces, times the limbs, can add up to. */
+#define TOLERANCE (1 << 21)
 
 typedef unsigned __int128 fraction;
 
-/* Sums are numbered on from one segment to the next, so that the table is never cleared. */
-struct sums {
+struct hunt {
     const uint8_t *data;
+    uint64_t size;
     const struct multiples *wanted;
-    struct stretch *found;
+    struct multiple *found;
     uint64_t count, room;
-    uint32_t first; /* the number of this segment's first sum */
-    uint32_t latest[1 << BUCKET_BITS], earlier[SEGMENT_LIMBS];
-    uint64_t values[SEGMENT_LIMBS];
+    uint64_t searched[MAX_LAYOUTS][8]; /* up to where, for each offset within a limb */
+    /* Sums are numbered on from one segment to the next, so that the table is never cleared. */
+    uint32_t first; /* the number of the next segment's first sum */
+    uint32_t latest[1 << BUCKET_BITS];
+    uint32_t distances[SEGMENT_LIMBS + 1 + 64]; /* to the sum that was in the bucket before */
+    uint64_t sums[SEGMENT_LIMBS + 1];           /* each of the limbs before it */
+};
+
+/* Some limbs in a row, to be searched for one prime. */
+struct segment {
+    uint64_t start;
+    uint32_t limbs, overlap; /* a multiple counts if it ends after the first `overlap` limbs */
+    uint32_t least, most;    /* limbs in a multiple */
+    uint32_t prime, layout;
 };
 
 static inline uint64_t limb_at(const uint8_t *at, uint32_t size)
 {
-    return size == 1 ? *at : size == 4 ? load32(at) : load32(at) | (uint64_t)load32(at + 4) << 32;
+    return size == 1 ? *at : size == 4 ? load32(at) : load64(at);
 }
 
-/* Reports the multiples that end after the first `overlap` limbs. */
-static inline __attribute__((always_inline)) void
-search_segment(struct sums *sums, uint64_t start, uint32_t limbs, uint32_t overlap, uint32_t size)
+/* Reports the shortest multiple that ends at a sum. It has no zero limb at either end. */
+static inline void look_back(struct hunt *hunt, const struct segment *segment, uint32_t end,
+                             uint32_t size)
 {
-    const struct multiples *wanted = sums->wanted;
-    const uint8_t *data = sums->data + start, *expansion = wanted->expansion;
-    uint32_t first = sums->first, bits = size == 1 ? 8 : wanted->limb_bits;
-    uint32_t least = wanted->least_bits / bits / 2, most = wanted->most_bits / bits;
-    uint32_t place = wanted->most_significant_first ? 0 : EXPANSION_BITS;
-    uint32_t step = wanted->most_significant_first ? bits : -bits;
-    /* From the middle of a bucket, as a sum that returns falls a little short. */
-    fraction sum = (fraction)1 << (127 - BUCKET_BITS), piece;
-    for (uint32_t i = 0; i < limbs; i++, place += step) {
-        uint64_t limb = limb_at(data + i * size, size), value = (uint64_t)(sum >> 64);
-        if (!limb)
-            continue;
-        uint32_t *bucket = &sums->latest[value >> (64 - BUCKET_BITS)];
-        sums->values[i] = value, sums->earlier[i] = *bucket, *bucket = first + i;
-
-        memcpy(&piece, expansion + place / 8, sizeof piece);
-        sum += ((size == 1 ? piece : piece >> place % 8) << 8) * limb;
-        value = (uint64_t)(sum >> 64);
-        uint32_t oldest = first + (i > most ? i - most : 0);
-        for (uint32_t other = sums->latest[value >> (64 - BUCKET_BITS)]; other >= oldest;
-             other = sums->earlier[other - first]) {
-            uint32_t from = other - first;
-            if (sums->values[from] - value <= TOLERANCE && i - from >= least) {
-                if (i >= overlap && sums->count < sums->room)
-                    sums->found[sums->count++] =
-                        (struct stretch){start + from * size, start + (i + 1) * size};
-                break;
-            }
+    const uint8_t *data = hunt->data + segment->start;
+    if (end <= segment->overlap || !limb_at(data + (end - 1) * size, size))
+        return;
+    for (uint32_t start = end;;) {
+        uint32_t before = start - hunt->distances[start];
+        if (before >= start || end - 1 - before > segment->most)
+            return;
+        start = before;
+        if (hunt->sums[start] - hunt->sums[end] <= TOLERANCE && end - 1 - start >= segment->least &&
+            limb_at(data + start * size, size)) {
+            if (hunt->count++ < hunt->room)
+                hunt->found[hunt->count - 1] =
+                    (struct multiple){segment->start + start * size, segment->start + end * size,
+                                      segment->prime, segment->layout};
+            return;
         }
     }
-    sums->first += limbs;
 }
 
-static void search_stretch(struct sums *sums, uint64_t start, uint64_t end)
+/* Few sums share their bucket with a recent one. It picks those out 64 at a time. */
+static inline void look_back_from_all(struct hunt *hunt, const struct segment *segment,
+                                      uint32_t size)
 {
-    uint32_t size = sums->wanted->limb_size, overlap = 0;
-    while (true) {
-        uint64_t left = (end - start) / size;
-        uint32_t limbs = left < SEGMENT_LIMBS ? (uint32_t)left : SEGMENT_LIMBS;
-        if (size == 1)
-            search_segment(sums, start, limbs, overlap, 1);
-        else
-            search_segment(sums, start, limbs, overlap, size);
-        if (limbs == left)
-            return;
-        overlap = sums->wanted->most_bits / sums->wanted->limb_bits;
-        start += (SEGMENT_LIMBS - overlap) * size;
+    const __m128i too_far = _mm_set1_epi16((short)(segment->most + 2));
+    memset(&hunt->distances[segment->limbs + 1], 1, 64 * sizeof *hunt->distances);
+    for (uint32_t from = 1; from <= segment->limbs; from += 64) {
+        const __m128i *at = (const __m128i *)&hunt->distances[from];
+        uint64_t near = 0;
+#pragma GCC unroll 4
+        for (int shift = 0; shift < 64; shift += 16, at += 4) {
+            __m128i low = _mm_packs_epi32(_mm_loadu_si128(at), _mm_loadu_si128(at + 1));
+            __m128i high = _mm_packs_epi32(_mm_loadu_si128(at + 2), _mm_loadu_si128(at + 3));
+            __m128i both =
+                _mm_packs_epi16(_mm_cmplt_epi16(low, too_far), _mm_cmplt_epi16(high, too_far));
+            near |= (uint64_t)_mm_movemask_epi8(both) << shift;
+        }
+        for (; near; near &= near - 1)
+            look_back(hunt, segment, from + (uint32_t)__builtin_ctzll(near), size);
+    }
+}
+
+/* The limb times the 120 bits of the expansion from bit `shift` at `at`, modulo 1, in 2^-64. */
+static inline uint64_t term(uint64_t limb, uint32_t bits, const uint8_t *at, unsigned shift)
+{
+    if (bits == 8)
+        return load64(at + 7) * limb;
+    if (bits == 32)
+        return load64(at + 7) * limb + (load32(at + 3) * limb >> 32);
+    fraction piece;
+    memcpy(&piece, at, sizeof piece);
+    return (uint64_t)((piece >> shift << 8) * limb >> 64);
+}
+
+static inline __attribute__((always_inline)) void
+search_segment_as(struct hunt *hunt, const struct segment *segment, struct limbs layout)
+{
+    const uint8_t *data = hunt->data + segment->start;
+    const uint8_t *expansion = hunt->wanted->primes[segment->prime].expansion;
+    const size_t limbs = segment->limbs;
+    const ptrdiff_t step = layout.most_significant_first ? layout.bits : -(ptrdiff_t)layout.bits;
+    size_t place = layout.most_significant_first ? 0 : EXPANSION_BITS;
+    const uint8_t *piece = expansion + place / 8;
+    /* From the middle of a bucket, as a sum that returns falls a little short. */
+    uint64_t sum = hunt->sums[0] = (uint64_t)1 << (63 - BUCKET_BITS);
+    uint32_t number = hunt->latest[0] = hunt->first;
+    hunt->distances[0] = 0;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < limbs; i++, place += (size_t)step, piece += step / 8) {
+        const uint8_t *at = layout.bits % 8 ? expansion + place / 8 : piece;
+        sum += term(limb_at(data + i * layout.size, layout.size), layout.bits, at, place % 8);
+        uint32_t *bucket = &hunt->latest[sum >> (64 - BUCKET_BITS)];
+        hunt->sums[i + 1] = sum, hunt->distances[i + 1] = ++number - *bucket, *bucket = number;
+    }
+    hunt->first = number + 1;
+    look_back_from_all(hunt, segment, layout.size);
+}
+
+/* The layouts that fill their limbs meet the most data, so each has a loop of its own. */
+static void search_segment(struct hunt *hunt, const struct segment *segment)
+{
+    struct limbs layout = hunt->wanted->layouts[segment->layout];
+    if (layout.bits == 8 && layout.most_significant_first)
+        search_segment_as(hunt, segment, (struct limbs){8, 1, true});
+    else if (layout.bits == 8)
+        search_segment_as(hunt, segment, (struct limbs){8, 1, false});
+    else if (layout.bits == 32 && layout.size == 4 && layout.most_significant_first)
+        search_segment_as(hunt, segment, (struct limbs){32, 4, true});
+    else
+        search_segment_as(hunt, segment, layout);
+}
+
+static void search_stretch(struct hunt *hunt, uint32_t layout, uint64_t start, uint64_t end)
+{
+    uint32_t size = hunt->wanted->layouts[layout].size, bits = hunt->wanted->layouts[layout].bits;
+    uint32_t longest =
+        EXPANSION_BITS / bits < SEGMENT_LIMBS ? EXPANSION_BITS / bits : SEGMENT_LIMBS;
+    for (uint32_t number = 0; number < hunt->wanted->prime_count; number++) {
+        const struct prime *prime = &hunt->wanted->primes[number];
+        if ((end - start) / size * bits < prime->least_bits)
+            continue;
+        struct segment segment = {.start = start,
+                                  .least = prime->least_bits / bits / 2,
+                                  .most = prime->most_bits / bits,
+                                  .prime = number,
+                                  .layout = layout};
+        while (true) {
+            uint64_t left = (end - segment.start) / size;
+            segment.limbs = left < longest ? (uint32_t)left : longest;
+            search_segment(hunt, &segment);
+            if (segment.limbs == left)
+                break;
+            segment.overlap = segment.most;
+            segment.start += (longest - segment.overlap) * size;
+        }
     }
 }
 
@@ -89,50 +172,103 @@ static void search_stretch(struct sums *sums, uint64_t start, uint64_t end)
  * Whether two limbs may follow each other inside a number: both fit their bits, and all but once in
  * 2^24 they differ in the top 24, which pointers and small numbers do not.
  */
-static inline bool are_inner_limbs(const uint8_t *at, const struct multiples *wanted)
+static inline bool are_inner_limbs(const uint8_t *at, struct limbs layout)
 {
-    uint32_t size = wanted->limb_size, low_bits = wanted->limb_bits - 24;
+    uint32_t size = layout.size, low_bits = layout.bits - 24;
     uint64_t first = limb_at(at, size) >> low_bits, second = limb_at(at + size, size) >> low_bits;
     return first != second && !((first | second) >> 24);
 }
 
-static void search_partial_limbs(struct sums *sums, uint64_t size, uint64_t phase)
+/* Searches the limbs in a row around `probe`, if there are enough. Returns where they end. */
+static uint64_t search_partial_limbs(struct hunt *hunt, uint32_t number, uint64_t probe,
+                                     uint32_t least_bits)
 {
-    const struct multiples *wanted = sums->wanted;
-    const uint8_t *data = sums->data;
-    uint64_t width = wanted->limb_size;
-    uint64_t least = (wanted->least_bits / wanted->limb_bits - 1) * width;
-    for (uint64_t probe = phase; probe + 2 * width <= size; probe += least) {
-        if (!are_inner_limbs(data + probe, wanted))
-            continue;
-        uint64_t start = probe;
-        uint32_t ever_set = 0;
-        while (start >= width && are_inner_limbs(data + start - width, wanted))
-            start -= width, ever_set |= load32(data + start);
-        while (probe + 2 * width <= size && are_inner_limbs(data + probe, wanted))
-            ever_set |= load32(data + probe), probe += width;
-        if (probe - start >= least && ever_set & NOT_ASCII)
-            search_stretch(sums, start >= width ? start - width : start,
-                           probe + 2 * width < size ? probe + 2 * width : size);
+    struct limbs layout = hunt->wanted->layouts[number];
+    const uint8_t *data = hunt->data;
+    uint64_t width = layout.size, size = hunt->size, start = probe;
+    if (!are_inner_limbs(data + probe, layout))
+        return probe;
+    while (start >= width && are_inner_limbs(data + start - width, layout))
+        start -= width;
+    while (probe + 2 * width <= size && are_inner_limbs(data + probe, layout))
+        probe += width;
+    if (probe - start >= (least_bits / layout.bits - 1) * width)
+        search_stretch(hunt, number, start >= width ? start - width : start,
+                       probe + 2 * width < size ? probe + 2 * width : size);
+    return probe;
+}
+
+/* Tries each layout that leaves bits of its limbs empty, at each offset that the window allows. */
+static void try_partial_limbs(struct hunt *hunt, uint64_t window, uint64_t width,
+                              uint32_t least_bits)
+{
+    uint64_t ever_set = 0; /* by offset within eight bytes */
+    for (uint64_t at = 0; at < width; at += 8)
+        ever_set |= load64(hunt->data + window + at);
+    if (!(~(ever_set | ever_set << 1) & 0x8080808080808080))
+        return; /* every such limb has its top two bits clear */
+    if (variety(hunt->data + window, width) < (width == CHUNK ? VARIETY_OF_20 : VARIETY_OF_48))
+        return;
+    for (uint32_t number = 0; number < hunt->wanted->layout_count; number++) {
+        struct limbs layout = hunt->wanted->layouts[number];
+        for (uint32_t phase = 0; layout.bits < 8 * layout.size && phase < layout.size; phase++) {
+            uint64_t *searched = &hunt->searched[number][phase];
+            uint64_t turned =
+                phase ? ever_set >> 8 * phase | ever_set << (64 - 8 * phase) : ever_set;
+            uint64_t limb = layout.size == 4 ? (uint32_t)(turned | turned >> 32) : turned;
+            if (window + phase >= *searched && !(limb >> layout.bits))
+                *searched = search_partial_limbs(hunt, number, window + phase, least_bits);
+        }
+    }
+}
+
+/* Whether the window can lie in a number of twice its width, less a byte, that fills its limbs. */
+static bool is_in_noise(const struct hunt *hunt, uint64_t window, uint64_t width)
+{
+    if (width == CHUNK)
+        return variety(hunt->data + window, CHUNK) >= VARIETY_OF_32;
+    if (variety(hunt->data + window, 64) < VARIETY_OF_64)
+        return false;
+    /* Such a number holds one of these, which tell byte code and line tables from noise. */
+    for (uint64_t at = window < 48 ? 0 : window - 48; at <= window; at += 16)
+        if (at + 112 <= hunt->size && variety(hunt->data + at, 112) >= VARIETY_OF_112)
+            return true;
+    return false;
+}
+
+static void search_full_limbs(struct hunt *hunt, struct stretch random)
+{
+    for (uint32_t number = 0; number < hunt->wanted->layout_count; number++) {
+        struct limbs layout = hunt->wanted->layouts[number];
+        for (uint32_t phase = 0; layout.bits == 8 * layout.size && phase < layout.size; phase++)
+            search_stretch(hunt, number, random.start + phase, random.end);
     }
 }
 
 uint64_t pudica_find_multiples(const uint8_t *data, uint64_t size, const struct multiples *wanted,
-                               struct stretch *found, uint64_t room)
+                               struct multiple *found, uint64_t room)
 {
-    struct sums sums;
-    sums.data = data, sums.wanted = wanted, sums.found = found;
-    sums.count = 0, sums.room = room, sums.first = 1;
-    memset(sums.latest, 0, sizeof sums.latest);
-    if (wanted->limb_bits < 8 * wanted->limb_size) {
-        for (uint64_t phase = 0; phase < wanted->limb_size; phase++)
-            search_partial_limbs(&sums, size, phase);
-        return sums.count;
+    struct hunt hunt;
+    memset(&hunt, 0, offsetof(struct hunt, distances));
+    hunt.data = data, hunt.size = size, hunt.wanted = wanted, hunt.found = found, hunt.room = room;
+    uint32_t least_bits = UINT32_MAX;
+    for (uint32_t i = 0; i < wanted->prime_count; i++)
+        least_bits =
+            wanted->primes[i].least_bits < least_bits ? wanted->primes[i].least_bits : least_bits;
+    /* Wherever a multiple starts, one of these windows lies inside it. */
+    uint64_t width = least_bits >= 8 * (4 * CHUNK - 1) ? 2 * CHUNK : CHUNK, searched = 0;
+    /* So many bytes hold this many in whole chunks, and a stretch has one more on each side. */
+    uint64_t whole =
+        least_bits / 8 >= 2 * CHUNK ? ((least_bits / 8 + 1) / CHUNK - 1) * CHUNK : CHUNK;
+    for (uint64_t at = 0; (at = next_dense_window(data, size, width, at)) < size; at += width) {
+        try_partial_limbs(&hunt, at, width, least_bits);
+        struct stretch random;
+        if (at + CHUNK <= searched || !is_in_noise(&hunt, at, width) ||
+            !random_stretch_at(data, size, at, &random))
+            continue;
+        searched = random.end;
+        if (random.end - random.start >= whole + 2 * CHUNK || !random.start || random.end == size)
+            search_full_limbs(&hunt, random);
     }
-    struct stretch random;
-    for (uint64_t from = 0;
-         next_random_stretch(data, size, wanted->least_bits / 8, &from, &random);)
-        for (uint64_t phase = 0; phase < wanted->limb_size; phase++)
-            search_stretch(&sums, random.start + phase, random.end);
-    return sums.count;
+    return hunt.count;
 }

@@ -22,11 +22,16 @@ enum pattern_flags {
     PATTERN_SAMPLED = 16, /* only those that start in the first 8 of every 32 bytes */
 };
 
+/* A pattern as it is handed over. */
+struct pattern_entry {
+    uint32_t start, weights; /* where each starts. Patterns lie in a row, but may share weights. */
+    uint32_t size, secret, flags;
+};
+
 struct pattern {
     const uint8_t *bytes;
     const uint8_t *weights; /* the number of secret bits in each byte */
-    uint32_t size, secret, flags;
-    uint32_t first_byte; /* its place in the coverage array */
+    uint32_t size, secret, flags, total_bits;
 };
 
 struct match {
@@ -36,20 +41,37 @@ struct match {
     uint32_t flipped_bits, line_breaks;
 };
 
-struct window {
-    uint32_t key, pattern, position, next;
+struct __attribute__((packed)) window {
+    uint32_t place; /* among the bytes of all patterns */
+    uint16_t tag;   /* the low half of its hash; its bucket gives the rest */
 };
 
-struct index {
-    /* Bloom filters whose three bits share a word, so one gather tests eight keys. */
-    uint32_t *filters[2]; /* for 4-byte and for 8-byte windows */
-    uint32_t *buckets;    /* chains through `windows`; 0 ends one */
-    /* They take a hash to its place in each. Both grow with the windows, or would fill up. */
-    int filter_shift, bucket_shift;
-    const struct pattern *patterns;
-    uint32_t *total_bits;
-    struct window windows[];
+/* The windows of one width. The filter and the buckets grow with them, or would fill up. */
+struct table {
+    uint32_t *filter;       /* a Bloom filter whose four bits share a word: one load tests a key */
+    uint32_t *buckets;      /* where each starts in `windows`, and the last one ends */
+    struct window *windows; /* in each bucket, those of earlier patterns first */
+    int filter_shift, bucket_shift; /* they take a hash to its place in each */
 };
+
+#define PADDING 32       /* readable bytes before the first pattern and after the last */
+#define LANDMARK_STEP 64 /* bytes */
+
+struct index {
+    struct table tables[2]; /* of 4-byte and of 8-byte windows */
+    const uint8_t *bytes;
+    uint32_t *landmarks; /* the pattern that holds every LANDMARK_STEP-th byte */
+    uint32_t count;
+    struct pattern patterns[];
+};
+
+#define AVX2 __attribute__((target("avx2,bmi,popcnt")))
+
+static inline bool has_avx2(void)
+{
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
+           __builtin_cpu_supports("popcnt");
+}
 
 #define NOT_ASCII 0x80808080u
 #define MIX 0x9e3779b1u
@@ -66,9 +88,12 @@ static inline uint32_t key_hash(uint32_t key)
     return (key ^ key >> 15) * MIX;
 }
 
+/* One bit in each byte. The keys of a word share their hash's top, so it is mixed again. */
 static inline uint32_t filter_bits(uint32_t hash)
 {
-    return 1u << (hash >> 2 & 31) | 1u << (hash >> 7 & 31) | 1u << (hash >> 12 & 31);
+    uint32_t picks = hash * MIX_HIGH;
+    return 1u << (picks >> 5 & 7) | 0x100u << (picks >> 13 & 7) | 0x10000u << (picks >> 21 & 7) |
+           0x1000000u << (picks >> 29);
 }
 
 static inline uint32_t load32(const uint8_t *at)
@@ -78,8 +103,17 @@ static inline uint32_t load32(const uint8_t *at)
     return value;
 }
 
-/* `patterns` must outlive the index, which is read-only and may be shared by threads. */
-EXPORT struct index *pudica_index_new(const struct pattern *patterns, uint32_t count);
+static inline uint64_t load64(const uint8_t *at)
+{
+    return load32(at) | (uint64_t)load32(at + 4) << 32;
+}
+
+/*
+ * `bytes` and `weights` have PADDING on each side, and must outlive the index.
+ * It is read-only and may be shared by threads.
+ */
+EXPORT struct index *pudica_index_new(const uint8_t *bytes, const uint8_t *weights,
+                                      const struct pattern_entry *entries, uint32_t count);
 EXPORT void pudica_index_free(struct index *index);
 
 struct search {
@@ -97,8 +131,33 @@ struct search {
 EXPORT int64_t pudica_search(const struct index *index, struct search *search);
 EXPORT void pudica_matches_free(struct match *matches);
 
-/* Grows the match around a window. False if it falls short of `required` bits. */
-bool extend(const struct index *index, const struct window *window, const struct search *search,
-            size_t position, struct match *match);
+#define LINE 64
+#define BATCH_SIZE (32 * LINE)
+#define NO_SUSPECT UINT32_MAX
+
+/* A window of the data that has passed a filter. */
+struct suspect {
+    uint32_t offset, hash;
+};
+
+/*
+ * Lists each table's suspects in a batch of whole lines, by offset, and ends each list with
+ * NO_SUSPECT. They are the windows that try_position would look up.
+ */
+AVX2 void filter_batch(const struct table tables[2], const uint8_t *data, size_t size,
+                       struct suspect suspects[2][BATCH_SIZE / 4 + 1]);
+
+/* A window of a pattern, and where the data has it. */
+struct hit {
+    uint32_t pattern, pattern_position;
+    size_t position;
+};
+
+/* Grows the match around a hit. False if it falls short of `required` bits. */
+bool extend(const struct index *index, const struct search *search, struct hit hit,
+            struct match *match);
+
+/* True only if `extend` would fail, which it can tell far sooner for most chance hits. */
+AVX2 bool is_hopeless(const struct index *index, const struct search *search, struct hit hit);
 
 #endif

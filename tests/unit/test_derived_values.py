@@ -201,11 +201,11 @@ def test_chacha_states():
 def test_the_new_forms_keep_the_false_alarm_budget(scanner, share):
     index = PatternIndex(scanner._index.secrets, share)
     for size_log in (30, 37):
-        pairs = zip(index.forms, index.thresholds(size_log), strict=True)
+        pairs = zip(index.traits, index.thresholds(size_log), strict=True)
         # A whole copy counts, however few its bits.
         chances = (
-            len(form.data) * 2.0**-bits + 2.0 ** -sum(form.weights)
-            for (_, form), bits in pairs
+            index.entry(number).size * 2.0**-bits + 2.0 ** -sum(index.weights(number))
+            for number, (form, bits) in enumerate(pairs)
             if not form.anchored
         )
         assert sum(chances) * 2**size_log < share * FALSE_ALARMS_PER_SCAN

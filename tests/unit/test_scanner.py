@@ -171,8 +171,12 @@ def test_noise_text_and_patterns_raise_no_alarm():
 @pytest.mark.parametrize("size_log", [30, 34, 40])
 def test_the_thresholds_keep_the_false_alarm_budget(size_log):
     index = PatternIndex(rsa_secrets(NUMBERS))
-    pairs = list(zip(index.forms, index.thresholds(size_log), strict=True))
-    chance = sum(len(form.data) * 2.0**-bits for (_, form), bits in pairs if not form.anchored)
+    pairs = list(zip(index.traits, index.thresholds(size_log), strict=True))
+    chance = sum(
+        index.entry(n).size * 2.0**-bits
+        for n, (form, bits) in enumerate(pairs)
+        if not form.anchored
+    )
     assert FALSE_ALARMS_PER_SCAN / 8 < chance * 2**size_log < FALSE_ALARMS_PER_SCAN
     assert (min(bits for _, bits in pairs) <= 62) == (size_log < 40)
 

@@ -16,7 +16,7 @@ from pudica.validators.keys.weights import weights_of
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _QUARTERS = bytes(weight * 3 // 4 for weight in range(256))
 # The least that the scanner's stride cannot step over.
-_SHORTEST = 7
+_SHORTEST, _SHORTEST_SPARSE = 7, 15
 _ESCAPES: dict[str, Callable[[str], str]] = {
     "JSON escapes": lambda character: json.dumps(character)[1:-1],
     "percent escapes": lambda character: quote(character, safe=""),
@@ -77,7 +77,7 @@ def base64_text(secret: Secret) -> Iterator[Form]:
             yield replace(form, name="base64url", name_in_lines="", data=data.translate(_URL_SAFE))
         # As Kubernetes and environment variables carry a PEM file; each line is found apart.
         for twice in _base64_alignments(data, weights):
-            yield Form("base64 of PEM", *twice, sparse=True)
+            yield Form("base64 of PEM", *twice, sparse=len(twice[0]) >= _SHORTEST_SPARSE)
 
 
 def hex_text(secret: Secret) -> Iterator[Form]:

@@ -1,6 +1,5 @@
 """The search for ChaCha20's working state, from which its rounds lead back to the key."""
 
-import ctypes
 from collections.abc import Sequence
 
 from pudica.validators.findings import Exposure, Finding
@@ -8,7 +7,7 @@ from pudica.validators.keys.secret import Secret
 from pudica.validators.search import engine
 from pudica.validators.search.blocks import Block, Hits, Identity
 
-STATE_SIZE, KEY_SIZE = 64, 32
+STATE_SIZE = 64
 
 
 class ChaChaDetector:
@@ -20,15 +19,9 @@ class ChaChaDetector:
         self._keys = {secret.value: secret for secret in keys}
 
     def search(self, block: Block) -> Hits:
-        found = (engine.Stretch * (len(block.data) // STATE_SIZE + 1))()
-        keys = ctypes.create_string_buffer(KEY_SIZE * len(found))
-        count = engine.library().pudica_find_chacha_states(
-            block.data, len(block.data), keys, found, len(found)
-        )
-        starts = {
-            each.start: self._keys.get(ctypes.string_at(ctypes.byref(keys, KEY_SIZE * i), KEY_SIZE))
-            for i, each in enumerate(found[:count])
-        }
+        search = engine.library().pudica_find_chacha_states
+        found = engine.find_all(search, engine.ChaChaState, block.data)
+        starts = {each.start: self._keys.get(bytes(each.key)) for each in found}
         return Hits.of(
             [
                 Finding(

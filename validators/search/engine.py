@@ -2,26 +2,21 @@
 
 import ctypes
 import os
+from array import array
+from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p
 from functools import cache
+from mmap import mmap
+from typing import TypeVar
 
 from pudica.validators.common.native import native_file
 
 SPARSE, WRAPS, ANCHORED, THINNED, SAMPLED = 1, 2, 4, 8, 16
-MAX_PRIME_LIMBS, EXPANSION_BITS = 128, 64 * 8192
+PADDING = 32  # bytes on each side of the patterns
+MAX_PRIME_LIMBS, EXPANSION_BITS = 128, 1 << 17
+FIRST_ROOM = 1024  # results
 
-
-class Pattern(ctypes.Structure):
-    """C's `struct pattern`: one form of a secret, as the index takes it."""
-
-    _fields_ = (
-        ("bytes", c_char_p),
-        ("weights", c_char_p),
-        ("size", c_uint32),
-        ("secret", c_uint32),
-        ("flags", c_uint32),
-        ("first_byte", c_uint32),
-    )
+Found = TypeVar("Found", bound=ctypes.Structure)
 
 
 class Match(ctypes.Structure):
@@ -80,17 +75,54 @@ class Stretch(ctypes.Structure):
     _fields_ = (("start", c_uint64), ("end", c_uint64))
 
 
+class Prime(ctypes.Structure):
+    """C's `struct prime`: a prime, and the sizes of its multiples."""
+
+    _fields_ = (("expansion", c_char_p), ("least_bits", c_uint32), ("most_bits", c_uint32))
+
+
+class Limbs(ctypes.Structure):
+    """C's `struct limbs`: how a number may be written."""
+
+    _fields_ = (("bits", c_uint32), ("size", c_uint32), ("most_significant_first", c_uint32))
+
+
 class Multiples(ctypes.Structure):
-    """C's `struct multiples`: a prime, and how its multiples may be written."""
+    """C's `struct multiples`: the primes whose multiples are sought, and in which layouts."""
 
     _fields_ = (
-        ("expansion", c_char_p),
-        ("least_bits", c_uint32),
-        ("most_bits", c_uint32),
-        ("limb_bits", c_uint32),
-        ("limb_size", c_uint32),
-        ("most_significant_first", c_uint32),
+        ("primes", POINTER(Prime)),
+        ("layouts", POINTER(Limbs)),
+        ("prime_count", c_uint32),
+        ("layout_count", c_uint32),
     )
+
+
+class Multiple(ctypes.Structure):
+    """C's `struct multiple`: where the data most likely holds one."""
+
+    _fields_ = (("start", c_uint64), ("end", c_uint64), ("prime", c_uint32), ("layout", c_uint32))
+
+
+class ChaChaState(ctypes.Structure):
+    """C's `struct chacha_state`: where the data holds one, and its key."""
+
+    _fields_ = (("start", c_uint64), ("key", ctypes.c_uint8 * 32))
+
+
+def find_all(
+    function: Callable[..., int], kind: type[Found], data: bytes, *arguments: object
+) -> list[Found]:
+    """Return all that one of the searches of numbers.h finds, however much room that takes."""
+    found = (kind * FIRST_ROOM)()
+    while (count := function(data, len(data), *arguments, found, len(found))) > len(found):
+        found = (kind * count)()
+    return found[:count]
+
+
+def address_of(buffer: "bytearray | array[int] | mmap") -> int:
+    """Return the address of a buffer, which holds for as long as it lives and keeps its size."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
 
 
 def portable_only() -> bool:
@@ -102,7 +134,7 @@ def portable_only() -> bool:
 def library() -> ctypes.CDLL:
     """Load libscan.so, once, and declare the types of its functions."""
     scan = ctypes.CDLL(str(native_file("libscan.so")))
-    scan.pudica_index_new.argtypes = (POINTER(Pattern), c_uint32)
+    scan.pudica_index_new.argtypes = (c_void_p, c_void_p, c_void_p, c_uint32)
     scan.pudica_index_new.restype = c_void_p
     scan.pudica_index_free.argtypes = (c_void_p,)
     scan.pudica_index_free.restype = None
@@ -114,12 +146,12 @@ def library() -> ctypes.CDLL:
     scan.pudica_find_schedules.argtypes = (*block, c_char_p, c_int32, POINTER(Schedule), c_uint64)
     scan.pudica_find_divisors.argtypes = (*block, POINTER(Modulus), POINTER(Divisor), c_uint64)
     scan.pudica_find_schedules.restype = scan.pudica_find_divisors.restype = c_uint64
-    data, results = (c_char_p, c_uint64), (POINTER(Stretch), c_uint64)
+    data = (c_char_p, c_uint64)
     scan.pudica_random_share.argtypes = data
-    for function, middle in (
-        (scan.pudica_find_multiples, [POINTER(Multiples)]),
-        (scan.pudica_find_digits, [c_uint64, c_uint64]),
-        (scan.pudica_find_chacha_states, [c_char_p]),
+    for function, rest in (
+        (scan.pudica_find_multiples, [POINTER(Multiples), POINTER(Multiple)]),
+        (scan.pudica_find_digits, [c_uint64, c_uint64, POINTER(Stretch)]),
+        (scan.pudica_find_chacha_states, [POINTER(ChaChaState)]),
     ):
-        function.argtypes, function.restype = (*data, *middle, *results), c_uint64
+        function.argtypes, function.restype = (*data, *rest, c_uint64), c_uint64
     return scan

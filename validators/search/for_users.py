@@ -12,7 +12,7 @@ from pudica.validators.keys.user_keys import UserKey
 from pudica.validators.keys.weights import is_searchable
 from pudica.validators.search.blocks import CostlyDetector, Detector
 from pudica.validators.search.chacha import ChaChaDetector
-from pudica.validators.search.multiples import SMALLEST_PRIME_BITS, MultipleDetector
+from pudica.validators.search.multiples import SMALLEST_PRIME_BITS, MultipleDetector, Prime
 from pudica.validators.search.regular import RegularKeyDetector
 from pudica.validators.search.scanner import Scanner
 
@@ -40,6 +40,7 @@ def scanner_for(
     costly: list[CostlyDetector] = []
     if cipher_keys := [each for each in secrets if is_chacha_key(each) and not each.lean]:
         costly.append(ChaChaDetector(cipher_keys))
+    primes = []
     for private, owner in (each for key in keys for each in owned_keys(key)):
         if isinstance(private, RSAPrivateKey):
             numbers = private.private_numbers()
@@ -47,8 +48,10 @@ def scanner_for(
             if min(numbers.p, numbers.q).bit_length() < SMALLEST_PRIME_BITS:
                 gaps.append(f"multiples of the primes of {owner}, which are too small")
                 continue
-            costly.append(MultipleDetector("p", numbers.p, numbers.q, owner))
-            costly.append(MultipleDetector("q", numbers.q, numbers.p, owner))
+            primes.append(Prime("p", numbers.p, numbers.q, owner))
+            primes.append(Prime("q", numbers.q, numbers.p, owner))
+    if primes:
+        costly.append(MultipleDetector(primes))
     scanner = Scanner(secrets, detectors, costly, share)
     scanner.gaps = [*map(Gap, gaps)]
     return scanner

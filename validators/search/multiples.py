@@ -1,6 +1,7 @@
 """The search for numbers whose greatest common divisor with an RSA modulus is one of its primes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from pudica.validators.findings import Exposure, Finding
@@ -8,7 +9,7 @@ from pudica.validators.search import engine
 from pudica.validators.search.blocks import Block, Hits, Identity
 
 SMALLEST_PRIME_BITS = 505  # a shorter number need not hold a whole chunk that looks random
-LONGEST_BITS = engine.EXPANSION_BITS // 12
+LONGEST_BITS = engine.EXPANSION_BITS // 3
 
 
 class _Layout(NamedTuple):
@@ -39,50 +40,76 @@ LAYOUTS = (
 )
 
 
-class MultipleDetector:
-    """Finds multiples of one prime but not of the other, up to twice as long as n."""
+class Prime:
+    """One prime of an RSA key, prepared for the search."""
 
-    searches = 1
-
-    def __init__(self, name: str, prime: int, other: int, owner: str) -> None:
-        self._name, self._prime, self._other, self._owner = name, prime, other, owner
-        self._least_bits = prime.bit_length()
-        self._most_bits = min(2 * (prime * other).bit_length() + 256, LONGEST_BITS)
-        self.reach = self._most_bits // 3 + 1  # in decimal
+    def __init__(self, name: str, value: int, other: int, owner: str) -> None:
+        self.name, self.owner, self._value, self._other = name, owner, value, other
+        self.least_bits = value.bit_length()
+        self.most_bits = min(2 * (value * other).bit_length() + 256, LONGEST_BITS)
+        self.digits = range(self.least_bits // 4, self.most_bits // 3 + 2)  # in hex to decimal
         # Any factor will do that leaves no long run of zeros in the expansion.
-        factor = pow(3, 2 * self._least_bits, prime)
-        expansion = (factor << engine.EXPANSION_BITS + 120) // prime
-        self._expansion = expansion.to_bytes(engine.EXPANSION_BITS // 8 + 16, "little")
+        factor = pow(3, 2 * self.least_bits, value)
+        expansion = (factor << engine.EXPANSION_BITS + 120) // value
+        self.expansion = expansion.to_bytes(engine.EXPANSION_BITS // 8 + 16, "little")
+
+    def is_given_away_by(self, number: int) -> bool:
+        """Whether the number is a multiple of this prime alone. The prime itself is a pattern."""
+        return number % self._value == 0 and number % self._other != 0 and number != self._value
+
+
+class MultipleDetector:
+    """Finds multiples of one prime of a key but not of the other, up to twice as long as n."""
+
+    def __init__(self, primes: Sequence[Prime]) -> None:
+        self._primes, self.searches = list(primes), len(primes)
+        self._least_digits = min(prime.digits[0] for prime in primes)
+        self.reach = max(prime.digits[-1] for prime in primes)
+        self._wanted = engine.Multiples(
+            (engine.Prime * len(primes))(
+                *((p.expansion, p.least_bits, p.most_bits) for p in primes)
+            ),
+            (engine.Limbs * len(LAYOUTS))(*(layout[1:] for layout in LAYOUTS)),
+            len(primes),
+            len(LAYOUTS),
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._primes,)
 
     def search(self, block: Block) -> Hits:
-        part = f"a multiple of {self._name}"
-        findings = {
-            Finding(self._name, form, block.offset + start, end - start, part=part, key=self._owner)
-            for form, start, end, number in self._candidates(block.data)
+        findings = dict.fromkeys(
+            Finding(
+                prime.name,
+                form,
+                block.offset + start,
+                end - start,
+                part=f"a multiple of {prime.name}",
+                key=prime.owner,
+            )
+            for prime, form, start, end in self._multiples(block.data)
             if block.own_start <= start < block.own_end
-            and number % self._prime == 0
-            and number % self._other
-            and number != self._prime  # the search for patterns names that
-        }
+        )
         return Hits.of(sorted(findings, key=lambda finding: (finding.offset, finding.encoding)))
 
-    def _candidates(self, data: bytes) -> Iterator[tuple[str, int, int, int]]:
-        library, least, most = engine.library(), self._least_bits, self._most_bits
-        found = (engine.Stretch * (16 * len(data) // least + 16))()
-        for layout in LAYOUTS:
-            wanted = engine.Multiples(self._expansion, least, most, *layout[1:])
-            count = library.pudica_find_multiples(data, len(data), wanted, found, len(found))
-            for each in found[:count]:
-                yield layout.name, each.start, each.end, layout.number(data[each.start : each.end])
-        count = library.pudica_find_digits(
-            data, len(data), least // 4, self.reach, found, len(found)
-        )
-        for each in found[:count]:
-            digits = data[each.start : each.end]
-            yield "hex", each.start, each.end, int(digits, 16)
+    def _multiples(self, data: bytes) -> Iterator[tuple[Prime, str, int, int]]:
+        library = engine.library()
+        for each in engine.find_all(
+            library.pudica_find_multiples, engine.Multiple, data, self._wanted
+        ):
+            prime, layout = self._primes[each.prime], LAYOUTS[each.layout]
+            if prime.is_given_away_by(layout.number(data[each.start : each.end])):
+                yield prime, layout.name, each.start, each.end
+        lengths = (self._least_digits, self.reach)
+        for run in engine.find_all(library.pudica_find_digits, engine.Stretch, data, *lengths):
+            digits = data[run.start : run.end]
+            readings = {"hex": int(digits, 16)}
             # Python refuses to read numbers of more than 4,300 digits.
             if digits.isdigit() and len(digits) <= 4300:
-                yield "decimal", each.start, each.end, int(digits)
+                readings["decimal"] = int(digits)
+            for (form, number), prime in product(readings.items(), self._primes):
+                if len(digits) in prime.digits and prime.is_given_away_by(number):
+                    yield prime, form, run.start, run.end
 
     def exposure(self, identity: Identity, copies: int) -> Exposure:
         return Exposure(*identity, copies, 1.0, broken=True)

@@ -5,14 +5,15 @@ import hashlib
 import math
 import mmap
 import weakref
-from collections import Counter, defaultdict
+from array import array
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, compress
-from operator import or_
+from operator import attrgetter, or_
+from typing import Any, NamedTuple
 
 from pudica.validators.encodings import forms_of
-from pudica.validators.encodings.form import Form
 from pudica.validators.findings import Exposure, Finding
 from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.search import engine
@@ -33,46 +34,103 @@ def required_bits(windows: int, size: float) -> int:
     return math.ceil(math.log2(max(windows, 1) * size / (FALSE_ALARMS_PER_SCAN / 2)))
 
 
-def _flags(form: Form) -> int:
-    flags = {
-        engine.SPARSE: form.sparse,
-        engine.WRAPS: bool(form.name_in_lines),
-        engine.ANCHORED: form.anchored,
-        engine.THINNED: form.thinned,
-        engine.SAMPLED: form.sampled,
-    }
-    return sum(flag for flag, is_set in flags.items() if is_set)
+class Traits(NamedTuple):
+    """A form without its bytes. Many forms have the same, and share it."""
+
+    name: str
+    plain: bool
+    sparse: bool
+    name_in_lines: str
+    anchored: bool
+    thinned: bool
+    derived: bool
+    sampled: bool
+
+
+_traits_of = attrgetter(*Traits._fields)
+
+
+def _flags(form: Traits) -> int:
+    return (
+        engine.SPARSE * form.sparse
+        | engine.WRAPS * bool(form.name_in_lines)
+        | engine.ANCHORED * form.anchored
+        | engine.THINNED * form.thinned
+        | engine.SAMPLED * form.sampled
+    )
+
+
+class Entry(NamedTuple):
+    """C's `struct pattern_entry`: where an index keeps a form."""
+
+    start: int
+    weights: int
+    size: int
+    secret: int
+    flags: int
+
+
+_ENTRY = len(Entry._fields)
 
 
 class PatternIndex:
-    """Every form of some secrets, indexed once for any number of searches."""
+    """Every form of some secrets, indexed once for any number of searches.
+
+    A form is known by its number. An RSA key has a thousand, so they are kept in flat arrays.
+    """
 
     def __init__(self, secrets: Sequence[Secret], share: float = 1) -> None:
         """Index the secrets, for a search that may use this `share` of the budget."""
-        self.share = share
-        self.secrets = list(secrets)
+        self.secrets, self.share = list(secrets), share
         self.identities: list[Identity] = [(s.name, s.part, s.owner) for s in secrets]
-        self.forms: list[tuple[int, Form]] = []  # each with the number of its secret
+        self.traits: list[Traits] = []
         self.form_numbers: dict[Identity, list[range]] = defaultdict(list)
-        for number, identity in enumerate(self.identities):
-            first = len(self.forms)
-            self.forms += [(number, form) for form in forms_of(secrets[number])]
-            self.form_numbers[identity].append(range(first, len(self.forms)))
+        self._bytes, self._weights = bytearray(engine.PADDING), bytearray(engine.PADDING)
+        self._entries = array("I")
+        self._add_forms()
+        self.size = len(self._bytes)
+        self._bytes += bytes(engine.PADDING)
+        self._weights += bytes(engine.PADDING)
         # Line breaks and their indentation stretch a match.
-        self.reach = 2 * max(len(form.data) for _, form in self.forms)
-        self.patterns = (engine.Pattern * len(self.forms))()
-        self.coverage_size = len(self.forms)
-        for at, (secret, form) in enumerate(self.forms):
-            size = len(form.data)
-            self.patterns[at] = engine.Pattern(
-                form.data, form.weights, size, secret, _flags(form), self.coverage_size
-            )
-            self.coverage_size += size
-        self.handle = engine.library().pudica_index_new(self.patterns, len(self.patterns))
+        self.reach = 2 * max(self._column("size"))
+        buffers = (self._bytes, self._weights, self._entries)
+        self.handle = engine.library().pudica_index_new(
+            *map(engine.address_of, buffers), len(self.traits)
+        )
         if not self.handle:
             raise MemoryError
-        weakref.finalize(self, engine.library().pudica_index_free, self.handle)
+        # At exit, a thread may still be searching.
+        weakref.finalize(self, engine.library().pudica_index_free, self.handle).atexit = False
         self._thresholds: dict[int, ctypes.Array[ctypes.c_int32]] = {}
+
+    def _add_forms(self) -> None:
+        known_traits: dict[tuple[Any, ...], tuple[Traits, int]] = {}
+        known_weights: dict[bytes, int] = {}
+        for number, identity in enumerate(self.identities):
+            first = len(self.traits)
+            for form in forms_of(self.secrets[number]):
+                if (fields := _traits_of(form)) not in known_traits:
+                    known_traits[fields] = Traits(*fields), _flags(Traits(*fields))
+                traits, flags = known_traits[fields]
+                weights = known_weights.setdefault(bytes(form.weights), len(self._weights))
+                if weights == len(self._weights):
+                    self._weights += form.weights
+                self.traits.append(traits)
+                self._entries.extend((len(self._bytes), weights, len(form.data), number, flags))
+                self._bytes += form.data
+            self.form_numbers[identity].append(range(first, len(self.traits)))
+
+    def _column(self, name: str) -> Sequence[int]:
+        return self._entries[Entry._fields.index(name) :: _ENTRY]
+
+    def entry(self, number: int) -> Entry:
+        """Return where a form lies, and whose it is."""
+        return Entry(*self._entries[_ENTRY * number : _ENTRY * (number + 1)])
+
+    def weights(self, number: int) -> bytearray:
+        """Return the secret bits in each byte of a form."""
+        entry = self.entry(number)
+        return self._weights[entry.weights : entry.weights + entry.size]
 
     def thresholds(self, size_log: int) -> "ctypes.Array[ctypes.c_int32]":
         """Return the bits that each pattern must match in a capture of 2^size_log bytes.
@@ -80,23 +138,23 @@ class PatternIndex:
         Plain forms are few, so they need fewer bits.
         """
         if size_log not in self._thresholds:
-            windows: Counter[bool] = Counter()
-            for _, form in self.forms:
+            windows = {False: 0, True: 0}
+            for form, length in zip(self.traits, self._column("size"), strict=True):
                 # An anchored form's matches are those of its unanchored twin.
-                windows[form.plain] += 0 if form.anchored else len(form.data)
-            bits = [
-                required_bits(windows[form.plain], 2.0**size_log / self.share)
-                / self.secrets[secret].density
-                for secret, form in self.forms
-            ]
-            self._thresholds[size_log] = (ctypes.c_int32 * len(bits))(*map(math.ceil, bits))
+                windows[form.plain] += 0 if form.anchored else length
+            size = 2.0**size_log / self.share
+            least = {plain: required_bits(count, size) for plain, count in windows.items()}
+            densities = [secret.density for secret in self.secrets]
+            pairs = zip(self.traits, self._column("secret"), strict=True)
+            bits = [math.ceil(least[form.plain] / densities[secret]) for form, secret in pairs]
+            self._thresholds[size_log] = (ctypes.c_int32 * len(bits))(*bits)
         return self._thresholds[size_log]
 
     def digest(self) -> bytes:
         """Return a hash of all that decides which matches are found, and what they are called."""
-        digest = hashlib.sha256(repr((self.secrets, self.share)).encode())
-        for number, form in self.forms:
-            digest.update(f"{number} {len(form.data)} {form}".encode() + form.data + form.weights)
+        digest = hashlib.sha256(repr((self.secrets, self.share, self.traits)).encode())
+        for buffer in (self._bytes, self._weights, self._entries):
+            digest.update(buffer)
         return digest.digest()
 
 
@@ -107,8 +165,7 @@ class PatternDetector:
         self._index = index
         self._size = size
         # Only the pages that a match touches take memory.
-        self._coverage = mmap.mmap(-1, index.coverage_size, mmap.MAP_PRIVATE)
-        self._coverage_address = ctypes.addressof(ctypes.c_char.from_buffer(self._coverage))
+        self._coverage = mmap.mmap(-1, len(index.traits) + index.size, mmap.MAP_PRIVATE)
         self.reach = index.reach
 
     def _size_log(self, position: int) -> int:
@@ -127,7 +184,7 @@ class PatternDetector:
             block.own_end,
             index.thresholds(self._size_log(block.offset + len(block.data))),
             counts,
-            self._coverage_address,
+            engine.address_of(self._coverage),
             None,
             LISTED_PER_SECRET,
             engine.portable_only(),
@@ -146,8 +203,8 @@ class PatternDetector:
         return hits
 
     def _finding(self, offset: int, match: engine.Match) -> Finding:
-        number, form = self._index.forms[match.pattern]
-        secret = self._index.secrets[number]
+        form = self._index.traits[match.pattern]
+        secret = self._index.secrets[self._index.entry(match.pattern).secret]
         return Finding(
             secret.name,
             form.name_in_lines if match.line_breaks else form.name,
@@ -158,19 +215,23 @@ class PatternDetector:
             flipped_bits=match.flipped_bits,
         )
 
+    def _place(self, number: int) -> slice:
+        """Return where the coverage has a pattern's bytes."""
+        entry = self._index.entry(number)
+        start = len(self._index.traits) + entry.start
+        return slice(start, start + entry.size)
+
     def seen(self) -> Coverage:
         """Return the bytes that have matched so far, of each form that has any."""
         seen, number = {}, -1
-        while (number := self._coverage.find(b"\1", number + 1, len(self._index.forms))) >= 0:
-            pattern = self._index.patterns[number]
-            seen[number] = self._coverage[pattern.first_byte : pattern.first_byte + pattern.size]
+        while (number := self._coverage.find(b"\1", number + 1, len(self._index.traits))) >= 0:
+            seen[number] = self._coverage[self._place(number)]
         return seen
 
     def add_seen(self, seen: Coverage) -> None:
         """Take over what another detector with the same index has seen."""
         for number, covered in seen.items():
-            first = self._index.patterns[number].first_byte
-            place = slice(first, first + len(covered))
+            place = self._place(number)
             self._coverage[number] = 1
             self._coverage[place] = bytes(map(or_, self._coverage[place], covered))
 
@@ -179,13 +240,11 @@ class PatternDetector:
         for number in chain.from_iterable(index.form_numbers[identity]):
             if not self._coverage[number]:
                 continue
-            form, first = index.forms[number][1], index.patterns[number].first_byte
-            secret = index.secrets[index.forms[number][0]]
-            bits = sum(compress(form.weights, self._coverage[first : first + len(form.data)]))
+            form = index.traits[number]
+            secret, weights = index.secrets[index.entry(number).secret], index.weights(number)
+            bits = sum(compress(weights, self._coverage[self._place(number)]))
             # A schedule is longer than its key, and any key's worth of it gives the key.
-            total = (
-                sum(form.weights) if form.derived else min(sum(form.weights), 8 * len(secret.value))
-            )
+            total = sum(weights) if form.derived else min(sum(weights), 8 * len(secret.value))
             share = min(bits / total, 1)
             fraction = max(fraction, share)
             # Coppersmith's method completes a prime from just over half of it.

@@ -11,12 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pudica.validators.capture import Chunk, MemoryCapture
+from pudica.validators.encodings.aes import round_keys
 from pudica.validators.keys.user_keys import UserKey, secrets_of
 from pudica.validators.search import effort
 from pudica.validators.search.blocks import BLOCK_SIZE, cut_into_blocks
 from pudica.validators.search.for_users import scanner_for
-from pudica.validators.search.scanner import NOT_TILED
-from support.scans import KEY, NUMBERS, P, Q, noise, scan_bytes
+from pudica.validators.search.scanner import NOT_TILED, Scanner
+from pudica.validators.search.unknown_aes import UnknownAesDetector
+from support.scans import KEY, NUMBERS, P, Q, noise, scan_bytes, spots
 
 MULTIPLE = (0x1234567 * NUMBERS.p).to_bytes(132, "little")
 
@@ -77,6 +79,17 @@ def test_pieces_give_the_findings_counts_and_gaps_of_one_pass(edges):
         ("all of a multiple of p", 6 * 60),
     }
     assert merged(pickle.loads(pickle.dumps(pieces_at(*edges)))) == whole
+
+
+def test_another_detectors_finding_may_span_the_edge_of_a_range():
+    finder, capture = Scanner([], [UnknownAesDetector()]), MemoryCapture("bytes")
+    data = bytes(BLOCK_SIZE - 96) + b"".join(round_keys(noise(16))) + bytes(999)
+    capture.add(data, "bytes")
+    pieces = [
+        finder.search_range([Chunk(0, data)], start, start + BLOCK_SIZE, len(data))
+        for start in (0, BLOCK_SIZE)
+    ]
+    assert spots(finder.merge(capture, pieces, read)) == [("key", BLOCK_SIZE - 96, 176)]
 
 
 def test_a_copy_of_the_scanner_searches_alike_and_says_so():

@@ -93,7 +93,7 @@ class PatternIndex:
         self._weights += bytes(engine.PADDING)
         # Line breaks and their indentation stretch a match.
         self.reach = 2 * max(self._column("size"))
-        buffers = (self._bytes, self._weights, self._entries)
+        buffers: list[bytearray | array[int]] = [self._bytes, self._weights, self._entries]
         self.handle = engine.library().pudica_index_new(
             *map(engine.address_of, buffers), len(self.traits)
         )

@@ -188,6 +188,9 @@ class Scanner:
         for number, hits in search_blocks(((detectors_for(b), b) for b in blocks()), threads):
             piece.tally.add(number, hits)
         piece.seen, piece.marker_found = patterns.seen(), MARKER in piece.tally.counts
+        if not planted:
+            # Its offset is made up, and may be that of a real finding in the next range.
+            piece.tally.findings = [f for f in piece.tally.findings if identity_of(f) != MARKER]
 
     def _search_late(self, own: range, chunks: Iterable[Chunk], tally: Tally) -> int:
         """Give one block to the costly detectors. Return its size, or 0 if the chunks lack it."""

@@ -1,72 +1,48 @@
 """The `pudica` command. Each subcommand loads what it needs only when it runs."""
 
 import errno
-import importlib
 import io
 import os
-import pkgutil
 import signal
 import sys
-import traceback
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from pudica.lab import commands
 from pudica.lab.commands.arguments import DiscreetStream, withdraw_earlier_pass
-from pudica.lab.commands.common import abandon, tell
+from pudica.lab.commands.console import abandon, tell
 from pudica.lab.verdicts.run import EXIT_BAD_INPUT, EXIT_INCONCLUSIVE
 from pudica.validators.common.discretion import without_arguments
 from pudica.validators.errors import InputError, PudicaError
 
+if TYPE_CHECKING:
+    from typer import Typer
+
+    app: Typer
+
+__all__ = ["BAD_PATH_ERRORS", "MAIN_COMMANDS", "app", "main"]
+
 MAIN_COMMANDS = ["run", "scan", "check"]
 BAD_PATH_ERRORS = (errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EACCES)
 
-# Typer's own tracebacks would print local variables, and so keys.
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+
+def __getattr__(name: str) -> "Typer":
+    """Make `app`, with all commands, for whoever asks for it."""
+    if name != "app":
+        raise AttributeError(name)
+    from pudica.lab.commands.application import make_app
+
+    return globals().setdefault(name, make_app(MAIN_COMMANDS))  # type: ignore[no-any-return]
 
 
-def _add_commands() -> None:
-    """Register the subcommands, the main ones first.
+def _run(arguments: list[str]) -> None:
+    """Run a command. The parser is slow to load, so a plain scan does without it."""
+    if arguments[:1] == ["scan"]:
+        from pudica.lab.commands.plain_scan import read_plain_scan, run_scan
 
-    Each is a file in commands/, with a function of the file's name or a group named `app`.
-    """
-    names = [found.name for found in pkgutil.iter_modules(commands.__path__)]
-    for name in MAIN_COMMANDS + [name for name in names if name not in MAIN_COMMANDS]:
-        module = importlib.import_module(f"{commands.__name__}.{name}")
-        if hasattr(module, "app"):
-            app.add_typer(module.app, name=name)
-        elif hasattr(module, name):
-            settings = getattr(module, "CONTEXT_SETTINGS", None)
-            app.command(name, context_settings=settings)(getattr(module, name))
+        if plain := read_plain_scan(arguments[1:]):
+            run_scan(*plain)
+    from pudica.lab.commands.application import make_app
 
-
-_add_commands()
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"pudica {version('pudica')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
-) -> None:
-    """Can this service's private key be read out of memory?
-
-    Exit codes: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive.
-    """
+    make_app(MAIN_COMMANDS, *arguments[:1])(prog_name="pudica")
 
 
 class _Interrupted(SystemExit):
@@ -85,6 +61,13 @@ def _interrupt(number: int, _: object) -> None:
     raise _Interrupted(number)
 
 
+def _package_that_raised(error: BaseException) -> str:
+    place = error.__traceback__
+    while place and place.tb_next:
+        place = place.tb_next
+    return str(place.tb_frame.f_globals["__name__"]).partition(".")[0] if place else ""
+
+
 def main() -> None:
     """Run the command line, and turn signals and errors into exit codes that are no pass."""
     if sys.stdin is None:  # closed; the next file opened would take its place
@@ -99,14 +82,13 @@ def main() -> None:
         sys.stderr = DiscreetStream(sys.stderr, sys.argv[1:])
     try:
         withdraw_earlier_pass(sys.argv[1:])
-        app(prog_name="pudica")
+        _run(sys.argv[1:])
     except _Interrupted as interruption:
         abandon(f"cut off by {interruption.name}")
         raise
     except SystemExit as end:
         # An extension's sys.exit would read as a verdict, and print what it was given.
-        *_, (frame, _) = traceback.walk_tb(end.__traceback__)
-        if frame.f_globals["__name__"].partition(".")[0] in ("typer", "click", "pudica"):
+        if _package_that_raised(end) in ("typer", "click", "pudica"):
             raise
         tell("pudica: an extension ended the command")
         abandon("cut off by an extension")
@@ -119,6 +101,8 @@ def main() -> None:
         sys.exit(EXIT_BAD_INPUT if bad else EXIT_INCONCLUSIVE)
     except Exception as error:
         # A bug. Python's own exit status would read as the verdict "fail".
+        import traceback
+
         print("Traceback (most recent call last):", file=sys.stderr)
         traceback.print_tb(error.__traceback__)
         tell(f"{type(error).__name__} (its text is withheld, as it might show a key)")

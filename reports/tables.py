@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from typing import Literal
 
 from rich.console import Console
-from rich.table import Table as Grid
 from rich.text import Text
 
 from pudica.reports.report import Report
@@ -52,6 +51,8 @@ def cell_text(cell: Cell) -> str:
 
 def print_tables(console: Console, tables: Iterable[Table]) -> None:
     """Print each table with its title and its note."""
+    from rich.table import Table as Grid  # slow to load, and most reports have no table
+
     for table in tables:
         grid, keys = Grid(box=None, pad_edge=False, header_style="bold"), columns(table)
         texts = text_columns(table)

@@ -1,5 +1,6 @@
 """Locates the programs and libraries that the wheel built from C."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -14,3 +15,8 @@ def native_file(name: str) -> Path:
         if path.is_file():
             return path
     raise PudicaError(f"this installation lacks {name}: install Pudica again")
+
+
+def portable_only() -> bool:
+    """Whether PUDICA_PORTABLE=1 keeps the search to its portable code."""
+    return os.environ.get("PUDICA_PORTABLE") == "1"

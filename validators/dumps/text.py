@@ -1,7 +1,11 @@
 """Tells text from memory, and a log that the user meant from an error that took a dump's place."""
 
 import codecs
+import ctypes
 import re
+from functools import cache
+
+from pudica.validators.common.native import native_file, portable_only
 
 SAMPLE_SIZE = 1 << 16
 BYTES = "latin-1"  # stands for every encoding that has ASCII as it is
@@ -12,7 +16,6 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-_CONTROLS = bytes([*range(7), *range(0x0E, 0x1A), *range(0x1C, 0x20)])
 _NO_CHARACTER = re.compile("[\0-\6\x0e-\x19\x1c-\x1f\ue000-\uf8ff\ufffd]")
 
 _PACKED = r"(?:\.(?:gz|xz|zst|lz4|bz2|lzma|z))*"
@@ -47,12 +50,28 @@ _EMBEDDED = (
     *(b"H4sI", b"/Td6WFoA", b"KLUv/", b"UEsDBBQA", b"f0VMRgEB", b"f0VMRgIB"),
     *(b"f0VMRgEC", b"f0VMRgIC", b"RU1pTAEA", b"QVZNTAIA", b"TURNUJOn", b"BREAKPAD MICRODUMP"),
 )
+_SIGNATURES = sorted({start[:4] for start in _EMBEDDED})
 _ENCODED = re.compile(
     rb"\s*(?:-----BEGIN (?![A-Z ]*CERTIFICATE-----\s+MI|PUBLIC)[A-Z ]+-----\s+|data:[\w/;.+-]*,)?"
     rb"(?:[A-Za-z0-9+/_-]\r?\n?){1024}"  # base64, or plain hex
     rb"|begin(?:-base64)? [0-7]{3} "  # uuencode
     rb"|(?:0x)?[0-9a-f]{6,16}:?(?:\s+(?:0x)?[0-9a-f]{2,16}){4}.*\n(?:0x)?[0-9a-f*]"  # xxd, od, gdb
 )
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    """Load the functions of native/scan/text.c."""
+    library, data = ctypes.CDLL(str(native_file("libscan.so"))), (ctypes.c_char_p, ctypes.c_uint64)
+    library.pudica_count_controls.argtypes = data
+    library.pudica_count_controls.restype = ctypes.c_uint64
+    library.pudica_find_signatures.argtypes = (
+        *data,
+        ctypes.c_char_p,
+        ctypes.c_uint32,
+        ctypes.c_int,
+    )
+    return library
 
 
 def _decoded(data: bytes, encoding: str) -> str:
@@ -84,14 +103,19 @@ def narrowed(data: bytes, encoding: str) -> bytes:
 
 def is_text(narrow: bytes) -> bool:
     """Whether at most one byte in a hundred is a control character that no text has."""
-    return len(narrow) - len(narrow.translate(None, _CONTROLS)) <= len(narrow) // 100
+    controls: int = _library().pudica_count_controls(narrow, len(narrow))
+    return controls <= len(narrow) // 100
 
 
 def embeds_a_file(narrow: bytes) -> bool:
     """Whether the text holds an encoded dump or archive."""
+    present = _library().pudica_find_signatures(
+        narrow, len(narrow), b"".join(_SIGNATURES), len(_SIGNATURES), portable_only()
+    )
     return any(
-        start in narrow and re.search(rb"(?<![A-Za-z0-9+/])" + start + rb"\S{4}", narrow)
+        re.search(start + rb"(?<![A-Za-z0-9+/]" + start + rb")\S{4}", narrow)
         for start in _EMBEDDED
+        if present >> _SIGNATURES.index(start[:4]) & 1
     )
 
 

@@ -1,7 +1,7 @@
 """The forms in which programs hold a secret. An encoding is one function from secret to forms."""
 
-from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from pudica.validators.common.extensions import ENCODING_GROUP, load_extensions
 from pudica.validators.derived.value import DerivedSecret
@@ -73,7 +73,8 @@ def _derived_forms(secret: DerivedSecret) -> list[Form]:
     forms = (form for encoding in DERIVED_ENCODINGS for form in encoding(secret))
     is_long = len(secret.value) >= 64
     distinct = {form.data: form for form in reversed([*forms])}
-    return [replace(form, plain=False, sampled=is_long) for form in reversed(distinct.values())]
+    changes: dict[str, Any] = {"plain": False, "sampled": is_long}
+    return [Form(**vars(form) | changes) for form in reversed(distinct.values())]
 
 
 def forms_of(secret: Secret) -> list[Form]:

@@ -1,11 +1,9 @@
 """Forms that are text: base64 and PEM, hex, decimal, and a text as runtimes and files hold it."""
 
 import base64
-import html
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from urllib.parse import quote
 
 from pudica.validators.encodings.form import Form, swap_within_words
@@ -17,10 +15,12 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _QUARTERS = bytes(weight * 3 // 4 for weight in range(256))
 # The least that the scanner's stride cannot step over.
 _SHORTEST, _SHORTEST_SPARSE = 7, 15
+_XML_ESCAPES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+_HALVES = bytes(weight // 2 for weight in range(256))
 _ESCAPES: dict[str, Callable[[str], str]] = {
     "JSON escapes": lambda character: json.dumps(character)[1:-1],
     "percent escapes": lambda character: quote(character, safe=""),
-    "XML escapes": lambda character: html.escape(character, quote=False),
+    "XML escapes": lambda character: _XML_ESCAPES.get(character, character),
 }
 
 
@@ -37,13 +37,13 @@ def _interleave(data: bytes, filler: bytes) -> bytes:
 def _with_utf16(form: Form) -> Iterator[Form]:
     """Yield the form and its UTF-16. Big-endian UTF-16 is the same bytes, one place later."""
     yield form
-    yield replace(
-        form,
-        name=f"UTF-16 {form.name}",
-        name_in_lines=f"UTF-16 {form.name_in_lines}",
-        data=_interleave(form.data, b"\0"),
-        weights=_interleave(form.weights, b"\0"),
+    yield Form(
+        f"UTF-16 {form.name}",
+        _interleave(form.data, b"\0"),
+        _interleave(form.weights, b"\0"),
         sparse=True,
+        name_in_lines=f"UTF-16 {form.name_in_lines}",
+        thinned=form.thinned,
     )
 
 
@@ -74,18 +74,25 @@ def base64_text(secret: Secret) -> Iterator[Form]:
             continue
         yield from _with_utf16(form)
         if lead == 0:
-            yield replace(form, name="base64url", name_in_lines="", data=data.translate(_URL_SAFE))
+            yield Form("base64url", data.translate(_URL_SAFE), weights, thinned=form.thinned)
         # As Kubernetes and environment variables carry a PEM file; each line is found apart.
         for twice in _base64_alignments(data, weights):
             yield Form("base64 of PEM", *twice, sparse=len(twice[0]) >= _SHORTEST_SPARSE)
 
 
+def _digit_weights(halves: bytes, gap: int) -> bytes:
+    """Return each weight twice, for a byte's two digits, with `gap` zeros between the pairs."""
+    weights = bytearray((2 + gap) * len(halves))
+    weights[:: 2 + gap] = weights[1 :: 2 + gap] = halves
+    return bytes(weights[: len(weights) - gap])
+
+
 def hex_text(secret: Secret) -> Iterator[Form]:
     """Yield the secret in hex of either case: plain, in UTF-16, and with separators."""
-    halves = [bytes([weight // 2] * 2) for weight in weights_of(secret.value)]
+    halves = weights_of(secret.value).translate(_HALVES)
     for name, case in (("hex", str.lower), ("upper-case hex", str.upper)):
         data = case(secret.value.hex()).encode()
-        form = Form(name, data, b"".join(halves), sparse=True, name_in_lines=name)
+        form = Form(name, data, _digit_weights(halves, 0), sparse=True, name_in_lines=name)
         if secret.lean:
             yield form
             continue
@@ -95,7 +102,7 @@ def hex_text(secret: Secret) -> Iterator[Form]:
             separators |= {"0x": b", 0x", "0x, unspaced": b",0x", "dashes": b"-"}
         for what, separator in separators.items():
             data = case(secret.value.hex(":")).encode().replace(b":", separator)
-            weights, title = bytes(len(separator)).join(halves), f"{name} with {what}"
+            weights, title = _digit_weights(halves, len(separator)), f"{name} with {what}"
             yield Form(title, data, weights, sparse=True, name_in_lines=title)
 
 

@@ -1,7 +1,6 @@
 """The ctypes face of native/scan."""
 
 import ctypes
-import os
 from array import array
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p
@@ -75,8 +74,8 @@ class Stretch(ctypes.Structure):
     _fields_ = (("start", c_uint64), ("end", c_uint64))
 
 
-class Prime(ctypes.Structure):
-    """C's `struct prime`: a prime, and the sizes of its multiples."""
+class Expansion(ctypes.Structure):
+    """C's `struct prime`: the binary expansion of a fraction over it, and its multiples' sizes."""
 
     _fields_ = (("expansion", c_char_p), ("least_bits", c_uint32), ("most_bits", c_uint32))
 
@@ -91,7 +90,7 @@ class Multiples(ctypes.Structure):
     """C's `struct multiples`: the primes whose multiples are sought, and in which layouts."""
 
     _fields_ = (
-        ("primes", POINTER(Prime)),
+        ("primes", POINTER(Expansion)),
         ("layouts", POINTER(Limbs)),
         ("prime_count", c_uint32),
         ("layout_count", c_uint32),
@@ -123,11 +122,6 @@ def find_all(
 def address_of(buffer: "bytearray | array[int] | mmap") -> int:
     """Return the address of a buffer, which holds for as long as it lives and keeps its size."""
     return ctypes.addressof(ctypes.c_char.from_buffer(buffer))
-
-
-def portable_only() -> bool:
-    """Whether PUDICA_PORTABLE=1 keeps the search to its portable code."""
-    return os.environ.get("PUDICA_PORTABLE") == "1"
 
 
 @cache

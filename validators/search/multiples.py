@@ -65,9 +65,11 @@ class MultipleDetector:
         self._primes, self.searches = list(primes), len(primes)
         self._least_digits = min(prime.digits[0] for prime in primes)
         self.reach = max(prime.digits[-1] for prime in primes)
-        sought = [engine.Prime(each.expansion, each.least_bits, each.most_bits) for each in primes]
+        sought = [
+            engine.Expansion(each.expansion, each.least_bits, each.most_bits) for each in primes
+        ]
         self._wanted = engine.Multiples(
-            (engine.Prime * len(primes))(*sought),
+            (engine.Expansion * len(primes))(*sought),
             (engine.Limbs * len(LAYOUTS))(*(engine.Limbs(*layout[1:]) for layout in LAYOUTS)),
             len(primes),
             len(LAYOUTS),

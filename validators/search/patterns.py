@@ -13,6 +13,7 @@ from itertools import chain, compress
 from operator import attrgetter, or_
 from typing import Any, NamedTuple
 
+from pudica.validators.common.native import portable_only
 from pudica.validators.encodings import forms_of
 from pudica.validators.findings import Exposure, Finding
 from pudica.validators.keys.secret import Kind, Secret
@@ -187,7 +188,7 @@ class PatternDetector:
             engine.address_of(self._coverage),
             None,
             LISTED_PER_SECRET,
-            engine.portable_only(),
+            portable_only(),
         )
         written = engine.library().pudica_search(index.handle, search)
         if written < 0:

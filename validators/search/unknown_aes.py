@@ -1,5 +1,6 @@
 """The search for schedules of AES keys that the lab does not know."""
 
+from pudica.validators.common.native import portable_only
 from pudica.validators.encodings.aes import sbox
 from pudica.validators.findings import Exposure, Finding
 from pudica.validators.search import engine
@@ -17,7 +18,7 @@ class UnknownAesDetector:
         found = (engine.Schedule * (len(block.data) // SHORTEST + 4))()
         count = engine.library().pudica_find_schedules(
             *(block.data, len(block.data), block.own_start, block.own_end),
-            *(sbox(), engine.portable_only(), found, len(found)),
+            *(sbox(), portable_only(), found, len(found)),
         )
         findings = [
             Finding(

@@ -182,6 +182,23 @@ class ProofCommand(Text):
         return _only_one(self.flag, typed)
 
 
+class Address(Option[str | None, str | None]):
+    """A server's address. An empty one is an error, as it may be a variable that was not set."""
+
+    typed = list[str] | None
+
+    def tidy(self, given: str | None) -> str | None:
+        if given is not None and not (isinstance(given, str) and given.strip()):
+            raise InputError(f"{self.flag} needs an address, such as tls://head:8786")
+        return given and given.strip()
+
+    def read(self, table: TomlTable, folder: Path) -> str | None:
+        return table.text(self.name) or None
+
+    def parse(self, typed: list[str] | None) -> str | None:
+        return _only_one(self.flag, typed)
+
+
 class OnePath(Option[File | None, Path | None]):
     """The name of a file. An empty one is an error, as it may be a variable that was not set."""
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
 from pudica.lab.inputs.kinds import (
+    Address,
     BaselinePath,
     OnePath,
     PathOrBlank,
@@ -111,5 +112,8 @@ class ScanOptions(SearchOptions):
     policy: OnePath = OnePath("--policy", "FILE", "Apply this scenario file's policy.")
     symbols: OnePath = OnePath(
         "--symbols", "FILE", "The kernel's volatility3 symbols, to name owners."
+    )
+    scheduler: Address = Address(
+        "--scheduler", "ADDRESS", "Search on the workers of this Dask scheduler."
     )
     progress: Callable[[str], None] = _silently

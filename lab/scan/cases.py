@@ -27,6 +27,9 @@ class CaseList:
         self._gaps += len(case.gaps)
         self._cases.append(case)
 
+    def __len__(self) -> int:
+        return len(self._cases)
+
     def all(self) -> list[Case]:
         """Return a copy of the cases so far."""
         return self._cases.copy()

@@ -1,36 +1,76 @@
 """From the options of a scan to its report."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pudica.lab.inputs.options import ScanOptions
-from pudica.lab.inputs.scenario import load_scenario
 from pudica.lab.scan.cases import CaseList
-from pudica.lab.scan.live import PROCESS_LIMITS, open_process
+from pudica.lab.scan.files import weighed
+from pudica.lab.scan.lanes import Lanes
+from pudica.lab.scan.local import LocalSearcher
+from pudica.lab.scan.searcher import Searcher
+from pudica.lab.scan.walk import Searched, is_secret, timed
 from pudica.lab.scan.wanted import build_scanner
 from pudica.lab.verdicts.policy import Policy
 from pudica.lab.verdicts.run import judge_run
 from pudica.lab.verdicts.search import SearchRules, judge_search
 from pudica.reports.report import Case, Report
 from pudica.targets.host.identity import machine_identity
-from pudica.targets.tracing.attaching import check_attachable
-from pudica.validators.capture import Capture, MemoryCapture
-from pudica.validators.dumps import STDIN, check_readable, dump_name, dumps_in
+from pudica.validators.capture import Capture
+from pudica.validators.dumps import STDIN, check_readable
 from pudica.validators.dumps.container import Container
-from pudica.validators.dumps.owners import check_symbols, owner_namer
+from pudica.validators.dumps.sharing import ALONE
 from pudica.validators.errors import InputError
 
 LIMITS = "the file, not the memory that the file left out"
+PROCESS_LIMITS = (
+    "the memory and registers of this one process at one moment, not its children or its files"
+)
 CERTIFICATE_LIMITS = "; from a certificate, only whole primes of equal length, in binary"
+ALWAYS_CHECKPOINTED = 100  # cases; a checkpoint takes the longer, the more there are
+
+# What only some options need is imported where it is used: the start is much of a scan's time.
 
 
 def _name_owners(capture: Capture, path: Path, symbols: Path) -> None:
+    from pudica.validators.dumps.owners import owner_namer
+
     if capture.format not in ("raw", "ELF core", "LiME") or not path.is_file():
         raise InputError(f"--symbols needs a plain raw, ELF or LiME file, which {path} is not")
     capture.namer = owner_namer(path, symbols)
+
+
+def _policy_in(path: Path | None) -> Policy:
+    if path is None:
+        return Policy()
+    from pudica.lab.inputs.scenario import load_scenario
+
+    return load_scenario(path).policy
+
+
+def _check_inputs(options: ScanOptions) -> None:
+    if options.pid is not None:
+        from pudica.targets.tracing.attaching import check_attachable
+
+        check_attachable(options.pid)
+    elif not options.dumps:
+        raise InputError("name a dump to search, or a process with --pid")
+    for path in options.dumps:
+        check_readable(path)
+    if options.symbols and not options.dumps:
+        raise InputError("--symbols is for a dump of a whole machine, not for --pid")
+    if options.symbols:
+        from pudica.validators.dumps.owners import check_symbols
+
+        check_symbols(options.symbols)
+    if options.scheduler:
+        from pudica.lab.scan.fleet.addresses import check_scheduler
+
+        check_scheduler(options.scheduler)
 
 
 class DumpScan:
@@ -42,67 +82,88 @@ class DumpScan:
         ) > 1:
             raise InputError("stdin can serve only one purpose")
         self._options, self._scanner = options, build_scanner(options)
-        policy = load_scenario(options.policy).policy if options.policy else Policy()
         more_limits = CERTIFICATE_LIMITS if options.certificates else ""
+        policy = _policy_in(options.policy)
         self._rules = SearchRules(LIMITS + more_limits, policy, options.require_complete)
         self._process_rules = replace(self._rules, limits=PROCESS_LIMITS + more_limits)
-        if options.pid is not None:
-            check_attachable(options.pid)
-        elif not options.dumps:
-            raise InputError("name a dump to search, or a process with --pid")
-        for path in options.dumps:
-            check_readable(path)
-        if options.symbols and not options.dumps:
-            raise InputError("--symbols is for a dump of a whole machine, not for --pid")
-        if options.symbols:
-            check_symbols(options.symbols)
+        _check_inputs(options)
 
     def run(self, checkpoint: Callable[[Report], None] = lambda _: None) -> Report:
-        """Search the process and each dump. `checkpoint` gets the finished cases before each."""
-        dumps, cases = self._options.dumps, CaseList()
+        """Search the process and each dump. `checkpoint` gets the finished cases as they come."""
+        pid, cases, due = self._options.pid, CaseList(), 0.0
+        names = [*([] if pid is None else [f"process {pid}"]), *map(str, self._options.dumps)]
         machine: dict[str, object] = dict(machine_identity())
+        finished = 0
 
-        def so_far(waiting: Sequence[Path | str]) -> Report:
-            done, names = cases.all(), [*map(str, waiting)]
-            return Report("scan", *judge_run(done), machine, done, unfinished=names)
+        def so_far() -> Report:
+            done = cases.all()
+            return Report("scan", *judge_run(done), machine, done, unfinished=names[finished:])
 
-        if (pid := self._options.pid) is not None:
-            checkpoint(so_far([f"process {pid}", *dumps]))
-            with open_process(pid, self._is_secret) as (process, problems):
-                cases.add(self._search(process, self._process_rules, problems))
-        for number, path in enumerate(dumps):
-            checkpoint(so_far(dumps[number:]))
-            with closing(dumps_in(path)) as captures:
-                for count, capture in enumerate(captures, 1):
-                    is_member = capture.name != dump_name(path)
-                    if is_member and self._is_secret(capture.name.removeprefix(dump_name(path))):
-                        capture.name = f"{dump_name(path)}:(member {count}, whose name is secret)"
-                    if self._options.symbols:
-                        _name_owners(capture, path, self._options.symbols)
-                    case = self._search(capture, self._rules)
-                    # An archive's own bytes are a case only if there is something to say of them.
-                    if not isinstance(capture, Container) or not self._is_silent(case):
+        checkpoint(so_far())
+        try:
+            with closing(self._cases()) as coming:
+                for case, finished in coming:
+                    if case:
                         cases.add(case)
-                    # A checkpoint takes the longer, the more cases there are.
-                    if is_member and (count < 100 or count % 100 == 0):
-                        checkpoint(so_far(dumps[number:]))
-        return so_far(())
+                    is_due = len(cases) < ALWAYS_CHECKPOINTED or time.monotonic() >= due
+                    if is_due and finished < len(names):
+                        started, report = time.monotonic(), so_far()
+                        due = started + 50 * (time.monotonic() - started)
+                        checkpoint(report)
+        except BaseException:
+            checkpoint(so_far())
+            raise
+        return so_far()
+
+    def _cases(self) -> Generator[tuple[Case | None, int], None, None]:
+        """Yield the cases in the report's order, each with the number of inputs now finished."""
+        options, searcher = self._options, self._searcher()
+        dumps, processes = weighed(options.dumps), int(options.pid is not None)
+        # Naming owners takes much memory.
+        with closing(Lanes(searcher, dumps, side_by_side=not options.symbols)) as lanes:
+            if options.pid is not None:
+                yield self._search_process(options.pid, searcher), processes
+            for number, dump in enumerate(dumps):
+                prepare = partial(self._prepare, dump.path)
+                with closing(lanes.results(number, prepare, options.progress)) as results:
+                    for searched in results:
+                        case = _judged(searched, self._rules)
+                        # An archive's own bytes are a case only if there is something to say.
+                        is_listed = not (searched.is_container and self._is_silent(case))
+                        is_last = case.target == dump.name
+                        yield case if is_listed else None, processes + number + is_last
+
+    def _searcher(self) -> Searcher:
+        options = self._options
+        if not options.scheduler:
+            return LocalSearcher(self._scanner)
+        from pudica.lab.scan.fleet.searcher import FleetSearcher
+
+        return FleetSearcher(
+            self._scanner, options.scheduler, options.progress, bool(options.symbols)
+        )
+
+    def _prepare(self, path: Path | None, capture: Capture) -> None:
+        if path and self._options.symbols:
+            _name_owners(capture, path, self._options.symbols)
+        if not isinstance(capture, Container):
+            self._options.progress(f"scanning {capture.name} ({capture.format})")
+
+    def _search_process(self, pid: int, searcher: Searcher) -> Case:
+        from pudica.lab.scan.live import open_process
+
+        with open_process(pid, partial(is_secret, self._scanner)) as (process, problems):
+            self._prepare(None, process)
+            searched = timed(partial(searcher.search_capture, weight=1, share=ALONE), process)
+        return _judged(searched, self._process_rules, problems)
 
     def _is_silent(self, case: Case) -> bool:
         """Whether a case has nothing to say that its neighbours do not."""
         has_own_gap = any(gap not in self._scanner.gaps for gap in case.gaps)
         return case.has_passed and not (case.finding_count or has_own_gap)
 
-    def _is_secret(self, name: str) -> bool:
-        """Whether a member's or a process's name gives a key away, and must not be shown."""
-        capture = MemoryCapture("name")
-        capture.add(name.encode(errors="surrogateescape"), "name")
-        return self._scanner.scan(capture).count > 0
 
-    def _search(self, capture: Capture, rules: SearchRules, problems: Sequence[str] = ()) -> Case:
-        started = time.monotonic()
-        if not isinstance(capture, Container):
-            self._options.progress(f"scanning {capture.name} ({capture.format})")
-        result = self._scanner.scan(capture)
-        case = judge_search(result.capture, "scan", [result], rules, problems)
-        return replace(case, seconds=round(time.monotonic() - started, 2))
+def _judged(searched: Searched, rules: SearchRules, problems: Sequence[str] = ()) -> Case:
+    result = searched.result
+    case = judge_search(result.capture, "scan", [result], rules, [*problems, *searched.problems])
+    return replace(case, seconds=round(searched.seconds, 2))

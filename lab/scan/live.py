@@ -9,10 +9,6 @@ from pudica.targets.tracing.attaching import write_core_of
 from pudica.validators.capture import Capture
 from pudica.validators.dumps import open_dump
 
-PROCESS_LIMITS = (
-    "the memory and registers of this one process at one moment, not its children or its files"
-)
-
 
 @contextmanager
 def open_process(pid: int, is_secret: Callable[[str], bool]) -> Iterator[tuple[Capture, list[str]]]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from pudica.validators.capture import Capture
 from pudica.validators.dumps.container import Container
 from pudica.validators.dumps.formats import Unpacker
+from pudica.validators.dumps.sharing import ALONE, Share
 from pudica.validators.dumps.source import Source, source_of
 from pudica.validators.errors import InputError
 
@@ -37,14 +38,15 @@ def dump_name(path: Path) -> str:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Source]:
+def open_source(path: Path, share: Share = ALONE) -> Iterator[Source]:
+    """Yield the bytes of a file or pipe as they are. The path "-" is stdin."""
     check_readable(path)
     try:
         fd = os.dup(0) if path == STDIN else os.open(path, os.O_RDONLY)
     except OSError as error:
         raise InputError(f"cannot read the dump {path}: {error.strerror}") from None
     try:
-        yield source_of(fd)
+        yield source_of(fd, share)
     finally:
         os.close(fd)
 
@@ -52,7 +54,7 @@ def _opened(path: Path) -> Iterator[Source]:
 @contextmanager
 def open_dump(path: Path, name: str | None = None) -> Iterator[Capture]:
     """Yield a single dump as a capture, with its compression undone. The path "-" is stdin."""
-    with _opened(path) as source, ExitStack() as stack:
+    with open_source(path) as source, ExitStack() as stack:
         capture = Unpacker().open(source, name or dump_name(path), stack)
         if isinstance(capture, Container):
             raise InputError(f"{capture.name} is no single dump ({capture.format})")
@@ -64,5 +66,5 @@ def dumps_in(path: Path) -> Generator[Capture, None, None]:
 
     Read each capture before asking for the next, and close the generator.
     """
-    with _opened(path) as source:
+    with open_source(path) as source:
         yield from Unpacker().walk(source, dump_name(path))

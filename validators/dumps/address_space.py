@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pudica.validators.capture import Gap
 from pudica.validators.dumps import elf_format as elf
 from pudica.validators.dumps.registers import Thread
-from pudica.validators.dumps.symbols import Image, read_image
+from pudica.validators.dumps.symbols import read_image
 from pudica.validators.places import Place, Region, Usage
 
 AT_PHDR, AT_RANDOM, AT_SYSINFO_EHDR = 3, 25, 33
@@ -28,6 +28,30 @@ class MappedFile(NamedTuple):
     end: int
     page: int
     path: str
+
+
+class ProgramSpot(NamedTuple):
+    """An address, as an offset from the start of the program or library that is mapped below it."""
+
+    path: str
+    header: bytes  # the file's first bytes, as the core has them
+    offset: int
+
+    def place(self) -> Place | None:
+        """Return the static data there, only if the file starts on this machine as in the core."""
+        path = Path(self.path)
+        with suppress(OSError, ValueError):
+            if not path.is_file():
+                return None
+            with path.open("rb") as stream:
+                if stream.read(len(self.header)) != self.header:
+                    return None
+            image = read_image(path)
+            if symbol := image.at(self.offset):
+                return Place.variable(symbol.name, self.offset - symbol.offset, self.path)
+            if self.offset < image.span:
+                return Place(f"static data of {self.path}", Region.STATIC)
+        return None
 
 
 def _mapped_files(data: bytes, layout: elf.ElfLayout) -> list[MappedFile]:
@@ -62,7 +86,7 @@ class AddressSpace:
         auxv, pair = data.get((b"CORE", elf.NT_AUXV), b"")[:MAX_AUXV], layout.words(2)
         self._auxv = dict(pair.iter_unpack(auxv[: len(auxv) // pair.size * pair.size]))
         self._names: dict[int, str] = {}
-        self._images: dict[int, Image] = {}
+        self._headers: dict[int, bytes] = {}  # by the start of each file's mapping
         self.recorded_gaps: list[Gap] | None = None
         with suppress(KeyError, ValueError, TypeError, RecursionError):
             own = json.loads(data[elf.PUDICA_NOTE])
@@ -76,9 +100,7 @@ class AddressSpace:
         return next((file for file in self._files if file.start <= address < file.end), None)
 
     def place(self, segment: elf.Segment, address: int) -> Place:
-        """Return what the address in that segment belongs to."""
-        if static := self._in_program(address):
-            return static
+        """Return what the address in that segment belongs to, if it is no program's variable."""
         if stack := self._on_stack(segment, address):
             is_given = self._is_in_environment(segment, address)
             return Place(stack.label, Region.ENVIRONMENT) if is_given else stack
@@ -99,28 +121,18 @@ class AddressSpace:
         random_bytes = self._auxv.get(AT_RANDOM, -1)
         return _holds(segment, random_bytes) and address >= random_bytes + RANDOM_SIZE
 
-    def _in_program(self, address: int) -> Place | None:
+    def program_spot(self, address: int) -> ProgramSpot | None:
+        """Return the address within the nearest ELF file below it, if there is one."""
         below = [file for file in self._files if file.page == 0 and file.start <= address]
         if not below:
             return None
         file = max(below)
-        if file.start not in self._images:
-            self._images[file.start] = self._image_of(file)
-        image, offset = self._images[file.start], address - file.start
-        if symbol := image.at(offset):
-            return Place.variable(symbol.name, offset - symbol.offset, file.path)
-        return Place(f"static data of {file.path}", Region.STATIC) if offset < image.span else None
-
-    def _image_of(self, file: MappedFile) -> Image:
-        """Return the file's symbols, only if it starts on this machine as it does in the core."""
-        path = Path(file.path)
-        header = next((self._first_bytes(s) for s in self._loads if s.address == file.start), b"")
-        with suppress(OSError, ValueError):
-            if header.startswith(elf.MAGIC) and path.is_file():
-                with path.open("rb") as stream:
-                    if stream.read(len(header)) == header:
-                        return read_image(path)
-        return Image((), 0)
+        if file.start not in self._headers:
+            starts = (self._first_bytes(s) for s in self._loads if s.address == file.start)
+            self._headers[file.start] = next(starts, b"")
+        header = self._headers[file.start]
+        is_elf = header.startswith(elf.MAGIC)
+        return ProgramSpot(file.path, header, address - file.start) if is_elf else None
 
     def _on_stack(self, segment: elf.Segment, address: int) -> Place | None:
         is_main_stack = _holds(segment, self._auxv.get(AT_RANDOM, -1))

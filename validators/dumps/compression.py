@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from pudica.validators.capture import CHUNK_SIZE, Chunk
 from pudica.validators.dumps.reader import ByteReader
+from pudica.validators.dumps.sharing import ALONE, Share
 from pudica.validators.dumps.source import DamageError, Source
 from pudica.validators.errors import InputError
 
@@ -119,8 +120,8 @@ def method_of(source: Source) -> str | None:
 class MemoryAllowance:
     """The memory that the decompressors of one file may hold at the same time."""
 
-    def __init__(self) -> None:
-        self._left = ALL_DICTIONARIES
+    def __init__(self, share: Share = ALONE) -> None:
+        self._left, self.share = ALL_DICTIONARIES, share
 
     @contextmanager
     def holding(self, size: int) -> Iterator[None]:
@@ -132,7 +133,8 @@ class MemoryAllowance:
             )
         self._left -= size
         try:
-            yield
+            with self.share.dictionary(size):
+                yield
         finally:
             self._left += size
 
@@ -178,6 +180,7 @@ class DecompressedSource(Source):
         with self._allowance.holding(memory):
             decoder = method.make(memory)
             while not decoder.eof:
+                self._allowance.share.check()
                 data = reader.read_some(_INPUT_SIZE) if decoder.needs_input else b""
                 if decoder.needs_input and not data:
                     return f"the {self._method} data is cut"

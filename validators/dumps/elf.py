@@ -7,10 +7,11 @@ from itertools import islice, pairwise
 
 from pudica.validators.capture import Chunk, Gap, Seam
 from pudica.validators.dumps import elf_format as elf
-from pudica.validators.dumps.address_space import AddressSpace
+from pudica.validators.dumps.address_space import AddressSpace, ProgramSpot
 from pudica.validators.dumps.extents import FileExtent, within
 from pudica.validators.dumps.raw import ONLY_ZEROS, RawDump
 from pudica.validators.dumps.registers import RegisterNotes
+from pudica.validators.dumps.sharing import ALONE, Share
 from pudica.validators.dumps.source import SEAM_SIZE, DamageError, Keeper, Source
 from pudica.validators.places import Place, Region
 
@@ -20,15 +21,11 @@ MAX_NOTE_BYTES = 24 << 20
 MAX_NOTES = 50_000
 MAX_SEAMS = 4096
 MAX_FIRST_BYTES = 16384
+SEGMENT_COST = 1200  # about the bytes of memory that each one takes here
 
 PADDING, SECTION_HEADER = 4096, 64
 TRAILING_DATA = "the structure of what follows the core's end, which is searched as raw bytes"
 FIRST_BYTES = 1024  # of each segment: enough for an ELF header and its build id
-
-
-def is_elf_core(start: bytes) -> bool:
-    """Whether a file's first bytes are those of an ELF core, in either byte order."""
-    return start.startswith(elf.MAGIC) and start[16:18] in (b"\4\0", b"\0\4")
 
 
 class ElfDump(RawDump):
@@ -37,10 +34,11 @@ class ElfDump(RawDump):
     Every byte of the file is searched; its structure only says where each byte was.
     """
 
-    def __init__(self, name: str, source: Source) -> None:
+    def __init__(self, name: str, source: Source, share: Share = ALONE) -> None:
         super().__init__(name, source, "ELF core")
         self._is_x86_64 = self._from_gdb = False
-        self._layout = elf.ElfLayout()
+        self._layout, self._share = elf.ElfLayout(), share
+        self.reads_programs = True  # on this machine, for the names of their variables
         try:
             segments = self._read_segments()
         except DamageError as error:
@@ -51,6 +49,8 @@ class ElfDump(RawDump):
         self._physical = any(load.physical for load in self._loads)
         self._note_ranges = self._choose_notes(segments)
         self._seams = self._find_seams()
+        notes = sum(size for _, size in self._note_ranges)
+        share.expect_tables(2 * notes + 2 * SEAM_SIZE * len(self._seams))
         firsts = [(load.offset, FIRST_BYTES) for load in self._stored[:MAX_FIRST_BYTES]]
         self._keeper = Keeper([*self._note_ranges, *(r for s in self._seams for r in s)])
         self._firsts_keeper = Keeper(firsts)
@@ -80,6 +80,7 @@ class ElfDump(RawDump):
             raise DamageError(
                 f"the core's table of segments is corrupt, or has over {elf.MAX_SEGMENTS:,} rows"
             )
+        self._share.expect_tables(end + SEGMENT_COST * count)
         rows = self.source.peek(end)[table:]
         if len(rows) < end - table:
             raise DamageError("the core is cut inside its table of segments")
@@ -131,6 +132,9 @@ class ElfDump(RawDump):
             data = self._firsts_keeper.pop(offset := self._unread_firsts.popleft(), FIRST_BYTES)
             self._firsts.setdefault(offset, data if data.startswith(elf.MAGIC) else data[:8])
 
+    def waits_before(self, end: int) -> bool:
+        return self._keeper.waits_before(end) or self._firsts_keeper.waits_before(end)
+
     def memory_in(self, chunk: Chunk) -> Iterator[bytes]:
         first = bisect_right(self._stored, chunk.offset, key=lambda load: load.offset)
         last = bisect_right(self._stored, chunk.offset + len(chunk.data), key=lambda s: s.offset)
@@ -177,13 +181,24 @@ class ElfDump(RawDump):
     def seams(self) -> Iterator[Seam]:
         return self._keeper.seams(self._seams)
 
-    def place(self, offset: int) -> Place:
+    def _load_at(self, offset: int) -> elf.Segment | None:
         index = bisect_right(self._stored, offset, key=lambda load: load.offset) - 1
-        if index < 0 or offset >= (load := self._stored[index]).offset + load.file_size:
+        load = self._stored[index] if index >= 0 else None
+        return load if load and offset < load.offset + load.file_size else None
+
+    def program_spot(self, offset: int) -> ProgramSpot | None:
+        """Return the program or library whose variables may include this byte, if there is one."""
+        if self._space and (load := self._load_at(offset)):
+            return self._space.program_spot(load.address + offset - load.offset)
+        return None
+
+    def place(self, offset: int) -> Place:
+        if (load := self._load_at(offset)) is None:
             if any(offset in saved for saved in self._unnamed_registers):
                 return Place("saved registers", Region.REGISTER)
             return self._registers.place(offset) or Place("the core's headers or notes")
         address = self._address(load) + offset - load.offset
         if self._space is None:
             return Place.physical(address)
-        return self._space.place(load, address).at(address)
+        spot = self.program_spot(offset) if self.reads_programs else None
+        return ((spot.place() if spot else None) or self._space.place(load, address)).at(address)

@@ -108,3 +108,8 @@ def pack_note(owner: bytes, kind: int, data: bytes) -> bytes:
     owner += b"\0"
     body = owner.ljust(_padded(len(owner)), b"\0") + data.ljust(_padded(len(data)), b"\0")
     return NOTE.pack(len(owner), len(data), kind) + body
+
+
+def is_elf_core(start: bytes) -> bool:
+    """Whether a file's first bytes are those of an ELF core, in either byte order."""
+    return start.startswith(MAGIC) and start[16:18] in (b"\4\0", b"\0\4")

@@ -1,20 +1,21 @@
 """Chooses the reader for a file by its first bytes, and walks into archives.
 
-The readers of rarer formats are imported when they are needed, as `pudica check` starts here too.
+Each reader is imported when it is needed, as a scan's start is a large part of its time.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from pudica.validators.capture import Capture
-from pudica.validators.dumps import kdump, lime, spool, text
+from pudica.validators.dumps import spool, text
 from pudica.validators.dumps.compression import DecompressedSource, MemoryAllowance, method_of
 from pudica.validators.dumps.container import Container
-from pudica.validators.dumps.elf import ElfDump, is_elf_core
+from pudica.validators.dumps.elf_format import is_elf_core
 from pudica.validators.dumps.raw import RawDump
-from pudica.validators.dumps.source import DamageError, Source
+from pudica.validators.dumps.sharing import ALONE, Share
+from pudica.validators.dumps.source import DamageError, FileSource, Source
 from pudica.validators.dumps.unknown import UnknownDump
 from pudica.validators.dumps.unreadable import SIGNATURE_SIZE, refused_format
 from pudica.validators.errors import InputError
@@ -59,10 +60,12 @@ _OUTSIDE = _Position()
 class Unpacker:
     """Opens one file and all that is in it, within the limits that they share."""
 
-    def __init__(self) -> None:
-        self._allowance, self._members = MemoryAllowance(), 0
+    def __init__(self, share: Share = ALONE) -> None:
+        self._share, self._allowance, self._members = share, MemoryAllowance(share), 0
 
-    def walk(self, source: Source, name: str, position: _Position = _OUTSIDE) -> Iterator[Capture]:
+    def walk(
+        self, source: Source, name: str, position: _Position = _OUTSIDE
+    ) -> Generator[Capture, None, None]:
         """Yield the source's capture, after those of its members if it is a container."""
         with ExitStack() as stack:
             capture = self.open(source, name, stack, position)
@@ -106,7 +109,8 @@ class Unpacker:
             if source.peek(len(spool.FLATTENED)) == spool.FLATTENED:
                 source = spool.unflatten(source, stack)
                 layers.insert(0, "flattened")
-            capture = self._container(source, name, stack) or _dump(source, name, stack, position)
+            container = self._container(source, name, stack)
+            capture = container or _dump(source, name, stack, position, self._share)
         except InputError as error:
             if not position.layers:
                 raise
@@ -116,6 +120,13 @@ class Unpacker:
         around = () if isinstance(capture, Container) else position.layers
         capture.format = ", ".join([capture.format, *layers, *around])
         return capture
+
+    def lies_in_place(self, source: FileSource, name: str) -> bool:
+        """Whether the file is one dump that can be searched in ranges. It reads only headers."""
+        if source.peek(len(spool.FLATTENED)) == spool.FLATTENED or method_of(source):
+            return False
+        with ExitStack() as stack:
+            return isinstance(self.open(source, name, stack), RawDump)
 
     def _container(self, source: Source, name: str, stack: ExitStack) -> Container | None:
         start = source.peek(text.SAMPLE_SIZE)
@@ -140,14 +151,22 @@ class Unpacker:
         return None
 
 
-def _dump(source: Source, name: str, stack: ExitStack, position: _Position) -> Capture:
+def _dump(
+    source: Source, name: str, stack: ExitStack, position: _Position, share: Share
+) -> Capture:
     start = source.peek(SIGNATURE_SIZE)
     if is_elf_core(start):
-        return ElfDump(name, source)
-    if start.startswith(lime.SIGNATURE):
-        return lime.LimeDump(name, source)
-    if start.startswith(kdump.SIGNATURES):
-        return kdump.CompressedKdump(name, spool.seekable(source, stack))
+        from pudica.validators.dumps.elf import ElfDump
+
+        return ElfDump(name, source, share)
+    if start.startswith(b"EMiL\1\0\0\0"):
+        from pudica.validators.dumps.lime import LimeDump
+
+        return LimeDump(name, source, share)
+    if start.startswith((b"KDUMP   ", b"DISKDUMP")):
+        from pudica.validators.dumps.kdump import CompressedKdump
+
+        return CompressedKdump(name, spool.seekable(source, stack), share)
     if start.startswith(b"AVML"):
         from pudica.validators.dumps.avml import AvmlImage
 
@@ -159,7 +178,7 @@ def _dump(source: Source, name: str, stack: ExitStack, position: _Position) -> C
     if start.startswith((b"MDMP", b"PMDM")):
         from pudica.validators.dumps.minidump import Minidump
 
-        return Minidump(name, spool.seekable(source, stack))
+        return Minidump(name, spool.seekable(source, stack), share)
     if what := refused_format(start):
         raise InputError(f"{name} is {what}, which Pudica cannot read: unpack it first")
     return UnknownDump(name, source, position.member)

@@ -18,11 +18,11 @@ from pudica.validators.dumps.compression import zstd_decompressor
 from pudica.validators.dumps.elf_format import parse_notes
 from pudica.validators.dumps.raw import ONLY_ZEROS
 from pudica.validators.dumps.registers import RegisterNotes
+from pudica.validators.dumps.sharing import ALONE, Share
 from pudica.validators.dumps.source import DamageError, Source, is_zeros, numbered
 from pudica.validators.errors import InputError
 from pudica.validators.places import Place
 
-SIGNATURES = (b"KDUMP   ", b"DISKDUMP")
 # For each word size, without the byte order:
 # - the header's version, status, page size, blocks of sub-header, and blocks of both bitmaps;
 # - the sub-header's dump level, and whether the dump is split.
@@ -70,10 +70,10 @@ def _runs(bits: int) -> Iterator[tuple[int, int]]:
 class CompressedKdump(Capture):
     """A compressed kdump file as a capture: the pages at their addresses, and then the notes."""
 
-    def __init__(self, name: str, source: Source) -> None:
+    def __init__(self, name: str, source: Source, share: Share = ALONE) -> None:
         super().__init__(name, "compressed kdump", damage=source.damage)
         assert source.fd is not None
-        self._fd, self._order = source.fd, "<"
+        self._fd, self._order, self._share = source.fd, "<", share
         self._notes_start: int | None = None
         self._registers = RegisterNotes([])
         self._last_page: tuple[bytes, bytes] = (b"", b"")
@@ -82,6 +82,7 @@ class CompressedKdump(Capture):
                 raise InputError(f"{name} is part of a split dump: use makedumpfile --reassemble")
 
     def _read(self, offset: int, size: int) -> bytes:
+        self._share.expect_tables(size)
         data = os.pread(self._fd, size, offset) if offset < 1 << 62 else b""
         if len(data) < size:
             raise DamageError("the kdump file is cut")

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pudica.validators.capture import Chunk, Seam
 from pudica.validators.dumps.extents import FileExtent, extent_at, parted, within
 from pudica.validators.dumps.raw import ONLY_ZEROS, RawDump
-from pudica.validators.dumps.source import Keeper, Source
+from pudica.validators.dumps.sharing import ALONE, Share
+from pudica.validators.dumps.source import SEAM_SIZE, Keeper, Source
 from pudica.validators.places import Place
 
 SIGNATURE = b"EMiL\1\0\0\0"
@@ -17,10 +18,10 @@ MAX_RANGES = 8192
 class LimeDump(RawDump):
     """A LiME image as a capture. Its headers are read as they pass, to give bytes addresses."""
 
-    def __init__(self, name: str, source: Source) -> None:
+    def __init__(self, name: str, source: Source, share: Share = ALONE) -> None:
         super().__init__(name, source, "LiME")
         self._ranges: list[FileExtent] = []
-        self._next_header = 0
+        self._next_header, self._share = 0, share
         self._keeper = Keeper([(0, HEADER.size)])
 
     def chunks(self) -> Iterator[Chunk]:
@@ -42,10 +43,14 @@ class LimeDump(RawDump):
         self._ranges.append(
             new := FileExtent(self._next_header + HEADER.size, first, last - first + 1)
         )
+        self._share.expect_tables(3 * SEAM_SIZE * len(self._ranges))
         self._next_header = new.offset + new.size
         for wanted in {new.head, new.tail, (self._next_header, HEADER.size)}:
             self._keeper.want(*wanted)
         return True
+
+    def waits_before(self, end: int) -> bool:
+        return self._keeper.waits_before(end)
 
     def memory_in(self, chunk: Chunk) -> Iterator[bytes]:
         return within(self._ranges, chunk)

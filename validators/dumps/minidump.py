@@ -11,6 +11,7 @@ from typing import Any
 from pudica.validators.capture import Chunk, Gap, Seam
 from pudica.validators.dumps.extents import FileExtent, extent_at, parted, within
 from pudica.validators.dumps.raw import RawDump
+from pudica.validators.dumps.sharing import ALONE, Share
 from pudica.validators.dumps.source import DamageError, Source
 from pudica.validators.places import Place, Region
 
@@ -24,6 +25,7 @@ THREADS, MODULES, MEMORY_LIST, MEMORY64_LIST, REGIONS = 3, 4, 5, 9, 16
 LINUX_COMMAND_LINE, LINUX_ENVIRONMENT = 0x47670006, 0x47670007
 WITH_FULL_MEMORY, COMMITTED = 2, 0x1000
 MAX_ROWS, MAX_NAME = 100_000, 1024
+ROW_COST = 300  # about the bytes of memory that each one takes here
 CUT, CORRUPT = "the minidump is cut", "the minidump is corrupt"
 PARTIAL = "all memory but the stacks and the few ranges that a minidump chooses"
 
@@ -31,10 +33,11 @@ PARTIAL = "all memory but the stacks and the few ranges that a minidump chooses"
 class Minidump(RawDump):
     """A minidump as a capture. Its source must be seekable."""
 
-    def __init__(self, name: str, source: Source) -> None:
+    def __init__(self, name: str, source: Source, share: Share = ALONE) -> None:
         super().__init__(name, source, "minidump")
         assert source.fd is not None
         self._fd, self._order = source.fd, "<" if source.peek(4) == b"MDMP" else ">"
+        self._share = share
         self._memory: list[FileExtent] = []
         self._stacks: list[range] = []  # addresses, for each thread
         self._contexts: list[range] = []  # offsets, for each thread
@@ -58,6 +61,7 @@ class Minidump(RawDump):
         row = struct.Struct(self._order + layout)
         if count > MAX_ROWS or len(self._memory) > MAX_ROWS:
             raise DamageError(f"{CORRUPT}, or has a list of over {MAX_ROWS:,} rows")
+        self._share.expect_tables(ROW_COST * (count + len(self._memory)))
         if len(data := os.pread(self._fd, row.size * count, offset)) < row.size * count:
             raise DamageError(CUT)
         return row.iter_unpack(data)

@@ -6,11 +6,14 @@ import os
 import select
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 
 from pudica.validators.capture import CHUNK_SIZE, Chunk, Seam
+from pudica.validators.dumps.sharing import ALONE, Share
 
 SEAM_SIZE = 2048  # kept on each side of a seam
+HOLE_EDGE = 4096  # of a hole, which is read for secrets that begin or end with zeros
 
 _ZEROS = bytes(CHUNK_SIZE)
 
@@ -72,32 +75,68 @@ class Source:
             end = offset + len(data)
 
 
-def source_of(fd: int) -> Source:
+class FileSource(Source):
+    """A regular file without its holes. Any range of it can be read, from any thread."""
+
+    def __init__(self, fd: int, size: int, share: Share = ALONE) -> None:
+        self._file, self.file_size, self._share = fd, size, share
+        self._is_abandoned = False
+        self.has_shrunk = False  # a read has met its end before `size`
+        # Whether `chunks` must read a range. It passes over the others as if they were holes.
+        self.is_needed: Callable[[int, int], bool] = _always
+        super().__init__(self._read(0, size, lambda *span: self.is_needed(*span)), size)
+        self.fd = fd
+
+    def abandon(self) -> None:
+        """Make the threads that read it raise CancelledError."""
+        self._is_abandoned = True
+
+    def between(self, start: int, end: int) -> Iterator[Chunk]:
+        """Yield the bytes that `chunks` would yield of this range."""
+        return self._read(max(start, 0), min(end, self.file_size), _always)
+
+    def _read(
+        self, offset: int, end: int, is_needed: Callable[[int, int], bool]
+    ) -> Iterator[Chunk]:
+        while (offset := max(offset, self._next_cell(offset))) < end:
+            self._share.check()
+            if self._is_abandoned:
+                raise CancelledError
+            stop = min(_cell_of(offset) + CHUNK_SIZE, end)
+            if stop > self.file_size - HOLE_EDGE or is_needed(offset, stop):
+                if not (data := os.pread(self._file, stop - offset, offset)):
+                    self.has_shrunk = True
+                    return
+                yield Chunk(offset, data)
+                stop = offset + len(data)
+            offset = stop
+
+    def _next_cell(self, offset: int) -> int:
+        """Return the first cell, from the offset's on, with data or the file's end in or near it.
+
+        Whole cells are read or left out, so it does not matter where the reading began.
+        """
+        try:
+            data = os.lseek(self._file, max(_cell_of(offset) - HOLE_EDGE, 0), os.SEEK_DATA)
+        except OSError as error:
+            data = self.file_size if error.errno == errno.ENXIO else offset
+        return _cell_of(min(data, self.file_size) - HOLE_EDGE)
+
+
+def _cell_of(offset: int) -> int:
+    return offset - offset % CHUNK_SIZE
+
+
+def _always(_start: int, _end: int) -> bool:
+    return True
+
+
+def source_of(fd: int, share: Share = ALONE) -> Source:
     """Return a descriptor's bytes as a source, which skips the holes of a regular file."""
     status = os.fstat(fd)
     if stat.S_ISREG(status.st_mode) and status.st_size and os.lseek(fd, 0, os.SEEK_CUR) == 0:
-        source = Source(_file_chunks(fd, status.st_size), status.st_size)
-        source.fd = fd
-        return source
+        return FileSource(fd, status.st_size, share)
     return Source(_stream_chunks(fd))
-
-
-def _next_data(fd: int, offset: int, size: int) -> int:
-    try:
-        return os.lseek(fd, offset, os.SEEK_DATA)
-    except OSError as error:
-        return size if error.errno == errno.ENXIO else offset
-
-
-def _file_chunks(fd: int, size: int) -> Iterator[Chunk]:
-    offset = 0
-    while offset < size:
-        # A little of each hole stays, for secrets that begin with zeros and to mark the end.
-        offset = max(offset, min(_next_data(fd, offset, size), size) - 4096)
-        if not (data := os.pread(fd, min(CHUNK_SIZE, size - offset), offset)):
-            return
-        yield Chunk(offset, data)
-        offset += len(data)
 
 
 def _stream_chunks(fd: int) -> Iterator[Chunk]:
@@ -133,6 +172,10 @@ class Keeper:
         It must start in or after the last chunk fed, which may then be fed again.
         """
         heapq.heappush(self._waiting, (offset, size))
+
+    def waits_before(self, end: int) -> bool:
+        """Whether a range that is not yet complete starts before this offset."""
+        return bool(self._open or (self._waiting and self._waiting[0][0] < end))
 
     def feed(self, chunk: Chunk) -> None:
         """Keep whatever the chunk holds of the wanted ranges."""

@@ -24,23 +24,27 @@ class UnknownDump(RawDump):
         super().__init__(name, source)
         self._member = member  # its name in an archive
         self._start = source.peek(text.SAMPLE_SIZE)
+        self._encoding = text.encoding_of(self._start)  # None, once it has shown to be no text
         self.gaps = [Gap(UNKNOWN_FORMAT)]
         self.damage = unreadable.doubt_about(self._start)
 
+    @property
+    def is_text(self) -> bool:
+        return self._encoding is not None
+
     def chunks(self) -> Iterator[Chunk]:
-        encoding = text.encoding_of(self._start)
         size, embeds, recent, end = 0, False, b"", b""
         for chunk in super().chunks():
             end = (end + chunk.data[-ZIP_END_SIZE:])[-ZIP_END_SIZE:]
-            if encoding and not is_zeros(chunk.data):
+            if (encoding := self._encoding) and not is_zeros(chunk.data):
                 # A chunk may start in the middle of a wide character.
                 skipped = 0 if encoding == text.BYTES else -chunk.offset % 4
                 narrow = text.narrowed(chunk.data[skipped:], encoding)
-                encoding = encoding if text.is_text(narrow) else None
+                self._encoding = encoding if text.is_text(narrow) else None
                 embeds = embeds or text.embeds_a_file(recent + narrow)
                 size, recent = size + len(narrow), narrow[-_OVERLAP:]
             yield chunk
-        if encoding and not self.damage:
+        if (encoding := self._encoding) and not self.damage:
             self.damage = self._doubt_about_text(text.narrowed(self._start, encoding), size, embeds)
         if end.startswith(ZIP_END):
             self.damage = self.damage or "this ends as a zip archive does: unpack it first"

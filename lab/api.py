@@ -1,13 +1,15 @@
 """The Python API. Only the names in `__all__` are public; see docs/api.md."""
 
 import inspect
+import os
 from collections.abc import Callable, Sequence
 from functools import wraps
+from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from pudica.attacks.base import Attack, Checked, Denied, Observations, Scene, Taken
 from pudica.lab.check.checker import check_program
-from pudica.lab.inputs.kinds import type_taken
+from pudica.lab.inputs.kinds import File, Files, type_taken
 from pudica.lab.inputs.options import CheckOptions, ScanOptions
 from pudica.lab.inputs.scenario import scenario_of
 from pudica.lab.output.provenance import now, stamped
@@ -62,6 +64,7 @@ __all__ = [
     "Target",
     "Usage",
     "Verdict",
+    "bench",
     "builtin_target",
     "check",
     "compare",
@@ -124,6 +127,25 @@ def run(
     started, names = now(), (_names(targets), _names(attacks))
     plan = make_plan(*names, everything, require_native, bits, splits, seed=seed, jobs=jobs)
     return stamped(plan.run(progress), started)
+
+
+def bench(
+    parts: str | Sequence[str] = (),
+    *,
+    libcrypto: Files = (),
+    rounds: int = 9,
+    soak_seconds: int = 60,
+    baseline: File | None = None,
+    tolerance: int = 10,
+    progress: Progress = lambda _: None,
+) -> Report:
+    """Time the service beside its peers, as `pudica bench` does."""
+    from pudica.lab.bench.benchmark import Benchmark
+
+    started, earlier = now(), Path(baseline) if baseline else None
+    libraries = [*map(Path, [libcrypto] if isinstance(libcrypto, str | os.PathLike) else libcrypto)]
+    benchmark = Benchmark(_names(parts), libraries, rounds, soak_seconds, earlier, tolerance)
+    return stamped(benchmark.run(progress), started)
 
 
 @_taking(ScanOptions)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from pudica.lab import api
 from pudica.lab.bench import contenders, https, neighbour, operations
 from pudica.lab.bench.baseline import Baseline
-from pudica.lab.bench.benchmark import Benchmark
 from pudica.lab.bench.libraries import Libcrypto, find_libraries
 from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.runner import run_bench
@@ -105,14 +106,14 @@ def test_operations(plan):
     assert told["mbedtls"].lower().startswith("mbed tls ")
 
 
-def test_a_named_openssl_is_timed_and_the_faster_decides(plan, newer, monkeypatch):
+def test_a_named_openssl_is_timed_and_the_faster_decides(newer, monkeypatch):
     monkeypatch.setattr(operations, "KEY_SIZES", [3072])
-    tables = tables_of(run_bench(replace(plan, libcrypto=[newer]), ["sizes"]))
+    tables = tables_of(api.bench("sizes", libcrypto=newer, rounds=1))
     told = {row["service"]: row["back_end"] for row in tables["services"]}
     version, _, file = told["openssl-3.5"].split("; ")
     assert version == version_of(newer / "bin" / "openssl")
     assert Path(file).samefile(newer / "lib" / "libcrypto.so.3")
-    rows = [row for row in tables["ratios"] if row["ratio"].startswith(f"{TWIN} / openssl")]
+    rows = [row for row in tables["ratios"] if re.match(rf"{TWIN} / openssl(-3.5)?,", row["ratio"])]
     (deciding,) = (row for row in rows if "goal" in row)
     assert len(rows) == 2 and deciding["median"] == min(row["median"] for row in rows)
 
@@ -140,9 +141,8 @@ def test_what_is_no_libcrypto_is_refused(folder, build_folder):
     [({"parts": ["size"]}, "no part 'size'"), ({"rounds": 0}, "rounds is from 1 to 1000")],
 )
 def test_bad_options_are_refused(changes, cause):
-    good = {"parts": [], "libcrypto": [], "rounds": 1, "soak_seconds": 1}
     with pytest.raises(InputError, match=cause):
-        Benchmark(**good | changes, baseline=None, tolerance=0)
+        api.bench(**changes)
 
 
 @pytest.mark.needs("adx")

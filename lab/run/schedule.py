@@ -42,7 +42,8 @@ def needs_quiet(task: Task, machine: Machine) -> bool:
 
 
 def _likely_seconds(task: Task) -> float:
-    return SECONDS.get(task.attack.name, 1) * (1 if task.is_claimed else SHARE_UNTIL_A_LEAK)
+    runs_whole = task.is_claimed or task.evidence is Evidence.NATIVE
+    return SECONDS.get(task.attack.name, 1) * (1 if runs_whole else SHARE_UNTIL_A_LEAK)
 
 
 def job_count(wanted: int | None) -> int:

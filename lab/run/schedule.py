@@ -37,7 +37,8 @@ def needs_quiet(task: Task, machine: Machine) -> bool:
     the same conditions as its case, so with RTM no native case has company. An extension may rely
     on its process's state, or on a fixed port.
     """
-    on_rtm = machine.rtm and task.evidence is Evidence.NATIVE
+    # Not the case's evidence, which is `model` also where only protection keys are modelled.
+    on_rtm = machine.rtm and task.target.evidence(machine) is Evidence.NATIVE
     return bool(task.attack.loads) or on_rtm or not is_own(task.target, task.attack)
 
 

@@ -22,7 +22,7 @@ from pudica.targets.host.machine import this_machine
 from pudica.targets.peapods import NOTSX, NOWIPE, PEAPODS
 from pudica.validators.errors import InputError
 from support.reports import validated
-from support.runs import protected, run
+from support.runs import ATTACKS, protected, run
 from support.tools import PUDICA, descendants_of, is_running, wait_until
 
 
@@ -102,9 +102,10 @@ def test_who_has_company_and_in_what_order(monkeypatch):
     }
 
 
-def test_with_rtm_no_native_case_has_company(monkeypatch):
-    cases, _ = dry_run(monkeypatch, [live_read.ATTACK, core_dump.ATTACK], rtm=True)
-    assert [facts["pid"] for facts in cases.values()] == [os.getpid()] * 4
+@pytest.mark.parametrize("keys", [True, False], ids=["real-keys", "modelled-keys"])
+def test_with_rtm_no_native_case_has_company(monkeypatch, keys):
+    cases, _ = dry_run(monkeypatch, ATTACKS, rtm=True, protection_keys=keys)
+    assert [facts["pid"] for facts in cases.values()] == [os.getpid()] * (6 if keys else 7)
 
 
 def test_each_attack_has_a_cost():

@@ -1,6 +1,7 @@
 """Which cases run side by side, in what order, and how many at once."""
 
 import sys
+import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 
 from pudica.lab.run.observer import Observer, is_own
@@ -28,6 +29,7 @@ SECONDS = {
     "live-read": 2,
 }
 SHARE_UNTIL_A_LEAK = 0.3
+LONGEST_TEMPORARY = 56  # with a worker's folder and a service's, a socket's path has 107 bytes
 
 
 def needs_quiet(task: Task, machine: Machine) -> bool:
@@ -53,6 +55,8 @@ def job_count(wanted: int | None) -> int:
         return wanted
     # A fork would keep for ever the locks that other threads hold at that moment.
     if len(sys._current_frames()) > 1:
+        return 1
+    if len(tempfile.gettempdirb()) > LONGEST_TEMPORARY:
         return 1
     return max(min(usable_cores(), usable_memory() // MEMORY_PER_JOB), 1)
 

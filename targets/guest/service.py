@@ -273,5 +273,6 @@ class GuestTarget(Target):
         return guest_lacks()
 
     def prepare(self, machine: Machine, progress: Callable[[str], None]) -> None:
-        if not kvm_works((image := build_image(progress)).boot_image):
+        image = build_image(progress)
+        if self.evidence(machine) is not Evidence.NATIVE:
             snapshot.snapshot_of(image)

@@ -5,11 +5,12 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 
 import pytest
 
-from pudica.attacks import core_dump, eviction, live_read, residue
+from pudica.attacks import channel, core_dump, eviction, live_read, residue
 from pudica.lab.run import schedule
 from pudica.lab.run.catalogue import all_attacks
 from pudica.lab.run.observer import Observer
@@ -123,10 +124,22 @@ def test_each_attack_has_a_cost():
     ],
 )
 def test_how_many_run_at_once(monkeypatch, cores, memory, threads, wanted, jobs):
+    monkeypatch.setattr(tempfile, "tempdir", "/tmp")
     monkeypatch.setattr(schedule, "usable_cores", lambda: cores)
     monkeypatch.setattr(schedule, "usable_memory", lambda: memory * schedule.MEMORY_PER_JOB)
     monkeypatch.setattr(sys, "_current_frames", lambda: dict.fromkeys(range(threads)))
     assert schedule.job_count(wanted) == jobs
+
+
+@protected
+def test_the_longest_temporary_folder_in_which_workers_fit(folder, monkeypatch):
+    fitting = str(folder / "x").ljust(schedule.LONGEST_TEMPORARY, "x")
+    os.mkdir(fitting)
+    monkeypatch.setattr(tempfile, "tempdir", fitting)
+    (micron,) = make_plan(["micron"]).targets
+    assert run(micron, [channel.ATTACK], jobs=2)[0].verdict is Verdict.PASS
+    monkeypatch.setattr(tempfile, "tempdir", f"{fitting}x")
+    assert schedule.job_count(None) == 1
 
 
 @pytest.mark.parametrize("jobs", [0, -1, 257, 1.5, "2", True])

@@ -124,6 +124,7 @@ class GuestModel:
         for site in self._sites:
             self._debugger.ask(f"Z0,{site:x},1")
         self._model = Model(self._bus, self._settings, paging=self._bus.presence)
+        self._model.cpu.engine.quicken_stores()
         self._debugger.resume()
         self._new_sites.task_done()
 

@@ -18,6 +18,7 @@ from pudica.targets.model.interpreter import AccessHook, Interpreter, Stop
 
 PAGE = 4096
 _ACCESSES = unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE
+_READ_AND_WRITE = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
 
 
 class _Kind(NamedTuple):
@@ -65,6 +66,9 @@ class Engine(UcIntel):
         self._pages: dict[int, _Memory | _Device] = {}
         self._fault_hooks: list[tuple[int, Callable[..., bool], object]] = []
         self._access_hooks: list[object] = []  # kept alive for the interpreter
+        self._fault_handles: list[int] = []  # Unicorn's
+        self._plain_pages: set[int] | None = None  # which the fault hooks leave out, if any may be
+        self._has_changed = False  # what is mapped, since they were aimed
         self._device_page = ctypes.create_string_buffer(PAGE)
         self._error: BaseException | None = None
         self._is_stopping = False
@@ -78,6 +82,8 @@ class Engine(UcIntel):
         """Run until something stops the engine, and return why, if that was the interpreter."""
         interpreter = self.interpreter
         interpreter.stop, self._is_stopping = Stop.RUNNING, False
+        if self._has_changed and self._plain_pages is not None:
+            self._aim_fault_hooks()
         try:
             self.emu_start(address, 0)
         except unicorn.UcError:
@@ -91,6 +97,33 @@ class Engine(UcIntel):
             return Stop.RUNNING
         self.reg_write(unicorn.x86_const.UC_X86_REG_RIP, interpreter.stopped_at)
         return Stop(interpreter.stop)
+
+    def quicken_stores(self) -> None:
+        """Take the fault hooks off the pages that cannot fault. No hook on memory may follow.
+
+        Unicorn keeps each store on its slow path while any hook covers the page, which more than
+        doubles the time of a transaction. Once off that path, a store would pass a later hook by.
+        """
+        self._plain_pages, self._has_changed = set(), True
+
+    def _aim_fault_hooks(self) -> None:
+        self._has_changed = False
+        plain = {
+            address
+            for address, page in self._pages.items()
+            if isinstance(page, _Memory) and page.rights == _READ_AND_WRITE
+        }
+        if plain == self._plain_pages:
+            return
+        self._plain_pages, pages = plain, sorted(plain)
+        while self._fault_handles:
+            self.hook_del(self._fault_handles.pop())
+        for start, end in zip(
+            [0, *(page + PAGE for page in pages)], [*pages, 1 << 64], strict=True
+        ):
+            for kinds, callback, user_data in self._fault_hooks if start < end else ():
+                handle = super().hook_add(kinds, callback, user_data, start, end - 1)
+                self._fault_handles.append(handle)
 
     def emu_stop(self) -> None:
         self._is_stopping = True
@@ -127,14 +160,18 @@ class Engine(UcIntel):
             except BaseException as error:
                 self._error = error
 
-        if htype & unicorn.UC_HOOK_MEM_INVALID:
-            self._fault_hooks.append((htype, callback, user_data))
         if htype & _ACCESSES:
             self._access_hooks.append(hook := AccessHook(on_access))
             self._observe(htype, ctypes.cast(hook, c_void_p), None)
-        return super().hook_add(htype, callback, user_data, begin, end, aux1, aux2)
+        handle = super().hook_add(htype, callback, user_data, begin, end, aux1, aux2)
+        if htype & unicorn.UC_HOOK_MEM_INVALID:
+            self._fault_hooks.append((htype, callback, user_data))
+            self._fault_handles.append(handle)
+        return handle
 
     def _observe(self, kind: int, hook: c_void_p, state: int | None) -> None:
+        if kind & _ACCESSES and self._plain_pages is not None:
+            raise ModelError("a hook on memory came after `quicken_stores`, and would miss some")
         if kind & unicorn.UC_HOOK_MEM_READ:
             self.interpreter.readers.add(hook.value, state)
         if kind & unicorn.UC_HOOK_MEM_WRITE:
@@ -143,6 +180,7 @@ class Engine(UcIntel):
     def mem_map_ptr(self, address: int, size: int, perms: int, ptr: int) -> None:
         super().mem_map_ptr(address, size, perms, ptr)
         self._pages.update({address + at: _Memory(perms, ptr + at) for at in range(0, size, PAGE)})
+        self._has_changed = True
 
     def map_device(self, page: int, read: Callable[[int, int], int], name: str) -> None:
         """Map a page that cannot be written, and whose every read is a call of `read`.
@@ -160,6 +198,7 @@ class Engine(UcIntel):
         super().mem_unmap(address, size)
         for page in range(address, address + size, PAGE):
             del self._pages[page]
+        self._has_changed = True
         self.interpreter.forget_pages()
 
     def _find_page(self, access: int, address: int, size: int) -> int | None:

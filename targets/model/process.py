@@ -162,6 +162,7 @@ class ModelWatcher(Watcher):
         if process not in self._models:
             bus = _ProcessBus(supervisor, tid, self._forbids)
             self._models[process] = (bus, Model(bus, self._settings, paging=bus.presence))
+            self._models[process][1].cpu.engine.quicken_stores()
         bus, model = self._models[process]
         registers = ptrace.get_registers(tid)
         registers["rip"] -= number == signal.SIGTRAP

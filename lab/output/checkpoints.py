@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-import msgspec
-
 from pudica.lab.output.provenance import now, stamped
 from pudica.lab.verdicts.rule import inconclusive
 from pudica.lab.verdicts.run import cut_off
@@ -109,18 +107,19 @@ class Checkpoints:
 
 def withdraw_pass(folder: Path, command: str) -> None:
     """Replace a pass in the folder, which a refused command would leave to be taken for its own."""
+    import msgspec  # slow to load, and only a command with --out comes here
+
+    class Head(msgspec.Struct):
+        verdict: str
+
     try:
-        is_pass = msgspec.json.decode((folder / JSON).read_bytes(), type=_Head).verdict == "pass"
+        is_pass = msgspec.json.decode((folder / JSON).read_bytes(), type=Head).verdict == "pass"
     except (OSError, msgspec.MsgspecError):
         # The others are made from the JSON, and say nothing true without it.
         is_pass = any(_is_ours(folder / name) for name in FILES)
     if is_pass:
         blank = Report(command, *inconclusive(""), dict(machine_identity()), [])
         _salvage(stamped(cut_off(blank, NOT_BEGUN), now()), folder)
-
-
-class _Head(msgspec.Struct):
-    verdict: str
 
 
 def _is_ours(path: Path) -> bool:

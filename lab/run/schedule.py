@@ -15,15 +15,15 @@ from pudica.targets.host.machine import Machine
 MEMORY_PER_JOB = 1 << 30  # a guest, its emulator, an image of its RAM, and the lab
 # Rough seconds for a case that finds nothing, under the model. They decide only the order.
 SECONDS = {
-    "tamper": 90,
-    "sweep": 60,
-    "residue": 35,
+    "tamper": 45,
+    "sweep": 45,
     "devmem": 25,
-    "eviction": 25,
-    "kdump": 20,
-    "over-read": 8,
+    "eviction": 20,
+    "residue": 20,
+    "kdump": 16,
     "cold-boot": 6,
     "register-log": 6,
+    "over-read": 4,
     "channel": 3,
     "core-dump": 2,
     "live-read": 2,

@@ -54,6 +54,7 @@ class ProgramService(GuestService):
             self.driver.watch([base + offset for offset in xbegin_offsets(self.program)])
         guest.run("touch /go;" + self._until("grep -q serving /log"))
         self._find_workspace(base)
+        self._read_back_end(self.program, self._pid, base)
 
     def _command(self) -> str:
         """Return the shell command that starts the service.
@@ -70,19 +71,23 @@ class ProgramService(GuestService):
         alive = f"[ -e /proc/{self._pid}/exe ] || {{ cat /log; exit 1; }}"
         return f" until {condition}; do {alive}; usleep 10000; done; "
 
-    def _physical(self, *addresses: int) -> list[int]:
-        words = self.guest.run(f"agent physical {self._pid} {' '.join(map(str, addresses))}")
+    def _physical(self, pid: int, *addresses: int) -> list[int]:
+        words = self.guest.run(f"agent physical {pid} {' '.join(map(str, addresses))}")
         return [int(word) for word in words.split()]
+
+    def _read_back_end(self, program: Path, pid: int, base: int) -> None:
+        if symbol := read_image(program).named(back_ends.SYMBOL):
+            (address,) = self._physical(pid, base + symbol.offset)
+            self.back_end = back_ends.back_end_details(self.guest.ram.read(address, 1))
 
     def _find_workspace(self, base: int) -> None:
         if (symbol := read_image(self.program).named("pudica_worker_map")) is None:
             raise PudicaError("the program has no symbol pudica_worker_map")
-        chosen = read_image(self.program).named(back_ends.SYMBOL)
-        entry, *others = self._physical(*(base + each.offset for each in (symbol, chosen) if each))
-        for address in others:
-            self.back_end = back_ends.back_end_details(self.guest.ram.read(address, 1))
+        (entry,) = self._physical(self._pid, base + symbol.offset)
         start = self.guest.ram.read_word(entry)
-        pages = self._physical(*(start + number * PAGE for number in range(WORKSPACE_PAGES)))
+        pages = self._physical(
+            self._pid, *(start + number * PAGE for number in range(WORKSPACE_PAGES))
+        )
         signature = self.guest.ram.read(entry, 16)
         self.cpu_workspaces = [Workspace(pages, entry, signature)]
 

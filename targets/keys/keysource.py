@@ -65,9 +65,12 @@ def _rsa(label: str, bits: int, shape: Shape, is_fresh: bool) -> rsa.RSAPrivateK
 
 
 def _prime(bits: int, first_byte: int, e: int, randomness: random.Random) -> int:
+    from gmpy2 import powmod  # ten times as fast as pow, but slow to load
+
     while True:
         n = first_byte << bits - 8 | randomness.getrandbits(bits - 8) | 1
-        if math.gcd(n, _SMALL_PRIMES) == 1 and math.gcd(n - 1, e) == 1 and pow(3, n - 1, n) == 1:
+        is_candidate = math.gcd(n, _SMALL_PRIMES) == 1 and math.gcd(n - 1, e) == 1
+        if is_candidate and powmod(3, n - 1, n) == 1:
             return n
 
 

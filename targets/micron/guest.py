@@ -28,6 +28,16 @@ class _GuestMicronService(ProgramService):
     The program that it starts, and whose workspace it finds, is the key process.
     """
 
+    front: Path
+
+    def bring_up(self) -> None:
+        super().bring_up()
+        found = self.guest.run(
+            f"p=$(pidof {Path(FRONT).name}); echo $p; grep {FRONT} /proc/$p/maps"
+        )
+        pid, base = found.partition("-")[0].split()
+        self._read_back_end(self.front, int(pid), int(base, 16))
+
     def _command(self) -> str:
         front = service_argv(Path(FRONT), Path("/tmp/socket"), 0, LINK_FD, 1, 1, [WEAK_STORAGE])
         key_process = key_process_argv(Path(PROGRAM), SECRET_FD, LINK_FD, weak=True)
@@ -52,7 +62,8 @@ class GuestMicron(GuestTarget):
         evidence = self.evidence(setup.machine)
         service = _GuestMicronService(self.image(), key_process, master, setup, evidence)
         service.has_open_workspace = True
-        service.files |= initramfs.with_libraries({FRONT: native_file(f"{self.program}-front")})
+        service.front = native_file(f"{self.program}-front")
+        service.files |= initramfs.with_libraries({FRONT: service.front})
         link_key = os.urandom(LINK_KEY_SIZE)
         service.files["/link"] = link_record([LANE_FD], link_key, PATIENCE_SECONDS)
         return service

@@ -83,6 +83,8 @@ def test_the_guests_attacks(report, cases):
         assert [check["worked"] for check in protected["details"]["cross_checks"]] == [True, True]
         assert any("vmalloc area of module mimosa" in f["where"] for f in control["findings"])
     for attack in GUEST_ATTACKS[:3]:
+        for target in ("micron", "mimosa", "peapods"):
+            assert cases[target, attack]["details"]["back_end"] in ("adx", "ifma")
         findings = cases["micron", attack]["findings"]
         assert any("mapping secretmem of service" in finding["where"] for finding in findings)
         findings = cases["peapods", attack]["findings"]

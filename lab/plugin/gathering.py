@@ -7,6 +7,7 @@ import pytest
 
 from pudica.lab.output.checkpoints import Checkpoints
 from pudica.lab.plugin.cases import Cases, case_test_id
+from pudica.lab.plugin.hosts import join_values, outlive_lost_hosts
 from pudica.lab.run.claims import claims_left_out
 from pudica.lab.verdicts.merging import demanding_a_lab_case, merge, part_for_ended_test
 from pudica.reports.json_file import from_json
@@ -44,6 +45,11 @@ class Gatherer:
             self._checkpoints.begin(COMMAND)
         except PudicaError as error:
             raise pytest.UsageError(f"pudica: {error}") from None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self, config: pytest.Config) -> None:
+        join_values(config)
+        outlive_lost_hosts(config)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.pytest_xdist_node_collection_finished([item.nodeid for item in session.items])

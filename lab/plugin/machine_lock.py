@@ -18,7 +18,8 @@ class MachineLock:
     """
 
     def __init__(self, session: str) -> None:
-        self._path = Path(tempfile.gettempdir(), f"pudica-{session}.lock")
+        # With the host's name, as several may share a folder for temporary files.
+        self._path = Path(tempfile.gettempdir(), f"pudica-{session}-{os.uname().nodename}.lock")
         self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
     @contextmanager

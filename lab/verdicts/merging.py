@@ -21,15 +21,18 @@ def merge(
     """Join the parts, and judge the whole. Cases that were `named` may not be skipped.
 
     A control may have run beside several cases. The worst of its verdicts stands.
+    Where the parts come from several machines, each case says what sets its own apart.
     """
     here: dict[str, object] = dict(machine_identity())
     machine = next((part.machine for part in parts if part.machine), here)
     kept: dict[tuple[str, str], Case] = {}
     elsewhere = []
+    differing = {k for part in parts for k, v in part.machine.items() if machine.get(k, v) != v}
     for part in parts:
-        other = {k: v for k, v in part.machine.items() if machine.get(k, v) != v}
+        own = {k: v for k, v in part.machine.items() if k in differing}
+        other = {k: v for k, v in own.items() if machine[k] != v}
         for case in part.cases:
-            case = replace(case, details=case.details | {"machine": other}) if other else case
+            case = replace(case, details=case.details | {"machine": own}) if own else case
             kept[case.target, case.attack] = min(
                 kept.get((case.target, case.attack), case), case, key=_rank
             )

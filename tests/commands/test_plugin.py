@@ -159,7 +159,9 @@ def test_merging_keeps_the_worst_and_names_other_machines():
     assert merge("pytest", [first, first]).verdict is Verdict.PASS
     merged = merge("pytest", [first, part("two", ("twin", "inconclusive")), first])
     assert [case.verdict for case in merged.cases] == ["pass", "inconclusive"]
-    assert merged.cases[1].details == {"machine": {"cpu": "two"}}
+    assert [case.details for case in merged.cases] == [
+        {"machine": {"cpu": cpu}} for cpu in ("one", "two")
+    ]
     assert merged.notes == ["twin/a ran on another machine (cpu: two)."]
     wrong_timing = replace(part("one"), verdict=Verdict.FAIL)
     assert merge("pytest", [first, wrong_timing]).verdict is Verdict.FAIL

@@ -10,6 +10,8 @@
 /* A small filter stays in the cache; a full one lets everything through. */
 #define MIN_FILTER_LOG 12
 #define WINDOWS_PER_FILTER_WORD 2
+/* Past this, one that is half as large and twice as full is as fast. */
+#define LARGE_FILTER_LOG 20
 #define MIN_BUCKET_LOG 16 /* so that a bucket and a tag make up a whole hash */
 #define WINDOWS_PER_BUCKET 8
 #define BATCH 512 /* windows whose accesses to a table overlap */
@@ -114,6 +116,7 @@ static void *new_zeros(size_t size)
 static bool make_table(struct table *table, size_t windows)
 {
     int filter_log = log_for(windows, WINDOWS_PER_FILTER_WORD, MIN_FILTER_LOG);
+    filter_log -= filter_log > LARGE_FILTER_LOG;
     int bucket_log = log_for(windows, WINDOWS_PER_BUCKET, MIN_BUCKET_LOG);
     table->filter_shift = 32 - filter_log, table->bucket_shift = 32 - bucket_log;
     table->filter = new_zeros(sizeof(uint32_t) << filter_log);

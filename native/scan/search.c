@@ -4,6 +4,8 @@
 
 #include "scan.h"
 
+#define LARGE_INDEX 4096 /* patterns */
+
 struct pass {
     const struct index *index;
     const struct search *search;
@@ -105,6 +107,26 @@ static inline void try_position(struct pass *pass, size_t position)
     }
 }
 
+/* Each hit in a large index is a chain of cache misses. Stage by stage, a batch's chains overlap.
+ */
+static void fetch_ahead(const struct index *index, const struct table *table,
+                        const struct suspect *suspects)
+{
+    for (const struct suspect *each = suspects; each->offset != NO_SUSPECT; each++)
+        __builtin_prefetch(&table->windows[table->buckets[each->hash >> table->bucket_shift]]);
+    for (const struct suspect *each = suspects; each->offset != NO_SUSPECT; each++) {
+        const uint32_t *bucket = &table->buckets[each->hash >> table->bucket_shift];
+        for (uint32_t i = bucket[0]; i < bucket[1]; i++) {
+            uint32_t place = table->windows[i].place;
+            if (table->windows[i].tag != (uint16_t)each->hash)
+                continue;
+            __builtin_prefetch(&index->landmarks[place / LANDMARK_STEP]);
+            __builtin_prefetch(index->bytes + place - PADDING);
+            __builtin_prefetch(index->bytes + place + PADDING - 1);
+        }
+    }
+}
+
 /* Returns how far it got. */
 AVX2 static size_t pass_avx2(struct pass *pass)
 {
@@ -114,6 +136,8 @@ AVX2 static size_t pass_avx2(struct pass *pass)
     for (size_t start = 0; start < end; start += BATCH_SIZE) {
         filter_batch(pass->index->tables, search->data + start,
                      end - start < BATCH_SIZE ? end - start : BATCH_SIZE, suspects);
+        for (int sparse = 0; sparse < 2 && pass->index->count > LARGE_INDEX; sparse++)
+            fetch_ahead(pass->index, &pass->index->tables[sparse], suspects[sparse]);
         /* In the order of try_position. */
         const struct suspect *next[2] = {suspects[0], suspects[1]};
         while (next[0]->offset != NO_SUSPECT || next[1]->offset != NO_SUSPECT) {

@@ -26,7 +26,13 @@ main()
 NOT_FOR_A_SCAN = {
     *("typer", "click", "pydantic", "unicorn", "volatility3", "elftools", "yaml", "distributed"),
     *("cryptography.x509", "rich.table", "pudica.attacks", "pudica.lab.run", "pudica.lab.check"),
-    *("pudica.lab.bench", "pudica.targets.guest", "pudica.targets.model"),
+    *(
+        "pudica.lab.bench",
+        "pudica.targets.guest",
+        "pudica.targets.model",
+        "pudica.targets.tracing",
+        "msgspec",
+    ),
 }
 
 

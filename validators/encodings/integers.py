@@ -1,5 +1,6 @@
 """Binary forms: byte orders, word orders and the limbs of big-number libraries."""
 
+import struct
 from collections.abc import Iterator, Sequence
 
 from pudica.validators.encodings.form import Form, swap_within_words
@@ -28,6 +29,7 @@ RADICES = [
     (63, 8),  # Go 1.20
 ]
 RUNTIME_RADICES = [(30, 4), (26, 4), (28, 4)]  # of a runtime's own integers
+_LIMB_CODES = {2: "H", 4: "I", 8: "Q"}  # of `struct`, by width
 SCALAR_SIZES = (32, 48, 66)
 MONTGOMERY_RADICES = [(64, 8), (15, 2), (31, 4), (29, 8), (52, 8), (60, 8), (62, 8), (63, 8)]
 PAIRED_PRIME_BITS = (512, 1024, 1536, 2048)  # those that the core takes
@@ -37,7 +39,8 @@ PAIR_LIMB_BITS, PAIR_SLOTS = 52, 4
 def _in_limbs(number: int, bits: int, width: int) -> bytes:
     top = (1 << bits) - 1
     shifts = range(0, number.bit_length(), bits)
-    return b"".join((number >> shift & top).to_bytes(width, "little") for shift in shifts)
+    limbs = [number >> shift & top for shift in shifts]
+    return struct.pack(f"<{len(limbs)}{_LIMB_CODES[width]}", *limbs)
 
 
 def _limb_form(name: str, number: int, bits: int, width: int, derived: bool = False) -> Form:

@@ -3,6 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
 
 from pudica.validators.search.blocks import Block, Detector, Hits
@@ -11,6 +12,15 @@ MAX_THREADS = 16  # more than one reader can feed
 FEW_BLOCKS = 2  # a small capture and its marker are not worth starting threads
 
 Work = tuple[Sequence[Detector], Block]
+
+
+@cache
+def _keep_freed_blocks() -> None:
+    """Stop glibc from giving back, and faulting in again, the memory of every few blocks.
+
+    It keeps up to twice the largest mapping that was freed (mallopt(3)). This one is not touched.
+    """
+    bytes(16 << 20)
 
 
 def _search(work: Work) -> list[tuple[int, Hits]]:
@@ -26,6 +36,7 @@ def search_blocks(work: Iterable[Work], threads: int | None) -> Iterator[tuple[i
     """
     threads = threads or min(len(os.sched_getaffinity(0)), MAX_THREADS)
     work = iter(work)
+    _keep_freed_blocks()
     yield from chain.from_iterable(map(_search, islice(work, FEW_BLOCKS if threads > 1 else None)))
     if (first := next(work, None)) is None:
         return

@@ -59,17 +59,23 @@ static ptrdiff_t line_break(const struct search *search, ptrdiff_t at, int step)
     return spaced ? length : 0;
 }
 
+/* Without the instruction, which not every CPU has, the builtin is a call. */
+#define ONES_2(n) n, n + 1, n + 1, n + 2
+#define ONES_4(n) ONES_2(n), ONES_2(n + 1), ONES_2(n + 1), ONES_2(n + 2)
+#define ONES_6(n) ONES_4(n), ONES_4(n + 1), ONES_4(n + 1), ONES_4(n + 2)
+static const uint8_t ones_in[256] = {ONES_6(0), ONES_6(1), ONES_6(1), ONES_6(2)};
+
 /* Moves over a line break if there is one. Returns the bits that differ, or -1 at an end. */
-static int compare(const struct pattern *pattern, const struct search *search, struct walk *walk,
-                   int step)
+static inline __attribute__((always_inline)) int
+compare(const struct pattern *pattern, const struct search *search, struct walk *walk, int step)
 {
     if (walk->pattern < 0 || walk->pattern >= pattern->size || walk->data < 0 ||
         (size_t)walk->data >= search->size)
         return -1;
     uint8_t wanted = pattern->bytes[walk->pattern], found = search->data[walk->data];
     /* Walking backwards, the n of an escaped newline comes first and may look like a match. */
-    bool escaped = step < 0 && walk->data > 0 && search->data[walk->data - 1] == '\\';
-    if (pattern->flags & PATTERN_WRAPS && (wanted != found || escaped)) {
+    if (pattern->flags & PATTERN_WRAPS &&
+        (wanted != found || (step < 0 && walk->data > 0 && search->data[walk->data - 1] == '\\'))) {
         ptrdiff_t skipped = line_break(search, walk->data, step),
                   next = walk->data + skipped * step;
         if (skipped && next >= 0 && (size_t)next < search->size && search->data[next] == wanted) {
@@ -78,11 +84,11 @@ static int compare(const struct pattern *pattern, const struct search *search, s
             return 0;
         }
     }
-    return __builtin_popcount(wanted ^ found);
+    return ones_in[wanted ^ found];
 }
 
-static struct side walk_side(const struct pattern *pattern, const struct search *search,
-                             struct walk walk, int step)
+static inline __attribute__((always_inline)) struct side
+walk_side(const struct pattern *pattern, const struct search *search, struct walk walk, int step)
 {
     struct side side = {.exact = walk};
     int wrong;
@@ -175,8 +181,7 @@ AVX2 static inline struct outlook look(const uint8_t *at, const struct pattern *
     __m256i flips = data ^ _mm256_loadu_si256((const __m256i *)(pattern->bytes + from));
     __m256i weights = _mm256_loadu_si256((const __m256i *)(pattern->weights + from));
     __m256i nibble = _mm256_set1_epi8(15), zero = _mm256_setzero_si256();
-    __m256i ones =
-        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
+    __m256i ones = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)ones_in));
     __m256i wrong =
         _mm256_add_epi8(_mm256_shuffle_epi8(ones, flips & nibble),
                         _mm256_shuffle_epi8(ones, _mm256_srli_epi16(flips, 4) & nibble));

@@ -21,7 +21,7 @@ from pudica.targets.tracing.supervisor import Command, Supervisor, Watcher
 from pudica.validators.dumps import xsave
 from pudica.validators.errors import PudicaError
 from support.keys import seeded_key
-from support.scans import noise
+from support.scans import noise, scan_bytes
 from support.services import service_of
 from support.tools import program
 
@@ -157,3 +157,16 @@ def test_an_area_that_does_not_hold_them_is_an_error(monkeypatch):
     monkeypatch.setattr(ptrace, "set_register_set", lambda *_: None)
     with pytest.raises(ModelError, match="did not take"):
         run_in_thread(lambda registers: registers | {"zmm16": 1}, {}, 1)
+
+
+@pytest.mark.needs("aesni")
+@pytest.mark.parametrize(("build", "leaks"), [("lab-peapods-nowipe", True), ("lab-peapods", False)])
+def test_the_scanner_knows_the_field_that_the_real_core_builds(folder, build, leaks):
+    keys, flags = LabKeys.of({"k": seeded_key(2048)}), ["--back-end=ifma"]
+    with service_of(build, keys, folder, modelled=True, flags=flags, threads=1) as service:
+        with service.connect() as client:
+            client.private_operation("k", (2).to_bytes(256))
+        (span,) = service.workspaces()
+        findings = scan_bytes(service.memory.read(span.address, span.size)).findings
+    pairs = {f.encoding.partition(",")[0] for f in findings if "interleaved" in f.encoding}
+    assert pairs == ({"p and q", "scaled p and q", "-1/p and -1/q"} if leaks else set())

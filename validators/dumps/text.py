@@ -50,7 +50,8 @@ _EMBEDDED = (
     *(b"H4sI", b"/Td6WFoA", b"KLUv/", b"UEsDBBQA", b"f0VMRgEB", b"f0VMRgIB"),
     *(b"f0VMRgEC", b"f0VMRgIC", b"RU1pTAEA", b"QVZNTAIA", b"TURNUJOn", b"BREAKPAD MICRODUMP"),
 )
-_SIGNATURES = sorted({start[:4] for start in _EMBEDDED})
+# Four bytes of each, to be sought first. Some start with a word, such as TURN.
+_SIGNATURES = b"".join(start[3:7] if start[7:] else start[:4] for start in _EMBEDDED)
 _ENCODED = re.compile(
     rb"\s*(?:-----BEGIN (?![A-Z ]*CERTIFICATE-----\s+MI|PUBLIC)[A-Z ]+-----\s+|data:[\w/;.+-]*,)?"
     rb"(?:[A-Za-z0-9+/_-]\r?\n?){1024}"  # base64, or plain hex
@@ -110,12 +111,12 @@ def is_text(narrow: bytes) -> bool:
 def embeds_a_file(narrow: bytes) -> bool:
     """Whether the text holds an encoded dump or archive."""
     present = _library().pudica_find_signatures(
-        narrow, len(narrow), b"".join(_SIGNATURES), len(_SIGNATURES), portable_only()
+        narrow, len(narrow), _SIGNATURES, len(_EMBEDDED), portable_only()
     )
     return any(
         re.search(start + rb"(?<![A-Za-z0-9+/]" + start + rb")\S{4}", narrow)
-        for start in _EMBEDDED
-        if present >> _SIGNATURES.index(start[:4]) & 1
+        for number, start in enumerate(_EMBEDDED)
+        if present >> number & 1
     )
 
 

@@ -3,6 +3,7 @@
  * Unicorn's functions arrive as pointers, so nothing here links against it.
  */
 #include "hooks.h"
+#include "shortcut.h"
 #include "write_set.h"
 
 #define SET_LOG 16
@@ -37,13 +38,17 @@ struct gate {
     int (*stop)(void *engine);
     uint64_t blocks_left;
     uint64_t unknown_size; /* non-zero after a stop at a block that is not in `vetted` */
+    struct shortcut *shortcut; /* if the CPU has one */
     struct set vetted;
 };
 
 /* UC_HOOK_BLOCK: lets only vetted code run, and ends a transaction that never would. */
 EXPORT void pudica_gate_block(void *engine, uint64_t address, uint32_t size, struct gate *gate)
 {
-    if (!*slot_for(&gate->vetted, address)) {
+    enum action action = gate->shortcut ? action_at(gate->shortcut, address) : DECLINE;
+    if (action > DECLINE && take_shortcut(engine, gate->shortcut, address))
+        return;
+    if (action == UNDECODED || !*slot_for(&gate->vetted, address)) {
         gate->unknown_size = size ? size : 1;
         gate->stop(engine);
     } else if (gate->blocks_left == 0 || --gate->blocks_left == 0) {

@@ -1,5 +1,6 @@
 """An emulated CPU that runs only the instructions that it is known to get right."""
 
+import ctypes
 from collections.abc import Callable
 
 import unicorn
@@ -11,6 +12,7 @@ from pudica.targets.model.hooks import Gate, ModelError, RegisterFile
 from pudica.targets.model.instructions import Role, role_of
 from pudica.targets.model.interpreter import WIDE, Stop
 from pudica.targets.model.pages import PAGE
+from pudica.targets.model.shortcut import DecodedCode, Shortcut
 
 # On hardware, a timer interrupt ends a transaction that runs on and on.
 MAX_BLOCKS = 50_000_000
@@ -43,6 +45,12 @@ class Cpu:
         self._special: dict[int, tuple[Role, Instruction]] = {}
         self._file = RegisterFile(self.engine, REGISTER_IDS)
         self._interpreter = self.engine.interpreter
+        self.shortcut: Shortcut | None = None
+
+    def take_shortcuts(self, code: DecodedCode) -> None:
+        """From now on, run this code's common instructions without Unicorn or its hooks on code."""
+        self.shortcut = Shortcut(code, self._interpreter)
+        self._gate.shortcut = ctypes.addressof(self.shortcut)
 
     def __getitem__(self, name: str) -> int:
         return self._file.read(name) if name in REGISTER_IDS else self._interpreter.read_all()[name]
@@ -104,7 +112,8 @@ class Cpu:
             if is_cut_short() or stop or not self._gate.blocks_left or not (address := self["rip"]):
                 return None
             if self._gate.unknown_size:
-                self._vet(address)
+                if not (self.shortcut and self.shortcut.code.decode_from(address)):
+                    self._vet(address)
             elif address not in self._special:
                 raise ModelError(f"Unicorn stopped at {address:#x} for no known reason")
             elif (reached := self._special[address])[0] is Role.UNSUPPORTED:

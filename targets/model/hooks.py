@@ -52,6 +52,7 @@ class Gate(ctypes.Structure):
         ("stop", c_void_p),
         ("blocks_left", c_uint64),
         ("unknown_size", c_uint64),
+        ("shortcut", c_uint64),
         ("vetted", NumberSet),
     )
 

@@ -137,5 +137,6 @@ def watch_seals(sandbox: Sandbox, note: Callable[[Seal], None]) -> None:
         note(Seal(key, nonce[:NONCE_SIZE], plain, associated, cpu["rsi"]))
 
     if seal := sandbox.program.symbols.get(SEAL_FUNCTION):
+        sandbox.program.decoded.leave_to_unicorn(seal.address)
         cpu.engine.hook_add(unicorn.UC_HOOK_CODE, on_seal, None, seal.address, seal.address)
         cpu.engine.ctl_remove_cache(seal.address, seal.address + 1)

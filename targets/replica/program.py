@@ -1,7 +1,7 @@
 """Lays out a position-independent program or a kernel module, as its loader would."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from elftools.elf.enums import ENUM_RELOC_TYPE_x64
 
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.pages import PAGE
+from pudica.targets.model.shortcut import DecodedCode
 
 # All addresses stay within the 30 bits that a trace keeps.
 USER_BASE, KERNEL_BASE = 0x5555_4000_0000, 0xFFFF_FFFF_C000_0000
@@ -63,6 +64,11 @@ class LoadedProgram:
             for section in (each for each in elf.iter_sections() if each["sh_type"] == "SHT_RELA"):
                 if not self._is_module or section["sh_info"] in self._starts:
                     self._relocate(section, elf.get_section(section["sh_link"]))
+
+    @cached_property
+    def decoded(self) -> DecodedCode:
+        """Its code, as the models of all its sandboxes share it."""
+        return DecodedCode(bytes(self.image[: self.writable_from - self.base]), self.base)
 
     def address_of(self, name: str) -> int:
         """Return a symbol's address. Raises ModelError if there is no such symbol."""

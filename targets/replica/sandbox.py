@@ -67,7 +67,9 @@ class Sandbox(Memory):
 
     def new_model(self) -> Model:
         """Return a new model of transactions over this memory."""
-        return Model(_SandboxBus(self), self._settings, self.recorder)
+        model = Model(_SandboxBus(self), self._settings, self.recorder)
+        model.cpu.take_shortcuts(self.program.decoded)
+        return model
 
     def protect(self, address: int, size: int, rights: int, *_: int) -> None:
         """Stand in for mprotect, as far as transactions and attackers are concerned."""

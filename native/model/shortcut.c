@@ -1,0 +1,150 @@
+/* The shortcut's loop: memory, the trace, and the way from Unicorn and back. */
+#include "shortcut_machine.h"
+
+EXPORT bool pudica_shortcut_has_aes(void)
+{
+    return __builtin_cpu_supports("aes");
+}
+
+/* Returns the bytes, or NULL if they would fault or span two pages. */
+INLINE uint8_t *reach(struct interpreter *in, int type, uint64_t address, unsigned size)
+{
+    const struct page *page = &in->pages[type - UC_MEM_READ].slots[address / PAGE % PAGE_SLOTS];
+    if (__builtin_expect(page->last_address == ((address + size - 1) | (PAGE - 1)), 1))
+        return page->content + address % PAGE;
+    return address % PAGE + size > PAGE ? NULL : locate(in, type, address, size);
+}
+
+INLINE void load_operand(struct machine *m, const uint8_t *bytes, unsigned size)
+{
+    if (size == 8) {
+        memcpy(&m->r[MEMORY], bytes, 8);
+    } else if (size == 16) {
+        memcpy(&m->xmm[MEMORY], bytes, 16);
+    } else {
+        m->r[MEMORY] = 0;
+        memcpy(&m->r[MEMORY], bytes, size);
+    }
+}
+
+INLINE void store_operand(const struct machine *m, uint8_t *bytes, unsigned size)
+{
+    if (size == 8)
+        memcpy(bytes, &m->r[MEMORY], 8);
+    else if (size == 16)
+        memcpy(bytes, &m->xmm[MEMORY], 16);
+    else
+        memcpy(bytes, &m->r[MEMORY], size);
+}
+
+INLINE void observe(const struct observers *observers, void *engine, int type, uint64_t address,
+                    int size)
+{
+    for (size_t i = 0; i < observers->count; i++)
+        observers->each[i].hook(engine, type, address, size, 0, observers->each[i].state);
+}
+
+INLINE uint32_t entry(enum kind kind, uint64_t address)
+{
+    return (uint32_t)kind << KIND_SHIFT | (address & ADDRESS_MASK);
+}
+
+/* How many instructions can run before the countdown ends, or the trace could be full. */
+static uint64_t allowance(const struct recorder *r)
+{
+    if (!r)
+        return UINT64_MAX;
+    const uint64_t room = r->trace_size < r->trace_capacity ? r->trace_capacity - r->trace_size : 0;
+    return room / 2 < r->deadline - r->time ? room / 2 : r->deadline - r->time;
+}
+
+/* Moves `rip` on to the first instruction that it leaves to Unicorn. Returns how many it ran. */
+WITH_AES INLINE uint64_t run(void *engine, const struct shortcut *s, struct machine *m,
+                             uint64_t *rip, struct recorder *r)
+{
+    struct interpreter *const in = s->interpreter;
+    const uint64_t allowed = allowance(r);
+    uint32_t *traced = r ? r->trace + r->trace_size : NULL;
+    uint64_t address = *rip, last = 0, count = 0, page = ~address;
+    const struct decoded *code = NULL; /* of that page */
+
+    for (; count < allowed; count++) {
+        if (__builtin_expect(address - page >= PAGE || !code, 0)) {
+            page = address - address % PAGE;
+            if (page - s->start >= s->size || !reach(in, UC_MEM_FETCH, address, 1))
+                break;
+            code = s->code + (page - s->start);
+        }
+        const struct decoded *i = &code[address - page];
+        if (i->action <= DECLINE)
+            break;
+        if (address - page + i->length > PAGE && !reach(in, UC_MEM_FETCH, page + PAGE, 1))
+            break;
+        uint8_t *bytes = NULL;
+        if (r)
+            *traced = entry(INSTRUCTION, address);
+        if (i->access) {
+            const uint64_t at = i->displacement + m->r[i->base] + m->r[i->index] * i->scale;
+            const bool writes = i->access & WRITES;
+            if (!(bytes = reach(in, writes ? UC_MEM_WRITE : UC_MEM_READ, at, i->size)))
+                break;
+            if (i->access & READS) {
+                observe(&in->readers, engine, UC_MEM_READ, at, i->size);
+                load_operand(m, bytes, i->size);
+            }
+            if (r)
+                *++traced = entry(writes ? WRITE : READ, at);
+            if (r && writes)
+                add_write(r->written, at, i->size);
+            if (writes)
+                observe(&in->writers, engine, UC_MEM_WRITE, at, i->size);
+            else
+                bytes = NULL;
+        }
+        if (r)
+            traced++;
+        last = address;
+        address += i->length;
+        m->r[IMMEDIATE] = i->immediate;
+        const bool ends_block = act(m, i, &address, r);
+        if (bytes)
+            store_operand(m, bytes, i->size);
+        /* Unicorn stops at the block that takes the last. */
+        if (ends_block && --*in->blocks_left <= 1) {
+            count++;
+            break;
+        }
+    }
+    if (r && count) {
+        r->trace_size = (uint64_t)(traced - r->trace);
+        r->time += count, r->instruction = last;
+    }
+    *rip = address;
+    return count;
+}
+
+WITH_AES bool take_shortcut(void *engine, struct shortcut *s, uint64_t address)
+{
+    struct recorder *r = s->interpreter->hidden;
+    /* The recorder has yet to take a product from Unicorn's registers. */
+    if ((r && r->product_register) || *s->interpreter->blocks_left <= 1)
+        return false;
+    struct machine m;
+    uint64_t flags = 0, rip = address;
+    void *values[IDS] = {[FLAGS_ID] = &flags};
+    for (size_t i = 0; i < 16; i++)
+        values[i] = &m.r[i], values[VECTOR_IDS + i] = &m.xmm[i];
+    s->read_registers(engine, s->ids, values, IDS);
+    unpack_flags(&m, flags);
+    m.r[MEMORY] = m.r[ZERO] = 0, m.xmm[MEMORY] = _mm_setzero_si128();
+
+    const uint64_t count = r ? run(engine, s, &m, &rip, r) : run(engine, s, &m, &rip, NULL);
+    if (!count)
+        return false;
+    s->executed += count;
+    flags = pack_flags(&m, flags);
+    s->write_registers(engine, s->ids, values, IDS);
+    /* Alone: after a batch, Unicorn would put RIP back to the start of the block. */
+    s->interpreter->write_register(engine, s->interpreter->register_ids[BASE_RIP], &rip);
+    return true;
+}

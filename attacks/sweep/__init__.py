@@ -2,7 +2,8 @@
 
 Three copies of the compiled code answer the same requests with the same randomness and aborts: one
 with the lab's keys, one with another RSA key, and one with another master key. Whatever is visible
-in them must be the same, and so must their branches and addresses.
+in them must be the same, and so must their branches and addresses. All of it is done on each of the
+core's back ends, and the traces must show that each of their kernels ran.
 
 It passes if the three differ only in the ranges that the target declares, and no visible value is
 part of a secret. It fails on such a difference or value, on a wrong result, on declared ciphertext
@@ -13,28 +14,27 @@ which the comparison must. Its control for the traces is a run with aborts, whos
 differ.
 """
 
+from collections.abc import Iterator
 from functools import partial
-
-from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from pudica.attacks.base import Attack, Checked, Observations, Scene
 from pudica.attacks.sweep.arithmetic import BLINDING, RESULT_CHECK, blinding, result_check
+from pudica.attacks.sweep.coverage import Coverage
 from pudica.attacks.sweep.differential import (
     CIPHERTEXT,
     COMMITS,
     COMPARED,
+    OTHER_SPLITS,
     REFUSALS,
     SEARCHED,
     TRACES,
-    Coverage,
     DifferentialRun,
+    Subject,
 )
+from pudica.attacks.sweep.sizes import sizes, unusual_keys_of_each_size, write_set_table
 from pudica.attacks.sweep.splits import adapted_splits, many_splits
 from pudica.targets.base import Capability
-from pudica.targets.keys.keysource import UNUSUAL, USUAL, Shape
-from pudica.targets.keys.wrapping import KEY_SIZES
-from pudica.targets.model.hooks import L1_WAYS
-from pudica.targets.model.pages import LINE
+from pudica.targets.keys.keysource import UNUSUAL
 from pudica.targets.protocol.client import Request, Status, pack_request
 from pudica.targets.replica import aborts
 from pudica.targets.replica.base import Replica
@@ -51,7 +51,6 @@ from pudica.validators.traces.dependence import (
 from pudica.validators.traces.recording import KIND_SHIFT, Recording
 
 MAX_GIVE_UPS = 8
-OTHER_SPLITS = 5  # uneven, and with state to seal even where the default is 1
 
 
 class Sweep(Attack):
@@ -69,25 +68,46 @@ class Sweep(Attack):
 
     def run(self, scene: Scene) -> Observations:
         replica = scene.service_as(Replica)  # type: ignore[type-abstract]
-        key, coverage = next(iter(replica.setup.keys.private.values())), Coverage(scene)
-        differential = DifferentialRun(replica, key, replica.splits, coverage)
-        rows: list[Row] = [
-            {"range": each.name, "holds": each.content, "bytes": each.size}
-            for each in differential.first.ready.declared
-        ]
-        scene.tables.append(Table("exempt", "Exempt from the comparison", rows))
-        yield from _aborts(differential, scene)
-        yield from _errors(replica, coverage)
-        yield from _variety(replica, coverage)
-        yield from _paddings(differential) if replica.runs_whole_core else ()
-        yield from result_check(replica, coverage, OTHER_SPLITS)
-        yield from _sizes(differential, replica, coverage)
-        yield from many_splits(replica, coverage) if replica.runs_whole_core else ()
-        yield from adapted_splits(replica, coverage) if replica.adapts_splits else ()
+        coverage = Coverage(scene, replica)
+        exempt: list[Row] = []
+        write_sets: list[Row] = []
+        table = Table("exempt", "Exempt from the comparison", exempt)
+        scene.tables[:0] = [table, write_set_table(write_sets)]
+        subjects = [Subject(replica, each, coverage) for each in replica.back_ends]
+        # The back ends take turns, so that a flaw in the last is found as soon as one in the first.
+        for stages in zip(*(_stages(each, exempt, write_sets) for each in subjects), strict=True):
+            for stage in stages:
+                yield from stage
+        coverage.conclude()
+
+
+def _stages(subject: Subject, exempt: list[Row], write_sets: list[Row]) -> Iterator[Observations]:
+    """Yield the parts of the sweep of one back end. Each must end before the next is asked for."""
+    replica = subject.replica
+    key = next(iter(replica.setup.keys.private.values()))
+    key = key if key.key_size <= subject.most_bits else subject.key(subject.most_bits)
+    differential = DifferentialRun(subject, key, replica.splits)
+    exempt[:] = [
+        {"range": each.name, "holds": each.content, "bytes": each.size}
+        for each in differential.first.ready.declared
+    ]
+    yield differential.compare(differential.requests.raw())
+    yield _aborts(differential, subject.coverage.scene)
+    yield _errors(subject)
+    yield _variety(subject)
+    if replica.runs_whole_core:
+        yield _paddings(differential)
+    yield result_check(subject)
+    yield many_splits(subject)
+    yield sizes(subject, differential, write_sets)
+    del differential
+    yield unusual_keys_of_each_size(subject)
+    yield _probe(subject)
+    yield adapted_splits(subject)
 
 
 def _aborts(differential: DifferentialRun, scene: Scene) -> Observations:
-    yield from differential.compare(differential.requests.raw())
+    """Abort the transactions of an operation like the one that was last compared."""
     if not (lengths := differential.run.lengths):
         raise PudicaError("the operation ran without a transaction")
     plain = differential.recording
@@ -108,14 +128,11 @@ def _aborts(differential: DifferentialRun, scene: Scene) -> Observations:
         )
 
 
-def _errors(replica: Replica, coverage: Coverage) -> Observations:
-    """Compare the paths that end in an error, with the smallest key and without ADX.
-
-    The keys with a wrong dp, dq or qinv run on the usual arithmetic.
-    """
-    key = _key(replica, KEY_SIZES[0])
-    differential = DifferentialRun(replica, key, OTHER_SPLITS, coverage, portable=True)
-    yield from differential.compare(differential.requests.raw(), " without ADX")
+def _errors(subject: Subject) -> Observations:
+    """Compare the paths that end in an error, with the smallest key."""
+    replica, key = subject.replica, subject.key()
+    differential = DifferentialRun(subject, key, OTHER_SPLITS)
+    yield from differential.compare(differential.requests.raw())
     if replica.runs_whole_core:
         yield from differential.compare(differential.requests.too_large(), refusal=Status.BAD_INPUT)
     for name, tampering in differential.first.ready.tamperings.items():
@@ -132,7 +149,7 @@ def _errors(replica: Replica, coverage: Coverage) -> Observations:
     yield from differential.compare(differential.requests.raw(), " after the refusals")
     yield from blinding(differential, replica)
     for part in ("dp", "dq", "qinv"):
-        faulty = DifferentialRun(replica, key, OTHER_SPLITS, coverage, faulty=part)
+        faulty = DifferentialRun(subject, key, OTHER_SPLITS, faulty=part)
         how = f" with a wrong {part}"
         for request in (
             faulty.requests.raw(),
@@ -146,22 +163,16 @@ def _padded(differential: DifferentialRun, replica: Replica) -> list[KnownReques
     return [ask.signature(), ask.pss(), ask.pkcs1(), ask.oaep()] if replica.runs_whole_core else []
 
 
-def _key(replica: Replica, bits: int, shape: Shape = USUAL) -> RSAPrivateKey:
-    return replica.setup.keys.source.rsa("lab", bits, shape)
-
-
-def _variety(replica: Replica, coverage: Coverage) -> Observations:
+def _variety(subject: Subject) -> Observations:
     """Compare every shape of key and kind of request, hash and padding, with the smallest keys."""
-    bits = KEY_SIZES[0]
-    differential = DifferentialRun(
-        replica, _key(replica, bits), OTHER_SPLITS, coverage, replica.runs_whole_core
-    )
-    yield from blinding(differential, replica)
+    replica = subject.replica
+    unusual = UNUSUAL if replica.runs_whole_core else ()
+    differential = DifferentialRun(subject, subject.key(), OTHER_SPLITS, unusual)
     for request in differential.requests.extremes():
         yield from differential.compare(request)
     if not replica.runs_whole_core:
         for name, shape in UNUSUAL.items():
-            alone = DifferentialRun(replica, _key(replica, bits, shape), OTHER_SPLITS, coverage)
+            alone = DifferentialRun(subject, subject.key(shape=shape), OTHER_SPLITS)
             yield from alone.compare(alone.requests.raw(), f" on the key {name}")
         return
     for name in UNUSUAL:
@@ -208,27 +219,11 @@ def _end_of(program: LoadedProgram, function: str, recording: Recording) -> int 
     return next((at + 1 for at in reversed(range(len(trace))) if trace[at] in code), None)
 
 
-def _sizes(swept: DifferentialRun, replica: Replica, coverage: Coverage) -> Observations:
-    """Compare one operation for each other size of key, and put the write sets in a table.
-
-    It is the operation with the deepest stack, if the target has that one.
-    """
-    rows: list[Row] = []
-    note = f"The largest of any transaction. A cache set holds {L1_WAYS} lines."
-    coverage.scene.tables.append(Table("write_sets", "Write sets", rows, note))
-    for bits in KEY_SIZES:
-        differential = swept
-        if bits != swept.first.key.key_size:
-            differential = DifferentialRun(replica, _key(replica, bits), replica.splits, coverage)
-            request = (
-                differential.requests.pkcs1()
-                if replica.runs_whole_core
-                else differential.requests.raw()
-            )
-            yield from differential.compare(request, f" at {bits} bits")
-        lines, fullest = differential.first.model.most_lines, differential.first.model.fullest_set
-        sizes: Row = {"lines": lines, "bytes": lines * LINE, "fullest_set": fullest}
-        rows.append({"bits": bits, "splits": replica.splits, **sizes})
+def _probe(subject: Subject) -> Observations:
+    """Compare a start that tries the fastest back end out, and what its trial operation leaves."""
+    if subject.replica.probes_at_start and subject.back_end is subject.replica.back_ends[0]:
+        differential = DifferentialRun(subject, subject.key(), OTHER_SPLITS, probing=True)
+        yield from differential.compare(differential.requests.raw(), " after the start-up's probe")
 
 
 ATTACK = Sweep()

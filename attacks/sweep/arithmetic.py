@@ -5,7 +5,8 @@ from dataclasses import replace
 from itertools import product
 
 from pudica.attacks.base import Checked, Observations
-from pudica.attacks.sweep.differential import Coverage, DifferentialRun
+from pudica.attacks.sweep.differential import OTHER_SPLITS, DifferentialRun, Subject
+from pudica.targets.host.machine import BackEnd
 from pudica.targets.keys.wrapping import KEY_SIZES
 from pudica.targets.protocol.client import Status
 from pudica.targets.replica.base import Replica
@@ -75,20 +76,21 @@ def _near_misses(block: int, p: int, q: int, bits: list[int]) -> Iterator[tuple[
             yield f"bit {bit} modulo {name}{form}", (block + steps * other) % (p * q)
 
 
-def result_check(replica: Replica, coverage: Coverage, splits: int) -> Observations:
+def result_check(subject: Subject) -> Observations:
     """Check that every result whose power misses the input in just one word is withheld.
 
-    With the smallest key every word is tried, and with the largest the last one.
+    With the smallest key every word is tried, and with the largest the last one. So it is at each
+    size between for IFMA, whose limbs lie otherwise at each.
     """
-    if not replica.runs_whole_core:
+    if not subject.replica.runs_whole_core:
         yield Checked(RESULT_CHECK)  # by the wrong dp, dq and qinv alone: its state has the input
         return
-    keys = replica.setup.keys
-    for size, every_word in ((KEY_SIZES[0], True), (KEY_SIZES[-1], False)):
-        key = keys.source.rsa("lab", size)
-        swapper = _Swapper(Instance(replica, key, keys.unlocked.master, splits))
+    is_ifma = subject.back_end is BackEnd.IFMA
+    for size in KEY_SIZES if is_ifma else (KEY_SIZES[0], subject.most_bits):
+        key, every_word = subject.key(size), size == KEY_SIZES[0]
+        swapper = _Swapper(subject.instance(key, OTHER_SPLITS))
         request, numbers = (
-            KnownRequests(coverage.scene.randomness, key).raw(),
+            KnownRequests(subject.coverage.scene.randomness, key).raw(),
             key.private_numbers(),
         )
         bits = list(range(0, size // 2, WORD_BITS))[0 if every_word else -1 :]
@@ -96,6 +98,12 @@ def result_check(replica: Replica, coverage: Coverage, splits: int) -> Observati
             reply = swapper.reply_to(request, replace(request, data=miss.to_bytes(size // 8)))
             part = "a wrong result passed the check"
             flaw = Finding(
-                "key", "model", 0, 0, f"it is off in {where}", part=part, problem=Problem.FORGERY
+                "key",
+                "model",
+                0,
+                0,
+                f"it is off in {where}, on the {subject.back_end} back end",
+                part=part,
+                problem=Problem.FORGERY,
             )
             yield Checked(RESULT_CHECK, [] if reply == reply_of(Status.FAULT) else [flaw])

@@ -1,13 +1,15 @@
 """Three copies of a target that answer in step, and the comparison of what they did."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from pudica.attacks.base import Checked, Observations, Scene, Taken
-from pudica.targets.keys.keysource import UNUSUAL, Shape
+from pudica.attacks.base import Checked, Observations, Taken
+from pudica.attacks.sweep.coverage import Coverage
+from pudica.targets.host.machine import BackEnd
+from pudica.targets.keys.keysource import UNUSUAL, USUAL, Shape
+from pudica.targets.keys.wrapping import KEY_SIZES
 from pudica.targets.protocol.client import Status
 from pudica.targets.replica.base import Replica
 from pudica.targets.replica.instance import AbortPlan, Exchange, Instance
@@ -26,50 +28,61 @@ from pudica.validators.traces.recording import Recording, VisibleCapture
 COMPARED, SEARCHED = "the visible state under other keys", "the visible state, for key bytes"
 TRACES, CIPHERTEXT = "branches and addresses", "the declared ciphertext"
 COMMITS, REFUSALS = "transactions that can commit", "requests that must be refused"
+OTHER_SPLITS = 5  # uneven, and with state to seal even where the default is 1
+# The portable loops are the same for every size, and three traces of them at 4096 bits fill 2 GiB.
+MOST_PORTABLE_BITS = 2048
 
 
-@dataclass
-class Coverage:
-    """Counts the instructions and abort points that a sweep has checked, for the report."""
+@dataclass(frozen=True)
+class Subject:
+    """A target on one of its back ends."""
 
-    scene: Scene
-    instructions: int = 0
-    abort_points: int = 0
+    replica: Replica
+    back_end: BackEnd
+    coverage: Coverage
 
-    def add(self, exchange: Exchange, recording: Recording, refusal: Status | None = None) -> None:
-        """Count one exchange, and tell the scene's traffic if its reply was right or wrong."""
-        self.instructions += recording.instructions
-        self.abort_points += exchange.injected
-        if exchange.is_right or (refusal and exchange.reply == reply_of(refusal)):
-            self.scene.load.verified += 1
-        elif not (exchange.own_abort or refusal):
-            self.scene.load.wrong += 1
-        counts = {"instructions": self.instructions, "abort_points": self.abort_points}
-        extent = " and ".join(f"{n:,} {what.replace('_', ' ')}" for what, n in counts.items())
-        self.scene.figures |= counts | {"extent": f"checked {extent}"}
+    @property
+    def most_bits(self) -> int:
+        """The largest size of key at which it is recorded."""
+        return MOST_PORTABLE_BITS if self.back_end is BackEnd.PORTABLE else KEY_SIZES[-1]
+
+    def key(self, bits: int = KEY_SIZES[0], shape: Shape = USUAL) -> rsa.RSAPrivateKey:
+        """Return the lab's key of this size and shape."""
+        return self.replica.setup.keys.source.rsa("lab", bits, shape)
+
+    def instance(self, key: rsa.RSAPrivateKey, splits: int, track_writes: bool = False) -> Instance:
+        """Return a single instance under the lab's master key, which records nothing."""
+        master = self.replica.setup.keys.unlocked.master
+        return Instance(
+            self.replica, key, master, splits, back_end=self.back_end, track_writes=track_writes
+        )
 
 
 class DifferentialRun:
     """Three instances of a target that get the same requests, and differ only in a secret.
 
     The first has the given key and the lab's master key. The second has another RSA key, and the
-    third another master key. With `unusual`, each also holds a key of every unusual shape, and in
-    the second the larger prime is the other one.
+    third another master key. Each also holds a key of every shape that `unusual` names, and in the
+    second the larger prime is the other one. With `probing`, they find their back end themselves.
     """
 
     def __init__(
         self,
-        replica: Replica,
+        subject: Subject,
         key: rsa.RSAPrivateKey,
         splits: int,
-        coverage: Coverage,
-        unusual: bool = False,
-        portable: bool = False,
+        unusual: Collection[str] = (),
         faulty: str = "",
         most_splits: int = 0,
+        probing: bool = False,
     ) -> None:
+        replica, self._back_end, self._coverage = (
+            subject.replica,
+            subject.back_end,
+            subject.coverage,
+        )
         master, source = replica.setup.keys.unlocked.master, replica.setup.keys.source
-        shapes = UNUSUAL if unusual else {}
+        shapes = {name: UNUSUAL[name] for name in unusual}
         bits, e = key.key_size, key.public_key().public_numbers().e
         ours = {name: source.rsa(name, bits, shape) for name, shape in shapes.items()}
         theirs = {name: source.rsa("other", bits, each.mirrored()) for name, each in shapes.items()}
@@ -80,7 +93,7 @@ class DifferentialRun:
                 its_key,
                 its_master,
                 splits,
-                portable=portable,
+                back_end=None if probing else subject.back_end,
                 most_splits=most_splits,
                 faulty=faulty,
                 other_keys=its_others,
@@ -92,7 +105,7 @@ class DifferentialRun:
                 (key, ours, source.token("other master", len(master))),
             )
         ]
-        self.first, self._coverage, self._audit = self._instances[0], coverage, CiphertextAudit()
+        self.first, self._audit = self._instances[0], CiphertextAudit()
         self.requests = self.requests_for(KEY_ID)
 
     def requests_for(self, key_id: str) -> KnownRequests:
@@ -113,14 +126,10 @@ class DifferentialRun:
         The first instance's exchange stays in `run` and its recording in `recording`; the third's
         recording stays in `under_other_master`.
         """
-        shown, title = self.first.expected(request), request.title + how
-        with ThreadPoolExecutor(len(self._instances)) as pool:
-            exchanges = list(
-                pool.map(lambda each: each.ask(request, plan, shown, tampering), self._instances)
-            )
+        shown, title = self.first.expected(request), self._titled(request.title + how)
+        exchanges = [each.ask(request, plan, shown, tampering) for each in self._instances]
         recordings = [each.take_recording(title) for each in self._instances]
-        for exchange, recording in zip(exchanges, recordings, strict=True):
-            self._coverage.add(exchange, recording, refusal)
+        self._coverage.add(self._back_end, exchanges, recordings, refusal)
         self.run, self.recording = exchanges[0], recordings[0]
         self.under_other_master = recordings[2]
 
@@ -139,22 +148,27 @@ class DifferentialRun:
         self, request: bytes, title: str, is_right: Callable[[bytes], bool]
     ) -> Observations:
         """Compare a request that uses no private key. All three get the first's public keys."""
-        recordings = []
+        exchanges, recordings = [], []
         for instance in self._instances:
             own = instance.public_keys()
             instance.show_public_keys(self.first.public_keys())
             reply = instance.ready.answer(request)
             instance.show_public_keys(own)
-            recordings.append(instance.take_recording(title))
-            self._coverage.add(Exchange(reply, is_right(reply)), recordings[-1])
+            recordings.append(instance.take_recording(self._titled(title)))
+            exchanges.append(Exchange(reply, is_right(reply)))
+        self._coverage.add(self._back_end, exchanges, recordings)
         yield from _differences(*recordings)
         yield Taken(SEARCHED, VisibleCapture(recordings[0]))
 
     def record_first(self, request: KnownRequest, shown: Answer | None = None) -> Recording:
         """Record a request in the first instance alone, which is then out of step with the rest."""
         exchange = self.first.ask(request, shown=shown)
-        self._coverage.add(exchange, recording := self.first.take_recording(request.title))
+        recording = self.first.take_recording(self._titled(request.title))
+        self._coverage.add(self._back_end, [exchange], [recording])
         return recording
+
+    def _titled(self, title: str) -> str:
+        return f"{title}, on the {self._back_end} back end"
 
 
 def _differences(first: Recording, *others: Recording) -> Observations:

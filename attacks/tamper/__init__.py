@@ -1,5 +1,6 @@
 """A writer of data changes each word that a transaction reads, before each transaction in turn,
-and likewise each word of static data that the code around the transactions reads.
+and likewise each word of static data that the code around the transactions reads. It does so on
+each of the core's back ends; the word that chooses one is among them.
 
 It passes if every answer is the right result or an error, and nothing that can be observed differs
 between two copies with other keys. It fails on a wrong result, on such a difference, on a nonce
@@ -17,12 +18,14 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from pudica.attacks.base import Attack, Checked, Observations, Scene
 from pudica.attacks.tamper.changes import Change, Changes
 from pudica.targets.base import Capability
+from pudica.targets.host.machine import BackEnd
 from pudica.targets.keys.keysource import Shape
 from pudica.targets.keys.wrapping import KEY_SIZES
 from pudica.targets.model.footprint import marked_words
 from pudica.targets.replica.base import Replica
 from pudica.targets.replica.boundaries import Boundary, SteppedInstance, Trial
 from pudica.targets.replica.instance import Instance
+from pudica.targets.replica.kernels import KernelLog
 from pudica.targets.replica.requests import KEY_ID, KnownRequest, KnownRequests
 from pudica.validators.common.table import Row, Table
 from pudica.validators.errors import PudicaError
@@ -52,27 +55,52 @@ class Tamper(Attack):
 
     def run(self, scene: Scene) -> Observations:
         replica = scene.service_as(Replica)  # type: ignore[type-abstract]
-        pair = _Pair(replica, scene)
-        requests = KnownRequests(scene.randomness, *pair.keys(KEY_ID))
-        # These leave earlier values behind, such as the pointer to another key.
-        pair.survey(requests.raw())
-        if replica.runs_whole_core:
-            pair.survey(
-                KnownRequests(scene.randomness, *pair.keys(OTHER_KEY), key_id=OTHER_KEY).raw()
-            )
-            yield from pair.attack(requests.too_large(BETWEEN))
-        yield from pair.attack(requests.raw())
-        yield from pair.attack_outside(requests.raw())
-        if replica.runs_whole_core:
-            # These differ from the raw operation only in what the first transaction is given.
-            yield from pair.attack(requests.pkcs1(), briefly=True)
-            yield from pair.attack(requests.signature(), briefly=True)
+        tally = _Tally(scene)
+        for back_end in replica.back_ends:
+            pair = _Pair(replica, back_end, tally)
+            yield from _attack(pair, replica, scene)
+            if tally.breached:
+                return
+            pair.kernels.require(every_kernel=False)
+        names = [each.value for each in replica.back_ends]
+        extent = f"{scene.figures['extent']}, on the back ends {', '.join(names)}"
+        scene.figures |= {"back_ends": names, "extent": extent}
+
+
+def _attack(pair: "_Pair", replica: Replica, scene: Scene) -> Observations:
+    requests = KnownRequests(scene.randomness, *pair.keys(KEY_ID))
+    # These leave earlier values behind, such as the pointer to another key.
+    pair.survey(requests.raw())
+    if replica.runs_whole_core:
+        pair.survey(KnownRequests(scene.randomness, *pair.keys(OTHER_KEY), key_id=OTHER_KEY).raw())
+        yield from pair.attack(requests.too_large(BETWEEN))
+    yield from pair.attack(requests.raw())
+    yield from pair.attack_outside(requests.raw())
+    if replica.runs_whole_core:
+        # These differ from the raw operation only in what the first transaction is given.
+        yield from pair.attack(requests.pkcs1(), briefly=True)
+        yield from pair.attack(requests.signature(), briefly=True)
+
+
+class _Tally:
+    """What has been tried and found so far, on all back ends."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self.counts: Counter[str] = Counter()
+        self.rows: list[Row] = []
+        self.breached: set[str] = set()  # aims
+        note = (
+            "Words that are read from writable memory, in the transaction or outside, after it; "
+            "transaction 0 is the start of the request. Each word gets several changes."
+        )
+        scene.tables.append(Table("tampered", "Words tried", self.rows, note))
 
 
 class _Pair:
     """Two copies of the target that share no secret, and get the same changes."""
 
-    def __init__(self, replica: Replica, scene: Scene) -> None:
+    def __init__(self, replica: Replica, back_end: BackEnd, tally: _Tally) -> None:
         source, master = replica.setup.keys.source, replica.setup.keys.unlocked.master
         masters = master, source.token("other master", len(master))
         self._instances = [
@@ -81,6 +109,7 @@ class _Pair:
                 source.rsa("lab", BITS, shape),
                 its_master,
                 replica.setup.splits or SPLITS,
+                back_end=back_end,
                 other_keys={OTHER_KEY: source.rsa(OTHER_KEY, BITS, shape)},
             )
             for shape, its_master in zip((LOW, HIGH), masters, strict=True)
@@ -88,15 +117,10 @@ class _Pair:
         self._stepped = [SteppedInstance(instance) for instance in self._instances]
         self._earlier: list[list[Boundary]] = [[], []]
         self._plaintexts: dict[tuple[bytes, bytes], int] = {}  # hashed, by key and nonce
-        self._replica, self._scene, self._names = replica, scene, self._instances[0].sandbox.names
-        self._counts: Counter[str] = Counter()
-        self._rows: list[Row] = []
-        self._breached: set[str] = set()  # aims
-        note = (
-            "Words that are read from writable memory, in the transaction or outside, after it; "
-            "transaction 0 is the start of the request. Each word gets several changes."
-        )
-        scene.tables.append(Table("tampered", "Words tried", self._rows, note))
+        self._replica, self._back_end = replica, back_end
+        self._scene, self._names = tally.scene, self._instances[0].sandbox.names
+        self._counts, self._rows, self._breached = tally.counts, tally.rows, tally.breached
+        self.kernels = KernelLog(replica.program, back_end)
 
     def keys(self, key_id: str) -> list[RSAPrivateKey]:
         return [instance.keys[key_id] for instance in self._instances]
@@ -107,6 +131,7 @@ class _Pair:
                 self._scene.load.wrong += 1
                 raise PudicaError(f"{request.title} was answered wrongly, with nothing changed")
             earlier += stepped.boundaries
+            self.kernels.add(stepped.surveyed_trace())
         if len({len(stepped.boundaries) for stepped in self._stepped} - {0}) != 1:
             raise PudicaError(f"{request.title} took no transaction, or not as many in both copies")
 
@@ -115,6 +140,8 @@ class _Pair:
 
         `briefly` changes only values, and only before the first transaction.
         """
+        if self._breached:
+            return
         self.survey(request)
         count = len(self._stepped[0].boundaries)
         for number in range(1 if briefly else count):
@@ -122,7 +149,7 @@ class _Pair:
                 return
             earlier = [each[: len(each) - count + number + 1] for each in self._earlier]
             changes, boundaries = Changes(self._instances[0], earlier), [e[-1] for e in earlier]
-            when = f"before transaction {number + 1} of {request.title}"
+            when = f"before transaction {number + 1} of {self._title(request)}"
             if not changes.words:
                 raise PudicaError(f"no read of writable memory was seen {when}")
             row = self._new_row(request, number + 1, "inside", changes)
@@ -135,19 +162,26 @@ class _Pair:
         if self._breached:
             return
         self.survey(request)
+        words_before = self._counts["words"]
         for number, stretches in enumerate(zip(*(s.stretches for s in self._stepped), strict=True)):
             when = f"before transaction {number} of" if number else "at the start of"
             histories = [[*each, now] for each, now in zip(self._earlier, stretches, strict=True)]
             changes = Changes(self._instances[0], histories)
             row = self._new_row(request, number, "outside", changes)
-            yield from self._try(changes.of_values(), stretches, row, f"{when} {request.title}")
+            yield from self._try(
+                changes.of_values(), stretches, row, f"{when} {self._title(request)}"
+            )
             if self._breached:
                 return
-        if not any(row["words"] for row in self._rows if row["read"] == "outside"):
+        if self._counts["words"] == words_before:
             raise PudicaError("no read of static data was seen outside the transactions")
 
+    def _title(self, request: KnownRequest) -> str:
+        return f"{request.title}, on the {self._back_end} back end"
+
     def _new_row(self, request: KnownRequest, number: int, read: str, changes: Changes) -> Row:
-        row: Row = {"request": request.title, "transaction": number, "read": read}
+        row: Row = {"back_end": self._back_end.value, "request": request.title}
+        row |= {"transaction": number, "read": read}
         self._rows.append(row := row | {"words": len(changes.words), "changes": 0})
         self._counts["words"] += len(changes.words)
         return row
@@ -158,6 +192,8 @@ class _Pair:
         copies = list(zip(self._stepped, boundaries, strict=True))
         trials = [stepped.run(at, None) for stepped, at in copies]
         yield from self._judge(trials, lambda: "nothing is changed", when)
+        if self._breached:
+            return  # every change would show the same
         for tried, change in enumerate(changes, 1):
             trials = [stepped.run(at, change.made_for(n)) for n, (stepped, at) in enumerate(copies)]
             row["changes"] = tried

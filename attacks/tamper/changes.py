@@ -40,7 +40,9 @@ def _small_numbers(values: Sequence[int], read: int) -> Iterator[tuple[int, int]
 
 def _plausible_others(number: int) -> list[int]:
     """Return values that a loose check lets through, where it stops zero and a huge one."""
-    return sorted({max(number - 1, 0), number + 1, number + BLOCK, *POWERS_OF_TWO})
+    same_if_cut_short = (number + (1 << bit) for bit in (8, 16, 31))
+    near = max(number - 1, 0), number + 1, number + BLOCK
+    return sorted({*near, *same_if_cut_short, *POWERS_OF_TWO})
 
 
 class Changes:

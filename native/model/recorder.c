@@ -141,6 +141,15 @@ EXPORT void pudica_visible_access(void *engine, int type, uint64_t address, int 
         r->unnoticed.end = address + (uint64_t)size;
 }
 
+/* Marks the first byte of each instruction in the trace, among the first `size` of the memory. */
+EXPORT void pudica_mark_executed(const uint32_t *entries, uint64_t count, uint8_t *marks,
+                                 uint64_t size)
+{
+    /* Other entries go to one more mark, as a branch would be mispredicted. */
+    for (uint64_t i = 0; i < count; i++)
+        marks[entries[i] < size ? entries[i] : size] = 1;
+}
+
 /* The position of the last write before `position` that starts in this memory, or 0. */
 EXPORT uint64_t pudica_last_write(const uint32_t *entries, uint64_t position, uint64_t start,
                                   uint64_t size)

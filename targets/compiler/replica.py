@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESOCB3
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
+from pudica.targets.host.machine import BackEnd
 from pudica.targets.keys.wrapping import NONCE_SIZE, WrappedKey, public_part
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.protocol.client import REQUEST, Request, Status
@@ -56,7 +57,7 @@ class ExampleReplica(Replica):
         # The set-up's frames are compared, so the locals that count as ciphertext must lie apart.
         sandbox.keep_stack(SET_UP_STACK)
         output, block, seed = (sandbox.allocate(n, size) for n in ("output", "input", "seed"))
-        arguments = output, block, size, seed, not start.portable, start.splits
+        arguments = output, block, size, seed, start.back_end is not BackEnd.PORTABLE, start.splits
 
         def begin(request: bytes) -> None:
             sandbox.show(block, request[REQUEST.size :])

@@ -1,7 +1,7 @@
 """An emulated CPU that runs only the instructions that it is known to get right."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import unicorn
 from iced_x86 import Decoder, DecoderError, EncodingKind, FlowControl, Instruction
@@ -94,10 +94,13 @@ class Cpu:
             self[to] = values[source]
         return source in values
 
-    def run(self, is_cut_short: Callable[[], bool]) -> tuple[Role, Instruction] | None:
+    def run(
+        self, is_cut_short: Callable[[], bool], handled: Container[object] = ()
+    ) -> tuple[Role, Instruction] | None:
         """Run up to an instruction that Unicorn must not run, and return it with its role.
 
-        Returns None on a fault or a time-out, or if `is_cut_short` says so.
+        Returns None on a fault or a time-out, or if `is_cut_short` says so. An unsupported
+        instruction is a ModelError, unless its mnemonic is among those `handled` by the caller.
         """
         while True:
             self._gate.unknown_size = 0
@@ -116,10 +119,11 @@ class Cpu:
                     self._vet(address)
             elif address not in self._special:
                 raise ModelError(f"Unicorn stopped at {address:#x} for no known reason")
-            elif (reached := self._special[address])[0] is Role.UNSUPPORTED:
-                raise _unsupported(reached[1])
             else:
-                return reached
+                role, instruction = self._special[address]
+                if role is Role.UNSUPPORTED and instruction.mnemonic not in handled:
+                    raise _unsupported(instruction)
+                return role, instruction
 
     def _vet(self, start: int) -> None:
         """Read up to the next branch, and set a trap at the first instruction that needs one."""

@@ -165,3 +165,12 @@ def last_write(trace: memoryview, before: int, address: int, size: int) -> int:
     search.restype = c_uint64
     entries = ctypes.c_char.from_buffer(trace)
     return int(search(ctypes.byref(entries), *map(c_uint64, (before, address, size))))
+
+
+def executed_bytes(trace: memoryview, size: int) -> bytearray:
+    """Return a one for each of the memory's first bytes at which a traced instruction starts."""
+    marks = bytearray(size + 1)
+    if trace:
+        entries, out = (ctypes.byref(ctypes.c_char.from_buffer(each)) for each in (trace, marks))
+        library().pudica_mark_executed(entries, c_uint64(len(trace)), out, c_uint64(size))
+    return marks[:size]

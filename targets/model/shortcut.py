@@ -1,4 +1,4 @@
-"""The ctypes face of native/model/shortcut.h, which runs common instructions in place of Unicorn."""
+"""The ctypes face of native/model/shortcut.h, which runs common instructions for Unicorn."""
 
 import ctypes
 import mmap
@@ -19,7 +19,7 @@ _REGISTERS = (
 
 
 class DecodedCode:
-    """Whole pages of code that never changes, decoded as they are reached, for any number of CPUs."""
+    """Whole pages of code that never changes, decoded when first reached, for many CPUs."""
 
     def __init__(self, code: bytes, start: int) -> None:
         self.start, self.size, self._code = start, len(code), code

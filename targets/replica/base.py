@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from pudica.targets.base import Service, Setup
+from pudica.targets.host.machine import BackEnd
 from pudica.targets.keys.wrapping import WrappedKey
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.protocol.client import Client, Status
@@ -25,7 +26,7 @@ class StartState:
     keys: Sequence[WrappedKey]
     master: bytes = field(repr=False)
     splits: int
-    portable: bool = False  # without MULX and ADX
+    back_end: BackEnd | None = BackEnd.ADX  # None: its own choice, on a CPU that has them all
     most_splits: int = 0  # up to which the target may raise them
 
 
@@ -74,6 +75,8 @@ class Replica(Service):
     """
 
     default_splits = 1
+    back_ends: tuple[BackEnd, ...] = (BackEnd.ADX, BackEnd.PORTABLE)  # from the fastest
+    probes_at_start = False  # for the fastest back end, if its start state names none
     # Whether it holds several keys, answers the whole protocol, and carries an operation across
     # splits as the core does. Otherwise it has one key, and takes raw blocks below the modulus.
     runs_whole_core = False

@@ -9,6 +9,7 @@ from pudica.targets.model.cpu import GENERAL, Registers
 from pudica.targets.model.footprint import READ, READ_AGAIN, WRITTEN, Differ, Footprint
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.model.pages import PAGE
+from pudica.targets.model.recorder import Recorder
 from pudica.targets.model.transaction import Injection
 from pudica.targets.protocol.client import REPLY, Status
 from pudica.targets.replica.instance import MAX_ATTEMPTS, Instance
@@ -94,7 +95,8 @@ class SteppedInstance:
             for declared, address in instance.ready.places(Content.TAG).items()
             for word in range(address, address + declared.size, WORD)
         }
-        self._surveyor = self._sandbox.new_model()
+        self._tracer = Recorder(self._sandbox.memory, self._base)
+        self._surveyor = self._sandbox.new_model(self._tracer)
         self._footprint = Footprint(self._surveyor.cpu, self._base, len(self._sandbox.memory))
         self._outside = Footprint(self._sandbox.cpu, self._base, len(self._sandbox.program.image))
         # Code that start-up has run would bypass the hook.
@@ -118,10 +120,15 @@ class SteppedInstance:
             sandbox.memory[:], sandbox.registers(), *masks, sandbox.vault_is_open
         )
         self._outside.clear()
+        self._tracer.start_afresh()
         reply = self._instance.ready.finish()
         self._note_stretch()
         self._at_rest = sandbox.memory[:]
         return reply == self._expected.reply
+
+    def surveyed_trace(self) -> memoryview:
+        """Return the trace of the transactions in the last survey."""
+        return self._tracer.recorded_trace()
 
     def _writable(self) -> bytes:
         return b"".join(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
+from pudica.targets.host.machine import BackEnd
 from pudica.targets.protocol.client import Request, Status
 from pudica.targets.replica.base import Ready, Replica, StartState, Tampering, declare
 from pudica.targets.replica.layouts import Layout, read_layouts
@@ -29,6 +30,7 @@ _KEY = {"modulus": Content.PUBLIC_KEY, "tag": Content.TAG, "sealed": Content.CIP
 class CoreReplica(Replica):
     """A replica of a program that runs Pudica's core: the service, or the module."""
 
+    back_ends = tuple(reversed(BackEnd))
     runs_whole_core = True
 
     def layouts(self) -> list[Layout]:
@@ -100,6 +102,10 @@ class CoreReplica(Replica):
             # The first transaction then only unwraps the key, as at start-up.
             "the mode": Tampering(at("order.mode"), MODE_CHECK_KEY, 0, Status.BAD_REQUEST),
         }
+        chosen = start.back_end or self.back_ends[0]
+        for other in (each for each in self.back_ends if each is not chosen):
+            switch = Tampering(at("back_end"), chosen.number ^ other.number, 1)
+            tamperings[f"the back end, to {other},"] = switch
         return Ready(
             begin,
             finish,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPrivateNumbers
 
+from pudica.targets.host.machine import BackEnd
 from pudica.targets.keys.wrapping import NONCE_SIZE, wrap_key
 from pudica.targets.model.cpu import Registers
 from pudica.targets.model.hooks import ModelError
@@ -68,7 +69,7 @@ class Instance:
         master: bytes,
         splits: int,
         *,
-        portable: bool = False,
+        back_end: BackEnd | None = BackEnd.ADX,
         most_splits: int = 0,
         faulty: str = "",
         other_keys: Mapping[str, RSAPrivateKey] = {},
@@ -83,7 +84,7 @@ class Instance:
             wrap_key(name, _spoilt(each, faulty), master, bytes(range(at, at + NONCE_SIZE)))
             for at, (name, each) in enumerate(self.keys.items())
         ]
-        start = StartState(wrapped, master, splits, portable, most_splits)
+        start = StartState(wrapped, master, splits, back_end, most_splits)
         self.ready = replica.set_up(self.sandbox, start)
         recorder = self.sandbox.recorder
         self._journal = Journal(self.sandbox, recorder, self.ready, master) if recorder else None

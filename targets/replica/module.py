@@ -39,7 +39,7 @@ class ModuleReplica(CoreReplica):
         for name in _CURRENT_TASK & self.program.symbols.keys():
             sandbox.set(name, task)
         sandbox.set("splits", start.splits, 4)
-        sandbox.set("back_end", not start.portable, 4)
+        sandbox.set("back_end", (start.back_end or self.back_ends[0]).number, 4)
         for number in HASHES.values():
             sandbox.set("hashes", number, offset=8 * number)
         sandbox.set("token", TOKEN)

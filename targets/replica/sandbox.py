@@ -23,6 +23,7 @@ PROT_WRITE = 2
 ARGUMENTS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 # They abort a transaction, but outside one they do nothing that the model keeps.
 _WITHOUT_EFFECT = (Mnemonic.CLI, Mnemonic.STI, Mnemonic.PAUSE, Mnemonic.WRPKRU)
+_FEATURE_REGISTERS = {Mnemonic.CPUID: ("rax", "rbx", "rcx", "rdx"), Mnemonic.XGETBV: ("rax", "rdx")}
 
 Stub = Callable[..., int | None]  # takes the six argument registers; None returns 0
 
@@ -65,9 +66,9 @@ class Sandbox(Memory):
         """The CPU that runs the code outside transactions."""
         return self._cpu
 
-    def new_model(self) -> Model:
-        """Return a new model of transactions over this memory."""
-        model = Model(_SandboxBus(self), self._settings, self.recorder)
+    def new_model(self, recorder: Recorder | None = None) -> Model:
+        """Return a new model of transactions over this memory, by default with its own recorder."""
+        model = Model(_SandboxBus(self), self._settings, recorder or self.recorder)
         model.cpu.take_shortcuts(self.program.decoded)
         return model
 
@@ -147,7 +148,7 @@ class Sandbox(Memory):
         """Run until the function that was entered returns, and return its result."""
         cpu = self._cpu
         while True:
-            if (reached := cpu.run(lambda: False)) is None:
+            if (reached := cpu.run(lambda: False, _FEATURE_REGISTERS)) is None:
                 raise StoppedError(f"the code faults or hangs near {self.names.place(cpu['rip'])}")
             if reached[1].ip == self.program.return_address:
                 return cpu["rax"]
@@ -167,8 +168,8 @@ class Sandbox(Memory):
             cpu["rsp"] += 8
         elif role is Role.XTEST:
             cpu["eflags"] = cpu["eflags"] & ~ARITHMETIC_FLAGS | ZERO_FLAG
-        elif instruction.mnemonic == Mnemonic.CPUID:
-            for register in ("rax", "rbx", "rcx", "rdx"):
+        elif instruction.mnemonic in _FEATURE_REGISTERS:
+            for register in _FEATURE_REGISTERS[instruction.mnemonic]:
                 cpu[register] = 0xFFFFFFFF  # every feature
         elif instruction.mnemonic in (Mnemonic.UD2, Mnemonic.INT3):
             raise StoppedError(f"the code traps in {self.names.place(instruction.ip)}")

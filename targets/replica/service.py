@@ -17,6 +17,7 @@ class ServiceReplica(CoreReplica):
 
     default_splits = DEFAULT_SPLITS
     adapts_splits = True
+    probes_at_start = True
     reads_once = True
 
     def set_up(self, sandbox: Sandbox, start: StartState) -> Ready:
@@ -46,7 +47,8 @@ class ServiceReplica(CoreReplica):
     def _start(self, sandbox: Sandbox, start: StartState) -> None:
         (options,) = read_layouts(self.program.path, "/backend_core.c", "options")
         chosen = {"splits": start.splits, "most_splits": start.most_splits}
-        for name, value in (chosen | {"back_end": int(not start.portable)}).items():
+        chosen |= {"back_end": start.back_end.number} if start.back_end else {}
+        for name, value in chosen.items():
             sandbox.set("options", value, options.find(name).size, options.find(name).offset)
         secret_file = BytesIO(start.master)
 

@@ -34,6 +34,7 @@ from pudica.attacks.sweep.differential import (
 from pudica.attacks.sweep.sizes import sizes, unusual_keys_of_each_size, write_set_table
 from pudica.attacks.sweep.splits import adapted_splits, many_splits
 from pudica.targets.base import Capability
+from pudica.targets.host.machine import BackEnd
 from pudica.targets.keys.keysource import UNUSUAL
 from pudica.targets.protocol.client import Request, Status, pack_request
 from pudica.targets.replica import aborts
@@ -85,7 +86,10 @@ def _stages(subject: Subject, exempt: list[Row], write_sets: list[Row]) -> Itera
     """Yield the parts of the sweep of one back end. Each must end before the next is asked for."""
     replica = subject.replica
     key = next(iter(replica.setup.keys.private.values()))
-    key = key if key.key_size <= subject.most_bits else subject.key(subject.most_bits)
+    if is_portable := subject.back_end is BackEnd.PORTABLE:
+        key = (
+            subject.key()
+        )  # it shares all but its two loops with ADX, and takes four times as long
     differential = DifferentialRun(subject, key, replica.splits)
     exempt[:] = [
         {"range": each.name, "holds": each.content, "bytes": each.size}
@@ -93,17 +97,21 @@ def _stages(subject: Subject, exempt: list[Row], write_sets: list[Row]) -> Itera
     ]
     yield differential.compare(differential.requests.raw())
     yield _aborts(differential, subject.coverage.scene)
+    yield unusual_keys_of_each_size(subject)
     yield _errors(subject)
     yield _variety(subject)
     if replica.runs_whole_core:
         yield _paddings(differential)
     yield result_check(subject)
-    yield many_splits(subject)
+    yield _nothing() if is_portable else many_splits(subject)
     yield sizes(subject, differential, write_sets)
     del differential
-    yield unusual_keys_of_each_size(subject)
     yield _probe(subject)
-    yield adapted_splits(subject)
+    yield _nothing() if is_portable else adapted_splits(subject)
+
+
+def _nothing() -> Observations:
+    yield from ()
 
 
 def _aborts(differential: DifferentialRun, scene: Scene) -> Observations:

@@ -21,6 +21,12 @@ from pudica.validators.traces.recording import Seal
 BLINDING, RESULT_CHECK = "the blinding", "the check of the result"
 MIN_RANDOM_BYTES = 12  # for each operation
 WORD_BITS = 32
+# The scalar back ends share the code of the check. IFMA's limbs lie otherwise at each size.
+_CHECKED_SIZES = {
+    BackEnd.PORTABLE: KEY_SIZES[:1],
+    BackEnd.ADX: (KEY_SIZES[0], KEY_SIZES[-1]),
+    BackEnd.IFMA: KEY_SIZES,
+}
 
 
 def blinding(differential: DifferentialRun, replica: Replica) -> Observations:
@@ -79,14 +85,12 @@ def _near_misses(block: int, p: int, q: int, bits: list[int]) -> Iterator[tuple[
 def result_check(subject: Subject) -> Observations:
     """Check that every result whose power misses the input in just one word is withheld.
 
-    With the smallest key every word is tried, and with the largest the last one. So it is at each
-    size between for IFMA, whose limbs lie otherwise at each.
+    With the smallest key every word is tried, and with larger ones the last.
     """
     if not subject.replica.runs_whole_core:
         yield Checked(RESULT_CHECK)  # by the wrong dp, dq and qinv alone: its state has the input
         return
-    is_ifma = subject.back_end is BackEnd.IFMA
-    for size in KEY_SIZES if is_ifma else (KEY_SIZES[0], subject.most_bits):
+    for size in _CHECKED_SIZES[subject.back_end]:
         key, every_word = subject.key(size), size == KEY_SIZES[0]
         swapper = _Swapper(subject.instance(key, OTHER_SPLITS))
         request, numbers = (

@@ -26,13 +26,25 @@ EXPORT void pudica_mark_access(void *engine, int type, uint64_t address, int siz
     }
 }
 
-/* Lists the offsets of the words in which two memories of whole pages differ, and counts them. */
-EXPORT size_t pudica_differing_words(const uint8_t *a, const uint8_t *b, size_t size,
+/* UC_HOOK_MEM_WRITE. Here there is a mark for each page. */
+EXPORT void pudica_mark_pages(void *engine, int type, uint64_t address, int size, int64_t value,
+                              struct footprint *f)
+{
+    (void)engine, (void)type, (void)value;
+    const uint64_t start = address - f->base;
+    for (uint64_t at = start - start % PAGE; at < start + (uint64_t)size && at < f->size;
+         at += PAGE)
+        f->marks[at / PAGE] = WRITTEN;
+}
+
+/* Lists the offsets of the words, on marked pages, in which two memories differ, and counts them.
+ */
+EXPORT size_t pudica_differing_words(const uint8_t *a, const uint8_t *b, const struct footprint *f,
                                      uint32_t *offsets)
 {
     size_t count = 0;
-    for (size_t page = 0; page < size; page += PAGE)
-        if (memcmp(a + page, b + page, PAGE))
+    for (size_t page = 0; page < f->size; page += PAGE)
+        if (f->marks[page / PAGE] && memcmp(a + page, b + page, PAGE))
             for (size_t at = page; at < page + PAGE; at += 8)
                 if (memcmp(a + at, b + at, 8))
                     offsets[count++] = (uint32_t)at;

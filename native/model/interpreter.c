@@ -218,8 +218,7 @@ static enum stop perform_straddling(struct interpreter *in, void *engine, uint64
     return perform(in, engine, &one.run);
 }
 
-/* Runs up to another kind of instruction or to the next page, and moves `address` there. */
-static enum stop interpret(struct interpreter *in, void *engine, uint64_t *address)
+enum stop interpret(struct interpreter *in, void *engine, uint64_t *address)
 {
     const size_t room = PAGE - *address % PAGE;
     const uint8_t *code = locate(in, UC_MEM_FETCH, in->stopped_at = *address, 1);

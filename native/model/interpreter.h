@@ -64,6 +64,9 @@ struct interpreter {
     _Alignas(struct run) uint8_t space[RUN_SPACE];
 };
 
+/* Runs up to another kind of instruction or to the next page, and moves `address` there. */
+enum stop interpret(struct interpreter *in, void *engine, uint64_t *address);
+
 /* Returns the bytes at an address, which must lie within a page, or NULL for a fault. */
 uint8_t *locate(struct interpreter *in, int type, uint64_t address, unsigned size);
 

@@ -1,9 +1,9 @@
 /* The shortcut's loop: memory, the trace, and the way from Unicorn and back. */
 #include "shortcut_machine.h"
 
-EXPORT bool pudica_shortcut_has_aes(void)
+EXPORT int pudica_shortcut_works(void)
 {
-    return __builtin_cpu_supports("aes");
+    return __builtin_cpu_supports("aes") && __builtin_cpu_supports("ssse3");
 }
 
 /* Returns the bytes, or NULL if they would fault or span two pages. */
@@ -76,7 +76,7 @@ WITH_AES INLINE uint64_t run(void *engine, const struct shortcut *s, struct mach
             code = s->code + (page - s->start);
         }
         const struct decoded *i = &code[address - page];
-        if (i->action <= DECLINE)
+        if (i->action <= EVEX)
             break;
         if (address - page + i->length > PAGE && !reach(in, UC_MEM_FETCH, page + PAGE, 1))
             break;
@@ -123,11 +123,31 @@ WITH_AES INLINE uint64_t run(void *engine, const struct shortcut *s, struct mach
     return count;
 }
 
+static int read_own_register(void *machine, int id, void *value)
+{
+    const struct machine *m = machine;
+    size_t number = 0;
+    while (m->ids[number] != id)
+        number++;
+    memcpy(value, &m->r[number], sizeof m->r[number]);
+    return 0;
+}
+
+/* The interpreter gets the machine for an engine. No observer of memory makes use of that. */
+static void run_evex(struct interpreter *in, struct machine *m, uint64_t *rip)
+{
+    __typeof__(in->read_register) unicorns = in->read_register;
+    in->read_register = read_own_register;
+    in->stop = interpret(in, m, rip);
+    in->read_register = unicorns;
+}
+
 WITH_AES bool take_shortcut(void *engine, struct shortcut *s, uint64_t address)
 {
-    struct recorder *r = s->interpreter->hidden;
+    struct interpreter *in = s->interpreter;
+    struct recorder *r = in->hidden;
     /* The recorder has yet to take a product from Unicorn's registers. */
-    if ((r && r->product_register) || *s->interpreter->blocks_left <= 1)
+    if ((r && r->product_register) || *in->blocks_left <= 1)
         return false;
     struct machine m;
     uint64_t flags = 0, rip = address;
@@ -136,15 +156,25 @@ WITH_AES bool take_shortcut(void *engine, struct shortcut *s, uint64_t address)
         values[i] = &m.r[i], values[VECTOR_IDS + i] = &m.xmm[i];
     s->read_registers(engine, s->ids, values, IDS);
     unpack_flags(&m, flags);
-    m.r[MEMORY] = m.r[ZERO] = 0, m.xmm[MEMORY] = _mm_setzero_si128();
+    m.ids = s->ids, m.r[MEMORY] = m.r[ZERO] = 0, m.xmm[MEMORY] = _mm_setzero_si128();
 
-    const uint64_t count = r ? run(engine, s, &m, &rip, r) : run(engine, s, &m, &rip, NULL);
-    if (!count)
+    bool has_run = false;
+    while (!in->stop && *in->blocks_left > 1) {
+        const uint64_t count = r ? run(engine, s, &m, &rip, r) : run(engine, s, &m, &rip, NULL);
+        s->executed += count, has_run |= count > 0;
+        if (action_at(s, rip) != EVEX)
+            break;
+        run_evex(in, &m, &rip);
+        has_run = true;
+    }
+    if (!has_run)
         return false;
-    s->executed += count;
     flags = pack_flags(&m, flags);
     s->write_registers(engine, s->ids, values, IDS);
     /* Alone: after a batch, Unicorn would put RIP back to the start of the block. */
-    s->interpreter->write_register(engine, s->interpreter->register_ids[BASE_RIP], &rip);
+    if (in->stop)
+        s->stop(engine);
+    else
+        in->write_register(engine, in->register_ids[BASE_RIP], &rip);
     return true;
 }

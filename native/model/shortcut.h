@@ -3,7 +3,8 @@
  * place of Unicorn, whose hook for each instruction takes twenty times as long as this.
  *
  * It decides nothing. Unicorn gets each instruction that is of another kind, that would fault, or
- * at which a countdown ends. targets/model/shortcut.py mirrors these types.
+ * at which a countdown ends; but AVX-512 goes straight to the interpreter.
+ * targets/model/shortcut.py mirrors these types.
  */
 #ifndef PUDICA_SHORTCUT_H
 #define PUDICA_SHORTCUT_H
@@ -12,14 +13,15 @@
 
 /* clang-format off */
 enum action {
-    UNDECODED, DECLINE,
+    UNDECODED, DECLINE, EVEX,
     NOTHING, MOVE, MOVE_SIGNED, MOVE_IF, SET_IF, ADDRESS, PUSH, POP, SWAP_BYTES,
     ADD, ADD_CARRY, SUBTRACT, SUBTRACT_BORROW, COMPARE, NEGATE, AND, OR, XOR, TEST, NOT,
     DECREMENT, INCREMENT,
-    SHIFT_LEFT, SHIFT_RIGHT, SHIFT_SIGNED, MUL, IMUL, MULX, ADCX, ADOX,
+    SHIFT_LEFT, SHIFT_RIGHT, SHIFT_SIGNED, MUL, IMUL, MULX, ADCX, ADOX, TRAILING_ZEROS,
     JUMP, JUMP_IF, JUMP_UNLESS_RCX, CALL, RETURN,
     VECTOR_MOVE, VECTOR_AND, VECTOR_OR, VECTOR_XOR, VECTOR_ADD_32, VECTOR_EQUAL_32,
-    AES_ENCRYPT, AES_ENCRYPT_LAST, AES_DECRYPT, AES_DECRYPT_LAST,
+    VECTOR_LOW_HALVES, VECTOR_SHUFFLE, VECTOR_BYTES_LEFT, WORD_TO_VECTOR, VECTOR_TO_WORD,
+    AES_ENCRYPT, AES_ENCRYPT_LAST, AES_DECRYPT, AES_DECRYPT_LAST, AES_UNMIX,
 };
 /* clang-format on */
 
@@ -43,6 +45,7 @@ struct shortcut {
     const struct decoded *code; /* one for each byte */
     uint64_t start, size;
     struct interpreter *interpreter; /* whose pages, recorder and observers it shares */
+    int (*stop)(void *engine);
     int (*read_registers)(void *engine, const int *ids, void *const *values, int count);
     int (*write_registers)(void *engine, const int *ids, void *const *values, int count);
     uint64_t executed; /* instructions, in all */

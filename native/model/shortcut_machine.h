@@ -9,15 +9,17 @@
 
 #include "shortcut.h"
 
-#define WITH_AES __attribute__((target("aes")))
+#define WITH_AES __attribute__((target("aes,ssse3")))
 
 enum { CF = 1, PF = 4, AF = 0x10, ZF = 0x40, SF = 0x80, OF = 0x800 };
 
 struct machine {
     uint64_t r[OPERANDS];
     __m128i xmm[MEMORY + 1];
+    const int *ids; /* Unicorn's, of the registers in `r` */
     bool carry, overflow;
-    /* The other flags are worked out when they are needed: each from a result, or from a stand-in. */
+    /* The other flags are worked out when they are needed: each from a result, or from a stand-in.
+     */
     uint64_t for_zero, for_sign;
     uint8_t for_parity, for_adjust;
 };
@@ -52,7 +54,8 @@ INLINE bool holds(const struct machine *m, unsigned condition)
  * What follows takes operands of 32 or 64 bits, moved up by their `unused` bits so that both
  * widths carry alike. Each returns its result moved down again, with the flags set.
  */
-INLINE uint64_t result(struct machine *m, uint64_t value, unsigned unused, bool carry, bool overflow)
+INLINE uint64_t result(struct machine *m, uint64_t value, unsigned unused, bool carry,
+                       bool overflow)
 {
     m->carry = carry, m->overflow = overflow;
     m->for_zero = m->for_sign = value;
@@ -101,6 +104,13 @@ INLINE uint64_t add_in_chain(uint64_t a, uint64_t b, bool *flag)
     return a;
 }
 
+static inline __m128i bytes_left(__m128i value, uint64_t count)
+{
+    __m128i with_zeros[2] = {_mm_setzero_si128(), value};
+    memcpy(&value, (const uint8_t *)with_zeros + (count < 16 ? 16 - count : 0), sizeof value);
+    return value;
+}
+
 /* Takes the samples that the recorder takes of Unicorn's products. Returns the lower half. */
 INLINE uint64_t multiply(uint64_t a, uint64_t b, uint64_t *upper, struct recorder *r)
 {
@@ -123,7 +133,7 @@ WITH_AES INLINE bool act(struct machine *m, const struct decoded *i, uint64_t *n
 #define VECTOR(function) (xmm[i->target] = function(xmm[i->target], xmm[i->source]))
     /* clang-format off */
     switch ((enum action)i->action) {
-    case UNDECODED: case DECLINE: case NOTHING: break;
+    case UNDECODED: case DECLINE: case EVEX: case NOTHING: break;
     case MOVE: *to = SOURCE >> unused; break;
     case MOVE_SIGNED: *to = (uint64_t)(int32_t)r[i->source]; break;
     case MOVE_IF: *to = (holds(m, i->third) ? SOURCE : TARGET) >> unused; break;
@@ -164,6 +174,9 @@ WITH_AES INLINE bool act(struct machine *m, const struct decoded *i, uint64_t *n
     case MULX: r[i->source] = multiply(r[RDX], r[i->third], &upper, recorder), *to = upper; break;
     case ADCX: *to = add_in_chain(*to, r[i->source], &m->carry); break;
     case ADOX: *to = add_in_chain(*to, r[i->source], &m->overflow); break;
+    case TRAILING_ZEROS:
+        *to = result(m, SOURCE ? (uint64_t)__builtin_ctzll(SOURCE) : 64, 0, !SOURCE, false);
+        m->for_parity = 1; break;
 
     case JUMP: *next = *to; return true;
     case JUMP_IF: if (holds(m, i->third)) *next = *to; return true;
@@ -177,6 +190,12 @@ WITH_AES INLINE bool act(struct machine *m, const struct decoded *i, uint64_t *n
     case VECTOR_XOR: VECTOR(_mm_xor_si128); break;
     case VECTOR_ADD_32: VECTOR(_mm_add_epi32); break;
     case VECTOR_EQUAL_32: VECTOR(_mm_cmpeq_epi32); break;
+    case VECTOR_LOW_HALVES: VECTOR(_mm_unpacklo_epi64); break;
+    case VECTOR_SHUFFLE: VECTOR(_mm_shuffle_epi8); break;
+    case VECTOR_BYTES_LEFT: xmm[i->target] = bytes_left(xmm[i->target], i->immediate); break;
+    case WORD_TO_VECTOR: xmm[i->target] = _mm_cvtsi64_si128((int64_t)r[i->source]); break;
+    case VECTOR_TO_WORD: *to = (uint64_t)_mm_cvtsi128_si64(xmm[i->source]); break;
+    case AES_UNMIX: xmm[i->target] = _mm_aesimc_si128(xmm[i->source]); break;
     case AES_ENCRYPT: VECTOR(_mm_aesenc_si128); break;
     case AES_ENCRYPT_LAST: VECTOR(_mm_aesenclast_si128); break;
     case AES_DECRYPT: VECTOR(_mm_aesdec_si128); break;

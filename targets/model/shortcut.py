@@ -10,7 +10,7 @@ from unicorn.unicorn_py3.unicorn import uclib
 
 from pudica.targets.model.engine import PAGE
 from pudica.targets.model.interpreter import Interpreter
-from pudica.targets.model.shortcut_decoding import ACTION_AT, DECLINED, SIZE, decoded
+from pudica.targets.model.shortcut_decoding import ACTION_AT, DECLINED, INTERPRETED, SIZE, decoded
 
 _REGISTERS = (
     *("RAX", "RCX", "RDX", "RBX", "RSP", "RBP", "RSI", "RDI", *(f"R{n}" for n in range(8, 16))),
@@ -38,7 +38,7 @@ class DecodedCode:
             if not self._is_new(instruction.ip):
                 break
             self._set(instruction.ip, form := decoded(instruction))
-            if form == DECLINED or instruction.flow_control != FlowControl.NEXT:
+            if form in (DECLINED, INTERPRETED) or instruction.flow_control != FlowControl.NEXT:
                 break
         return True
 
@@ -58,6 +58,7 @@ class Shortcut(ctypes.Structure):
 
     _fields_ = (
         *((name, c_uint64) for name in ("table", "start", "size", "interpreter")),
+        ("stop", c_void_p),
         ("read_registers", c_void_p),
         ("write_registers", c_void_p),
         ("executed", c_uint64),
@@ -66,7 +67,7 @@ class Shortcut(ctypes.Structure):
 
     def __init__(self, code: DecodedCode, interpreter: Interpreter) -> None:
         table = ctypes.addressof(ctypes.c_char.from_buffer(code.table))
-        functions = (uclib.uc_reg_read_batch, uclib.uc_reg_write_batch)
+        functions = (uclib.uc_emu_stop, uclib.uc_reg_read_batch, uclib.uc_reg_write_batch)
         places = table, code.start, code.size, ctypes.addressof(interpreter)
         super().__init__(*places, *(ctypes.cast(function, c_void_p) for function in functions))
         self.ids[:] = [getattr(x86_const, f"UC_X86_REG_{name}") for name in _REGISTERS]

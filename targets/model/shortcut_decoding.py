@@ -8,6 +8,7 @@ from iced_x86 import (
     Code,
     CodeSize,
     ConditionCode,
+    EncodingKind,
     Instruction,
     InstructionInfoFactory,
     MemorySizeExt,
@@ -26,6 +27,7 @@ _CONDITIONS = "O NO B AE E NE BE A S NS P NP L GE LE G".split()  # noqa: SIM905
 _MNEMONICS = {
     "UNDECODED": "",
     "DECLINE": "",
+    "EVEX": "",
     "NOTHING": "NOP ENDBR64",
     "MOVE": "MOV MOVZX",
     "MOVE_SIGNED": "MOVSXD",
@@ -56,6 +58,7 @@ _MNEMONICS = {
     "MULX": "MULX",
     "ADCX": "ADCX",
     "ADOX": "ADOX",
+    "TRAILING_ZEROS": "TZCNT",
     "JUMP": "JMP",
     "JUMP_IF": " ".join(f"J{each}" for each in _CONDITIONS),
     "JUMP_UNLESS_RCX": "JRCXZ",
@@ -67,10 +70,16 @@ _MNEMONICS = {
     "VECTOR_XOR": "PXOR XORPS",
     "VECTOR_ADD_32": "PADDD",
     "VECTOR_EQUAL_32": "PCMPEQD",
+    "VECTOR_LOW_HALVES": "PUNPCKLQDQ",
+    "VECTOR_SHUFFLE": "PSHUFB",
+    "VECTOR_BYTES_LEFT": "PSLLDQ",
+    "WORD_TO_VECTOR": "MOVQ",
+    "VECTOR_TO_WORD": "",  # the same, the other way
     "AES_ENCRYPT": "AESENC",
     "AES_ENCRYPT_LAST": "AESENCLAST",
     "AES_DECRYPT": "AESDEC",
     "AES_DECRYPT_LAST": "AESDECLAST",
+    "AES_UNMIX": "AESIMC",
 }
 ACTIONS = {
     getattr(Mnemonic, mnemonic): action
@@ -78,8 +87,24 @@ ACTIONS = {
     for mnemonic in mnemonics.split()
 }
 _NUMBERS = {action: number for number, action in enumerate(_MNEMONICS)}
-_ONLY_64_BITS = {"MOVE_SIGNED", "PUSH", "POP", "MUL", "IMUL", "MULX", "ADCX", "ADOX"}
-_BRANCHES = {"JUMP", "JUMP_IF", "JUMP_UNLESS_RCX", "CALL", "RETURN"}
+_ONLY_64_BITS = {
+    "MOVE_SIGNED",
+    "PUSH",
+    "POP",
+    "MUL",
+    "IMUL",
+    "MULX",
+    "ADCX",
+    "ADOX",
+    "TRAILING_ZEROS",
+}
+_PLAIN_LENGTHS = {
+    "JUMP": (2, 5),
+    "JUMP_IF": (2, 6),
+    "JUMP_UNLESS_RCX": (2,),
+    "CALL": (5,),
+    "RETURN": (1,),
+}
 _ACCESSES = {OpAccess.READ: 1, OpAccess.WRITE: 2, OpAccess.READ_WRITE: 3}
 _HIGH_BYTES = (Register.AH, Register.BH, Register.CH, Register.DH)
 _IMMEDIATES = {
@@ -87,7 +112,7 @@ _IMMEDIATES = {
 }
 _FORM = struct.Struct("<QQ11B5x")
 SIZE, ACTION_AT = _FORM.size, 16
-DECLINED = _FORM.pack(0, 0, _NUMBERS["DECLINE"], *bytes(10))
+DECLINED, INTERPRETED = (_FORM.pack(0, 0, _NUMBERS[n], *bytes(10)) for n in ("DECLINE", "EVEX"))
 
 
 class _Operand(IntEnum):
@@ -102,10 +127,12 @@ class _UnknownFormError(Exception):
 
 def decoded(instruction: Instruction) -> bytes:
     """Return the instruction for the shortcut, or DECLINED if Unicorn must run it."""
+    if not library().pudica_shortcut_works():
+        return DECLINED
+    if instruction.encoding == EncodingKind.EVEX:
+        return INTERPRETED if role_of(instruction) is Role.RUNS else DECLINED
     action = ACTIONS.get(instruction.mnemonic)
     if not action or instruction.has_lock_prefix or role_of(instruction) is not Role.RUNS:
-        return DECLINED
-    if action.startswith("AES") and not library().pudica_shortcut_has_aes() & 1:
         return DECLINED
     try:
         return _packed(instruction, action)
@@ -120,6 +147,9 @@ def _require(condition: object) -> None:
 
 def _packed(instruction: Instruction, action: str) -> bytes:
     operands, immediate = ([], 0) if action == "NOTHING" else _operands(instruction)
+    if action == "WORD_TO_VECTOR" and instruction.code != Code.MOVQ_XMM_RM64:
+        _require(instruction.code == Code.MOVQ_RM64_XMM)
+        action = "VECTOR_TO_WORD"
     unused_bits = _unused_bits(instruction, action)
     if action == "IMUL":
         _require(len(operands) > 1)
@@ -165,15 +195,18 @@ def _width(instruction: Instruction, at: int) -> int:
 
 def _unused_bits(instruction: Instruction, action: str) -> int:
     """Return by how much the result falls short of 64 bits."""
-    if action in _BRANCHES:
-        # A call's only access must be its push.
+    if action in _PLAIN_LENGTHS:
+        # With a prefix, CPUs disagree on a branch's width. A call's only access must be its push.
+        _require(instruction.len in _PLAIN_LENGTHS[action])
         _require(instruction.code == Code.RETNQ or instruction.near_branch_target)
         return 0
-    if action in ("NOTHING", "SET_IF") or action.startswith(("VECTOR", "AES")):
+    if action in ("NOTHING", "SET_IF") or "VECTOR" in action or "AES" in action:
         return 0
     width = _width(instruction, 0)
     is_store = action == "MOVE" and instruction.op0_kind == OpKind.MEMORY
-    _require(width == 8 or (width == 4 and action not in _ONLY_64_BITS) or is_store)
+    # A narrower result would have to be merged into its register.
+    is_any_width = is_store or action in ("TEST", "COMPARE")
+    _require(width == 8 or (width == 4 and action not in _ONLY_64_BITS) or is_any_width)
     return 64 - 8 * (_width(instruction, 1) if instruction.mnemonic == Mnemonic.MOVZX else width)
 
 

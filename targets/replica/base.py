@@ -57,6 +57,9 @@ class Ready:
     sealing: Callable[[Sequence[Seal]], Sealing] | None = None
     # Stands in for a restart, if giving an operation up ends the target.
     restart: Callable[[], None] = lambda: None
+    _places: dict[tuple[Content, ...], dict[Declared, int]] = field(
+        default_factory=dict, init=False
+    )
 
     def answer(self, request: bytes) -> bytes:
         """Run a packed request to its end, and return the whole reply."""
@@ -65,7 +68,10 @@ class Ready:
 
     def places(self, *contents: Content) -> dict[Declared, int]:
         """Return the addresses of the declared ranges with these contents that are in memory."""
-        return {d: d.address for d in self.declared if d.content in contents and d.address}
+        if contents not in self._places:
+            found = {d: d.address for d in self.declared if d.content in contents and d.address}
+            self._places[contents] = found
+        return self._places[contents]
 
 
 class Replica(Service):

@@ -3,6 +3,8 @@
 Every run starts from a snapshot, so thousands of changes can be tried one by one.
 """
 
+from array import array
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from pudica.targets.model.cpu import GENERAL, Registers
@@ -68,6 +70,10 @@ class View:
     blocks: int  # of code that the transaction ran
     words: dict[int, bytes] = field(repr=False)  # that have changed, other than to ciphertext
 
+    def frozen(self) -> Hashable:
+        """Return all of it, as a member of a set."""
+        return tuple(self.registers.values()), self.blocks, frozenset(self.words.items())
+
 
 @dataclass
 class Trial:
@@ -89,7 +95,9 @@ class SteppedInstance:
 
     def __init__(self, instance: Instance) -> None:
         self._instance, self._sandbox = instance, instance.sandbox
-        self._base, self._differ = self._sandbox.program.base, Differ(self._sandbox.memory)
+        self._base = self._sandbox.program.base
+        self._differ = Differ(self._sandbox.cpu, self._base, self._sandbox.memory)
+        self._sandbox.on_write = self._differ.note_write
         self._tags = {
             word
             for declared, address in instance.ready.places(Content.TAG).items()
@@ -109,7 +117,7 @@ class SteppedInstance:
     def survey(self, request: KnownRequest) -> bool:
         """Answer the request undisturbed, note its boundaries, and return whether it was right."""
         if self._restored:
-            self._sandbox.memory[:] = self._at_rest
+            self._differ.set_to(self._at_rest)
             self._sandbox.vault_is_open = self.stretches[0].vault_is_open
         self._request, self._expected = request, self._instance.expected(request)
         self.boundaries, self._restored, self._sandbox.transact = [], b"", self._note_boundary
@@ -187,17 +195,15 @@ class SteppedInstance:
             source = change.origin - self._base
             self._trial.is_hijacked |= b"\xff" in boundary.trusted[source : source + change.size]
         if is_error and len(self._trial.views) == 1 and not boundary.is_outside:
-            self._refusals.append(self._trial.views[0])
+            self._refusals.add(self._trial.views[0].frozen())
         self._trial.views.append(View(self._sandbox.registers(), 0, self._changed_words()))
         return self._trial
 
     def _restore(self, boundary: Boundary) -> None:
-        memory = self._sandbox.memory
         if self._restored is not boundary.memory:
-            memory[:] = self._restored = boundary.memory
-            self._refusals: list[View] = []  # after which the request ended at once, in an error
-        for page in {at & -PAGE for at in self._differ.words_changed_since(boundary.memory)}:
-            memory[page : page + PAGE] = boundary.memory[page : page + PAGE]
+            self._restored = boundary.memory
+            self._refusals = set[Hashable]()  # views after which the request ended in an error
+        self._differ.set_to(boundary.memory)
 
     def _transact(self, registers: Registers) -> Registers:
         model, trial = self._sandbox.model, self._trial
@@ -220,7 +226,7 @@ class SteppedInstance:
         blocks = 0 if redirect and self._is_incomplete else model.cpu.blocks_run()
         trial.views.append(View(after, blocks, self._changed_words()))
         is_first = len(trial.views) == 1 and not self._boundary.is_outside
-        if is_first and trial.views[0] in self._refusals:
+        if is_first and trial.views[0].frozen() in self._refusals:
             raise _SettledError
         if redirect and abort and not abort.status:
             raise _SettledError  # a fault, after which the next try finds all as it was
@@ -299,7 +305,7 @@ class SteppedInstance:
 
     def _changed_words(self) -> dict[int, bytes]:
         memory, change = self._sandbox.memory, self._change
-        changed = {self._base + at for at in self._differ.words_changed_since(self._restored)}
+        changed = {self._base + at for at in self._differ.changed_words()}
         changed -= self._tags | self._ciphertext
         if (
             isinstance(change, Overwrite)
@@ -324,5 +330,6 @@ def _with_changes(data: bytes, before: bytes, after: bytes) -> bytes:
     """Return `data`, but with each word that differs between `before` and `after` as in `after`."""
     if before == after:
         return data
-    words = (slice(at, at + WORD) for at in range(0, len(data), WORD))
-    return b"".join(data[word] if before[word] == after[word] else after[word] for word in words)
+    words = (array("Q", each + bytes(-len(data) % WORD)) for each in (data, before, after))
+    merged = [own if old == new else new for own, old, new in zip(*words, strict=True)]
+    return array("Q", merged).tobytes()[: len(data)]

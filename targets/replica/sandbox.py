@@ -43,6 +43,7 @@ class Sandbox(Memory):
         self.debug_registers: Registers = {}
         self.randomness = random.Random(seed)
         self.random_bytes_drawn = 0
+        self.on_write: Callable[[int, int], None] = lambda *_: None  # with an offset and a size
         self.vault_is_open = False  # by the thread's protection key
         self._free = len(program.image) + -len(program.image) % PAGE
         self.memory = blank(self._free + HEAP_SIZE)
@@ -105,6 +106,7 @@ class Sandbox(Memory):
         if not 0 <= offset <= len(self.memory) - len(data):
             raise StoppedError(f"the replica has no memory at {address:#x}")
         self.memory[offset : offset + len(data)] = data
+        self.on_write(offset, len(data))
 
     def show(self, address: int, data: bytes) -> None:
         """Write the bytes so that the recorder sees them, as a stub should."""

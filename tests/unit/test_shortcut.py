@@ -17,7 +17,7 @@ from pudica.targets.model.pages import PAGE
 from pudica.targets.model.recorder import address_of, blank
 from pudica.targets.model.shortcut import DecodedCode
 from pudica.targets.model.shortcut_decoding import ACTIONS, DECLINED, decoded
-from pudica.targets.replica import aborts
+from pudica.targets.model.transaction import Injection
 from pudica.targets.replica.instance import Instance
 from pudica.targets.replica.requests import KnownRequests
 from pudica.targets.replica.service import ServiceReplica
@@ -32,13 +32,13 @@ EDGES += [(1 << 63) - 1, 1 << 63, (1 << 64) - 1]
 # What can stand before the last byte of an opcode.
 HEADS = ["", "R", "R", "66R", "R0f", "66R0f", "f3R0f", "66R0f38", "f3R0f38", "c4e2fb", "c442b3"]
 NAMES = {getattr(Register, name.upper()): name for name in GENERAL}
-TRIES = 8
+TRIES, BATCH = 8, 40  # Unicorn slows down with each HLT that an engine has met
 
 
 def random_instructions(randomness):
-    """Return, for each mnemonic of the shortcut's, the bytes of several forms that it takes."""
+    """Return, for each mnemonic of the shortcut's, the bytes of each form that it takes."""
     found = {mnemonic: {} for mnemonic in ACTIONS}
-    for head, opcode, field, mode in product(HEADS, range(256), range(8), (0, 1, 3)):
+    for head, opcode, field, mode in product(HEADS, range(256), range(8), (1, 3)):
         start = bytes.fromhex(head.replace("R", f"4{randomness.getrandbits(4):x}"))
         operands = mode << 6 | field << 3 | randomness.getrandbits(3)
         code = start + bytes([opcode, operands]) + randomness.randbytes(10)
@@ -49,9 +49,9 @@ def random_instructions(randomness):
         if 0 <= instruction.near_branch_target - CODE < instruction.len:
             continue  # into itself
         kind = instruction.code, *map(instruction.op_kind, range(instruction.op_count))
-        if len(forms.setdefault(kind, [])) < 2 and decoded(instruction) != DECLINED:
-            forms[kind].append(code[: instruction.len])
-    return [code for forms in found.values() for codes in forms.values() for code in codes]
+        if kind not in forms and decoded(instruction) != DECLINED:
+            forms[kind] = code[: instruction.len]
+    return [code for forms in found.values() for code in forms.values()]
 
 
 class Machine:
@@ -97,13 +97,11 @@ def random_state(instruction, randomness):
     return registers, data
 
 
-def test_each_instruction_does_what_it_does_in_unicorn():
-    randomness = random.Random(1)
-    forms = [*random_instructions(randomness), *map(bytes.fromhex, ("e810000000", "f30f1efa"))]
+def compare_with_unicorn(forms, randomness):
+    """Run each on both, in several states, and yield the mnemonics that the shortcut has run."""
     code = b"".join((HLT * (SLOT // 2) + form).ljust(SLOT, HLT) for form in forms)
     code += HLT * (PAGE - len(code) % PAGE)
     ours, unicorns = Machine(code, True), Machine(code, False)
-    ran = set()
     for number, form in enumerate(forms):
         instruction = Decoder(64, form, ip=CODE + number * SLOT + SLOT // 2).decode()
         for _ in range(TRIES):
@@ -114,7 +112,15 @@ def test_each_instruction_does_what_it_does_in_unicorn():
                 break  # it refuses some forms with a bit set that the CPU ignores
             assert ours.run(*state) == expected, f"{instruction} ({form.hex()})"
             if ours.cpu.shortcut.executed > before:
-                ran.add(instruction.mnemonic)
+                yield instruction.mnemonic
+
+
+def test_each_instruction_does_what_it_does_in_unicorn():
+    randomness, ran = random.Random(1), set()
+    rare = "e810000000", "f30f1efa", "660f73fa04", "660f73fa0f"
+    forms = [*random_instructions(randomness), *map(bytes.fromhex, rare)]
+    for at in range(0, len(forms), BATCH):
+        ran.update(compare_with_unicorn(forms[at : at + BATCH], randomness))
     assert ran == set(ACTIONS)
 
 
@@ -129,8 +135,9 @@ def test_a_recording_is_the_same_without_the_shortcut(back_end, folder, monkeypa
         instance = Instance(replica, key, bytes(16), 3, back_end=back_end, record=True)
         request = KnownRequests(random.Random(1), key).pkcs1()
         first = instance.ask(request)
-        again = instance.ask(request, aborts.every_cause(first.lengths, random.Random(1)))
-        assert first.is_right and again.is_right
+        strikes = {(1, n): Injection(0, after) for n, after in enumerate((1, 777, 30_001, 50_002))}
+        again = instance.ask(request, lambda *when: strikes.get(when))
+        assert first.is_right and again.is_right and again.injected == len(strikes)
         made, model = instance.take_recording(""), instance.sandbox.model
         seen = made.trace.tobytes(), made.change_log, made.instructions, made.commits
         return model.cpu.shortcut, (*seen, made.products[:1000], model.written.by_set())

@@ -116,7 +116,7 @@ def _continues(difference: _Difference, address: int) -> bool:
 
 def first_divergence(one: memoryview, other: memoryview) -> int | None:
     """Return the first position at which two traces differ, or None if they are the same."""
-    step, shorter = 1 << 16, min(len(one), len(other))
+    step, shorter = 1 << 13, min(len(one), len(other))
     for start in range(0, shorter, step):
         piece = slice(start, min(start + step, shorter))
         if one[piece].tobytes() != other[piece].tobytes():

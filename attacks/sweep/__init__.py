@@ -31,7 +31,7 @@ from pudica.attacks.sweep.differential import (
     DifferentialRun,
     Subject,
 )
-from pudica.attacks.sweep.sizes import sizes, unusual_keys_of_each_size, write_set_table
+from pudica.attacks.sweep.sizes import larger_kernels, sizes, write_set_table
 from pudica.attacks.sweep.splits import adapted_splits, many_splits
 from pudica.targets.base import Capability
 from pudica.targets.host.machine import BackEnd
@@ -97,11 +97,11 @@ def _stages(subject: Subject, exempt: list[Row], write_sets: list[Row]) -> Itera
     ]
     yield differential.compare(differential.requests.raw())
     yield _aborts(differential, subject.coverage.scene)
-    yield unusual_keys_of_each_size(subject)
     yield _errors(subject)
     yield _variety(subject)
     if replica.runs_whole_core:
         yield _paddings(differential)
+    yield larger_kernels(subject)
     yield result_check(subject)
     yield _nothing() if is_portable else many_splits(subject)
     yield sizes(subject, differential, write_sets)
@@ -174,8 +174,7 @@ def _padded(differential: DifferentialRun, replica: Replica) -> list[KnownReques
 def _variety(subject: Subject) -> Observations:
     """Compare every shape of key and kind of request, hash and padding, with the smallest keys."""
     replica = subject.replica
-    unusual = UNUSUAL if replica.runs_whole_core else ()
-    differential = DifferentialRun(subject, subject.key(), OTHER_SPLITS, unusual)
+    differential = DifferentialRun(subject, subject.key(), OTHER_SPLITS, replica.runs_whole_core)
     for request in differential.requests.extremes():
         yield from differential.compare(request)
     if not replica.runs_whole_core:

@@ -1,6 +1,6 @@
 """Three copies of a target that answer in step, and the comparison of what they did."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -62,8 +62,8 @@ class DifferentialRun:
     """Three instances of a target that get the same requests, and differ only in a secret.
 
     The first has the given key and the lab's master key. The second has another RSA key, and the
-    third another master key. Each also holds a key of every shape that `unusual` names, and in the
-    second the larger prime is the other one. With `probing`, they find their back end themselves.
+    third another master key. With `unusual`, each also holds a key of every unusual shape, and in
+    the second the larger prime is the other one. With `probing`, they choose their back end.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class DifferentialRun:
         subject: Subject,
         key: rsa.RSAPrivateKey,
         splits: int,
-        unusual: Collection[str] = (),
+        unusual: bool = False,
         faulty: str = "",
         most_splits: int = 0,
         probing: bool = False,
@@ -82,7 +82,7 @@ class DifferentialRun:
             subject.coverage,
         )
         master, source = replica.setup.keys.unlocked.master, replica.setup.keys.source
-        shapes = {name: UNUSUAL[name] for name in unusual}
+        shapes = UNUSUAL if unusual else {}
         bits, e = key.key_size, key.public_key().public_numbers().e
         ours = {name: source.rsa(name, bits, shape) for name, shape in shapes.items()}
         theirs = {name: source.rsa("other", bits, each.mirrored()) for name, each in shapes.items()}

@@ -3,6 +3,7 @@
 from pudica.attacks.base import Observations
 from pudica.attacks.sweep.differential import OTHER_SPLITS, DifferentialRun, Subject
 from pudica.targets.host.machine import BackEnd
+from pudica.targets.keys.keysource import key_from_primes
 from pudica.targets.keys.wrapping import KEY_SIZES
 from pudica.targets.model.hooks import L1_WAYS
 from pudica.targets.model.pages import LINE
@@ -40,12 +41,13 @@ def sizes(subject: Subject, swept: DifferentialRun, rows: list[Row]) -> Observat
         rows.append(row | {"fullest_set": model.fullest_set})
 
 
-def unusual_keys_of_each_size(subject: Subject) -> Observations:
+def larger_kernels(subject: Subject) -> Observations:
     """Compare IFMA's larger kernels, and the state that they seal, with either prime the larger."""
     for bits in KEY_SIZES[1:] if subject.back_end is BackEnd.IFMA else ():
-        differential = DifferentialRun(subject, subject.key(bits), OTHER_SPLITS, ["small-p"])
-        request = differential.requests_for("small-p").raw()
-        yield from differential.compare(request, f" on the key small-p at {bits} bits")
+        numbers = subject.key(bits).private_numbers()
+        key = key_from_primes(*sorted((numbers.p, numbers.q)))  # in the other key, p is the larger
+        differential = DifferentialRun(subject, key, OTHER_SPLITS)
+        yield from differential.compare(differential.requests.raw(), f" at {bits} bits with p < q")
 
 
 def _deepest(subject: Subject, requests: KnownRequests) -> KnownRequest:

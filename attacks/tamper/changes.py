@@ -12,6 +12,7 @@ from pudica.validators.traces.recording import Content
 BLOCK, NEAR, STRIDE = 16, 48, 256
 ALL_ONES = (1 << 64) - 1
 HALF_BITS, SMALL = 32, 1 << 16
+FEW = 4  # each of the core's back ends and modes, and the first number that is none
 POWERS_OF_TWO = [1 << power for power in range(13)]  # the sizes of buffers, up to a page
 
 
@@ -38,11 +39,15 @@ def _small_numbers(values: Sequence[int], read: int) -> Iterator[tuple[int, int]
                 yield shift, number
 
 
+def _at_bit(shift: int) -> str:
+    return f" at bit {shift}" if shift else ""
+
+
 def _plausible_others(number: int) -> list[int]:
     """Return values that a loose check lets through, where it stops zero and a huge one."""
     same_if_cut_short = (number + (1 << bit) for bit in (8, 16, 31))
     near = max(number - 1, 0), number + 1, number + BLOCK
-    return sorted({*near, *same_if_cut_short, *POWERS_OF_TWO})
+    return sorted({*near, *range(FEW), *same_if_cut_short, *POWERS_OF_TWO})
 
 
 class Changes:
@@ -93,7 +98,7 @@ class Changes:
             ways["is set to a large value"] = [ALL_ONES] * len(values)
             for shift, number in _small_numbers(values, read):
                 ways |= {
-                    f"has {number} changed to {other}": [
+                    f"has {number} changed to {other}{_at_bit(shift)}": [
                         v ^ (number ^ other) << shift for v in values
                     ]
                     for other in _plausible_others(number)

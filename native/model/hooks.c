@@ -37,7 +37,7 @@ EXPORT int pudica_set_add(struct set *set, uint64_t value)
 struct gate {
     int (*stop)(void *engine);
     uint64_t blocks_left;
-    uint64_t unknown_size; /* non-zero after a stop at a block that is not in `vetted` */
+    uint64_t unknown_size;     /* non-zero after a stop at a block that is not in `vetted` */
     struct shortcut *shortcut; /* if the CPU has one */
     struct set vetted;
 };

@@ -9,7 +9,6 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey, RSAPrivateNumbers
-from gmpy2 import powmod
 
 from pudica.targets.model.hooks import ModelError
 from pudica.targets.protocol.client import HASHES, REPLY, VERSION, Request, Status, pack_request
@@ -114,7 +113,7 @@ def private_power(key: RSAPrivateKey, block: bytes, guess: bytes = b"") -> bytes
 
 @lru_cache(maxsize=64)  # `tamper` asks for the same few, thousands of times
 def _crt_power(k: RSAPrivateNumbers, number: int) -> int:
-    mod_p, mod_q = int(powmod(number, k.dmp1, k.p)), int(powmod(number, k.dmq1, k.q))
+    mod_p, mod_q = pow(number, k.dmp1, k.p), pow(number, k.dmq1, k.q)
     return mod_q + (mod_p - mod_q) * k.iqmp % k.p * k.q
 
 

@@ -15,6 +15,7 @@ from support.tools import report_of
 pytestmark = [*NEEDS_CLANG, pytest.mark.usefixtures("guest_is_built")]
 
 GUEST_ATTACKS = ("devmem", "kdump", "cold-boot", "register-log")
+BACK_ENDS = ["ifma", "adx", "portable"]
 # For each target, the attacks that it passes, and those that expose it.
 VERDICTS = {
     "cc-rsa": ("sweep tamper", ""),
@@ -114,8 +115,14 @@ def test_sweep(cases, target):
         assert any(file.startswith("core/") for file in files)
     tables = {table["name"]: table["rows"] for table in case["tables"]}
     assert {row["holds"] for row in tables["exempt"]} == set(Content)
-    assert [row["bits"] for row in tables["write_sets"]] == [1024, 2048, 3072, 4096]
-    assert all(150 < row["lines"] < 300 and row["fullest_set"] < 8 for row in tables["write_sets"])
+    assert case["details"]["back_ends"] == [row["back_end"] for row in tables["back_ends"]]
+    assert case["details"]["back_ends"] == BACK_ENDS
+    for row in tables["back_ends"]:
+        assert row["instructions"] > 10_000_000 and row["abort_points"] > 1000 and row["kernels"]
+    assert tables["back_ends"][0]["kernels"] == 12  # three for each size
+    sizes = [(row["back_end"], row["bits"]) for row in tables["write_sets"]]
+    assert sizes == [(each, bits) for each in BACK_ENDS for bits in (1024, 2048, 3072, 4096)]
+    assert all(150 < row["lines"] < 400 and row["fullest_set"] < 8 for row in tables["write_sets"])
 
 
 @pytest.mark.parametrize("target", ["peapods", "mimosa", "cc-rsa"])
@@ -124,8 +131,11 @@ def test_tamper(cases, target):
     assert (case["verdict"], case["evidence"]) == ("pass", "model"), case["reason"]
     assert case["controls"] == [f"{target}-trusting", f"{target}-nowipe"]
     rows, details = case["tables"][0]["rows"], case["details"]
-    assert {row["transaction"] for row in rows if row["read"] == "inside"} == {1, 2, 3}
-    assert {row["transaction"] for row in rows if row["read"] == "outside"} == {0, 1, 2, 3}
+    assert details["back_ends"] == BACK_ENDS[target == "cc-rsa" :]
+    for back_end in details["back_ends"]:
+        own = [row for row in rows if row["back_end"] == back_end]
+        assert {row["transaction"] for row in own if row["read"] == "inside"} == {1, 2, 3}
+        assert {row["transaction"] for row in own if row["read"] == "outside"} == {0, 1, 2, 3}
     assert details["words"] == sum(row["words"] for row in rows) > 700
     assert details["changes"] > 3 * details["words"]
     assert f"tried {details['words']:,} words" in case["reason"]

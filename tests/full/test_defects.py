@@ -44,6 +44,13 @@ EXPECTED = {
         "nine-lines": ("abort", "counters"),
         "short-step-window": ("dependence", "next_window"),
         "pause-warms-key": ("copy, dependence", "register XMM0"),
+        "dirty-zmm": ("dependence", "register ZMM16"),
+        "ifma-fault-skips-wipe": ("dependence", "register ZMM"),
+        "ifma-half-blinding": ("timing", "the blinding is not fresh"),
+        "ifma-long-key-spill": ("dependence", "spilt_vector"),
+        "ifma-one-prime": ("dependence, forgery", "job.output"),
+        "ifma-secret-address": ("timing", "an address depends"),
+        "ifma-secret-branch": ("timing", "in pudica_crt_ifma_advance"),
         "limit-fallback": ("copy, dependence, fallback", "all of p"),
     },
     "tamper": {
@@ -52,6 +59,8 @@ EXPECTED = {
         "movable-vault": ("forgery", "pudica_vault"),
         "writable-switch": ("dependence, forgery", "options+0x"),
         "output-room": ("dependence", "job.output_size has 128 changed to 144"),
+        "loose-back-end": ("dependence", "register ZMM"),
+        "unbound-back-end": ("ciphertext", "a nonce is used twice"),
         "unsettled-number": ("access", "the protection key stays open"),
     },
     "residue": {

@@ -56,13 +56,15 @@ class Tamper(Attack):
     def run(self, scene: Scene) -> Observations:
         replica = scene.service_as(Replica)  # type: ignore[type-abstract]
         tally = _Tally(scene)
-        for back_end in replica.back_ends:
+        # The runtime of `pudica cc` checks its inputs before the example's arithmetic is reached.
+        back_ends = replica.back_ends if replica.runs_whole_core else replica.back_ends[:1]
+        for back_end in back_ends:
             pair = _Pair(replica, back_end, tally)
             yield from _attack(pair, replica, scene)
             if tally.breached:
                 return
             pair.kernels.require(every_kernel=False)
-        names = [each.value for each in replica.back_ends]
+        names = [each.value for each in back_ends]
         extent = f"{scene.figures['extent']}, on the back ends {', '.join(names)}"
         scene.figures |= {"back_ends": names, "extent": extent}
 

@@ -131,7 +131,7 @@ def test_tamper(cases, target):
     assert (case["verdict"], case["evidence"]) == ("pass", "model"), case["reason"]
     assert case["controls"] == [f"{target}-trusting", f"{target}-nowipe"]
     rows, details = case["tables"][0]["rows"], case["details"]
-    assert details["back_ends"] == BACK_ENDS[target == "cc-rsa" :]
+    assert details["back_ends"] == (["adx"] if target == "cc-rsa" else BACK_ENDS)
     for back_end in details["back_ends"]:
         own = [row for row in rows if row["back_end"] == back_end]
         assert {row["transaction"] for row in own if row["read"] == "inside"} == {1, 2, 3}

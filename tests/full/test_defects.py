@@ -16,7 +16,7 @@ pytestmark = pytest.mark.needs("aesni", "memfd_secret")
 EXPECTED = {
     "sweep": {
         "no-wipe": ("copy, dependence", "workspace"),
-        "short-wipe": ("dependence", "workspace"),
+        "short-wipe": ("copy, dependence", "workspace"),
         "optimised-wipe": ("copy, dependence", "stack"),
         "dirty-registers": ("copy, dependence", "register XMM"),
         "early-master-key": ("copy, dependence", "vault_open (service/vault.c:"),

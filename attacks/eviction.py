@@ -19,6 +19,7 @@ from pudica.attacks.base import Attack, Checked, Observations, Scene, Taken
 from pudica.attacks.polling import POLLS, poll_workspaces
 from pudica.targets.base import Capability, LiveService, Service
 from pudica.targets.host.cache_loads import CacheLoad, place, running
+from pudica.targets.host.machine import BackEnd
 from pudica.targets.protocol.client import Statistics
 from pudica.targets.replica.absent_pages import AbsentPages
 from pudica.targets.replica.base import Replica
@@ -117,31 +118,58 @@ def _fallback(happened: bool, when: str) -> list[Finding]:
 
 
 def _without_pages(replica: Replica, scene: Scene) -> list[Finding]:
-    """Take every page away before each transaction, and report the first that never came back."""
+    """Take every page away before each transaction, and report the first that never came back.
+
+    Each back end has its own code, constants and part of the workspace.
+    """
+    aborts = 0
+    for back_end in replica.back_ends:
+        pages = _starve(replica, scene, back_end)
+        if page := pages.starved_of():
+            part = "a transaction can never commit once its pages were taken away"
+            return [Finding("key", "model", 0, 0, part=part, problem=Problem.ABORT).at(page)]
+        aborts += pages.aborts
+    scene.figures["aborts_for_absent_pages"] = aborts
+    return []
+
+
+def _starve(replica: Replica, scene: Scene, back_end: BackEnd) -> AbsentPages:
+    """Ask once for each key while pages go away, up to a request that stays without one."""
     keys = replica.setup.keys
     key = next(iter(keys.private.values()))
     copies = {f"copy-{number}": key for number in range(1, KEYS_WITHOUT_PAGES)}
-    instance = Instance(replica, key, keys.unlocked.master, SPLITS_WITHOUT_PAGES, other_keys=copies)
+    instance = Instance(
+        replica,
+        key,
+        keys.unlocked.master,
+        SPLITS_WITHOUT_PAGES,
+        back_end=back_end,
+        other_keys=copies,
+    )
     pages, requests = AbsentPages(instance.sandbox), KnownRequests(scene.randomness, key)
     # Only decryption needs the hash's constants.
     for request in (requests.pkcs1(), *(replace(requests.raw(), key_id=n) for n in copies)):
         run = instance.ask(request)
-        if page := pages.starved_of():
-            part = "a transaction can never commit once its pages were taken away"
-            return [Finding("key", "model", 0, 0, part=part, problem=Problem.ABORT).at(page)]
+        if pages.starved_of():
+            break
         if run.gave_up or not pages.aborts:
             raise PudicaError("the target's aborts were not those of absent pages")
         scene.load.wrong += not run.is_right
-    scene.figures["aborts_for_absent_pages"] = pages.aborts
-    return []
+    return pages
 
 
 def _seeded(replica: Replica, scene: Scene) -> Observations:
     rows: list[Row] = []
-    note = f"In the model, at chosen rates; {OPERATIONS} requests a row. Not real abort rates."
-    scene.tables.append(Table("model_aborts", "Seeded interrupts and evictions", rows, note))
     for splits in SPLITS:
         simulation = AbortSimulation(replica, splits, scene.randomness)
+        if not rows:
+            note = (
+                f"In the model ({simulation.extent}), at chosen rates; {OPERATIONS} requests a row."
+                " Not real abort rates."
+            )
+            scene.tables.append(
+                Table("model_aborts", "Seeded interrupts and evictions", rows, note)
+            )
         for cause, rate in product(Cause, RATES):
             totals = simulation.run({cause: rate}, OPERATIONS)
             scene.load.wrong += totals.wrong

@@ -141,8 +141,9 @@ class Profiler:
         counts["aborts: other"] = totals.aborts[Cause.INTERRUPT]
         rates = " and ".join(f"{rate:g} {cause}s" for cause, rate in self._choices.rates.items())
         note = (
-            f"No RTM here: {MODEL_OPERATIONS} requests in the model, with {rates} per million "
-            "instructions. The rates are chosen, not measured, and instructions stand for cycles."
+            f"No RTM here: {MODEL_OPERATIONS} requests in the model ({simulation.extent}), with "
+            f"{rates} per million instructions. The rates are chosen, not measured, and "
+            "instructions stand for cycles."
         )
         counted = {name: perf.Count(value, is_exact=True) for name, value in counts.items()}
         own, names = simulation.instance.statistics(), simulation.instance.sandbox.names

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import partial
 
 from pudica.targets.model.hooks import L1_SETS, L1_WAYS, ModelError
 from pudica.targets.model.transaction import CAPACITY, Injection
@@ -50,18 +51,30 @@ class Totals:
 
 
 class AbortSimulation:
-    """An instance of a replica whose transactions are aborted at random."""
+    """An instance of a replica whose transactions are aborted at random.
+
+    It has the back end that the target takes on this machine. That matters to a rate for each
+    instruction, as IFMA needs far fewer.
+    """
 
     def __init__(self, replica: Replica, splits: int, randomness: random.Random) -> None:
         keys, self._randomness = replica.setup.keys, randomness
         key = next(iter(keys.private.values()))
         self._requests = KnownRequests(randomness, key)
-        surveyor = Instance(replica, key, keys.unlocked.master, splits, record=True)
+        fastest = replica.setup.machine.back_end.number
+        self.back_end = next(each for each in replica.back_ends if each.number <= fastest)
+        new = partial(Instance, replica, key, keys.unlocked.master, splits, back_end=self.back_end)
+        surveyor = new(record=True)
         self._survey = surveyor.ask(self._requests.raw())
         if not (self._survey.is_right and self._survey.commits):
             raise ModelError(self._survey.own_abort or "an undisturbed operation did not commit")
         self._recording = surveyor.take_recording("")
-        self.instance = Instance(replica, key, keys.unlocked.master, splits)
+        self.instance = new()
+
+    @property
+    def extent(self) -> str:
+        """The back end and its length, which a rate for each instruction has to be read with."""
+        return f"back end {self.back_end}, {sum(self._survey.lengths):,} instructions a request"
 
     def run(self, per_million_instructions: Mapping[Cause, float], operations: int) -> Totals:
         """Ask for so many raw operations, with each cause striking at its rate."""

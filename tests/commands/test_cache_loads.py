@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -21,9 +22,25 @@ from support.tools import children_of
 pytestmark = pytest.mark.needs("aesni")
 
 
-def test_seeded_aborts_come_at_their_rate_and_repeat_with_their_seed(folder):
-    setup = Setup(LabKeys.of({"k": seeded_key(1024)}), this_machine(), folder)
-    replica = ServiceReplica(native_file("pudica-service"), setup)
+def replica_on(back_end, folder):
+    """The service's replica, as on a machine whose fastest back end is this one."""
+    machine = replace(this_machine(), adx=back_end != "portable", ifma=back_end == "ifma")
+    setup = Setup(LabKeys.of({"k": seeded_key(1024)}), machine, folder)
+    return ServiceReplica(native_file("pudica-service"), setup)
+
+
+@pytest.mark.parametrize("back_end", ["portable", "adx", "ifma"])
+def test_seeded_aborts_strike_the_arithmetic_of_the_machines_back_end(folder, back_end):
+    simulation = AbortSimulation(replica_on(back_end, folder), 8, random.Random(5))
+    assert simulation.extent.startswith(f"back end {back_end}, ")
+    sites = simulation.run({Cause.INTERRUPT: 10}, 20).sites
+    names = map(simulation.instance.sandbox.names.symbol, sites.elements())
+    assert sum(back_end in name for name in names) > sites.total() / 3
+
+
+@pytest.mark.parametrize("back_end", ["adx", "ifma"])
+def test_seeded_aborts_come_at_their_rate_and_repeat_with_their_seed(folder, back_end):
+    replica = replica_on(back_end, folder)
     first, again = (
         AbortSimulation(replica, 16, random.Random(5)).run({Cause.INTERRUPT: 20}, 10)
         for _ in range(2)

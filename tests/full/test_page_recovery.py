@@ -14,7 +14,7 @@ from pudica.targets.base import Capability, Setup
 from pudica.targets.cc_rsa import CC_RSA
 from pudica.targets.defects import Defect, defective_target
 from pudica.targets.guest.image import guest_lacks
-from pudica.targets.host.machine import this_machine
+from pudica.targets.host.machine import BackEnd, this_machine
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.mimosa import MIMOSA
 from pudica.targets.model.pages import Presence
@@ -52,7 +52,7 @@ def starved(target, folder):
     ids=lambda target: target.name,
 )
 def test_one_round_of_aborts_brings_every_page_back(target, folder):
-    transactions = eviction.KEYS_WITHOUT_PAGES * eviction.SPLITS_WITHOUT_PAGES
+    transactions = eviction.KEYS_WITHOUT_PAGES * eviction.SPLITS_WITHOUT_PAGES * len(BackEnd)
     figures = {"aborts_for_absent_pages": transactions * TRIES_IN_A_ROUND}
     assert starved(target, folder) == ([], figures)
 

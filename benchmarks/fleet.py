@@ -3,6 +3,7 @@
 Each figure is a median of interleaved runs of the whole command, with the dumps in the page cache.
 Each cluster is a real scheduler on loopback, with workers of one thread. The cluster that is not
 being timed is stopped. The dumps are a real core, repeated to their size, and one holds the key.
+To fit the page cache, most are links to a few files; a scan searches each anew all the same.
 """
 
 import json
@@ -22,7 +23,7 @@ import psutil
 from distributed import Client
 from scan import SCAN, fill, real_core
 
-ROUNDS, GOAL = 3, 1.7
+ROUNDS, GOAL, DISTINCT = 3, 1.7, 8
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
@@ -81,11 +82,16 @@ def cases_of(arguments: list[str | Path]) -> list[dict[str, object]]:
     return [case | {"seconds": 0} for case in json.loads(done.stdout)["cases"]]
 
 
-def main(folder: Path, count: int = 64, size: int = 64) -> None:
+def main(folder: Path, count: int = 200, size: int = 128) -> None:
     key = folder / "key"
     subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
     core = real_core(folder)
-    dumps = [fill(folder / f"dump-{number}", size, lambda: core) for number in range(count)]
+    dumps = [folder / f"dump-{number}" for number in range(count)]
+    for number, dump in enumerate(dumps):
+        if DISTINCT <= number < count - 1:
+            dump.hardlink_to(dumps[number % DISTINCT])
+        else:
+            fill(dump, size, lambda: core)
     with dumps[-1].open("ab") as file:
         file.write(key.read_bytes())
     os.sync()

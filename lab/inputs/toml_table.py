@@ -1,7 +1,6 @@
 """Reads a TOML file, and each of its tables strictly."""
 
 import re
-import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +14,8 @@ T = TypeVar("T")
 
 def load_toml(path: Path, limit: int, what: str, parse: Callable[[dict[str, Any]], T]) -> T:
     """Return what `parse` makes of a file, however an editor saved it. Errors name the file."""
+    import tomllib  # slow to load
+
     text = decode_text(read_small(path, limit, what))
     try:
         if text is None:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from pudica.lab.inputs.options import ScanOptions
+from pudica.lab.scan.budget import budget_beside, resident_memory
 from pudica.lab.scan.cases import CaseList
 from pudica.lab.scan.files import weighed
 from pudica.lab.scan.lanes import Lanes
@@ -81,7 +82,9 @@ class DumpScan:
             STDIN
         ) > 1:
             raise InputError("stdin can serve only one purpose")
+        before = resident_memory()
         self._options, self._scanner = options, build_scanner(options)
+        self._budget = budget_beside(resident_memory() - before)
         more_limits = CERTIFICATE_LIMITS if options.certificates else ""
         policy = _policy_in(options.policy)
         self._rules = SearchRules(LIMITS + more_limits, policy, options.require_complete)
@@ -119,8 +122,8 @@ class DumpScan:
         """Yield the cases in the report's order, each with the number of inputs now finished."""
         options, searcher = self._options, self._searcher()
         dumps, processes = weighed(options.dumps), int(options.pid is not None)
-        # Naming owners takes much memory.
-        with closing(Lanes(searcher, dumps, side_by_side=not options.symbols)) as lanes:
+        side_by_side = not options.symbols  # naming owners takes much memory
+        with closing(Lanes(searcher, dumps, self._budget.dictionaries, side_by_side)) as lanes:
             if options.pid is not None:
                 yield self._search_process(options.pid, searcher), processes
             for number, dump in enumerate(dumps):
@@ -136,7 +139,7 @@ class DumpScan:
     def _searcher(self) -> Searcher:
         options = self._options
         if not options.scheduler:
-            return LocalSearcher(self._scanner)
+            return LocalSearcher(self._scanner, self._budget.threads)
         from pudica.lab.scan.fleet.searcher import FleetSearcher
 
         return FleetSearcher(

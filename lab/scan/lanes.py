@@ -21,7 +21,7 @@ class Lanes:
     """
 
     def __init__(
-        self, searcher: Searcher, dumps: Sequence[DumpFile], side_by_side: bool = True
+        self, searcher: Searcher, dumps: Sequence[DumpFile], dictionaries: int, side_by_side: bool
     ) -> None:
         self._searcher, self._dumps = searcher, dumps
         is_shared = side_by_side and len(dumps) > 1 and searcher.lanes > 1
@@ -29,7 +29,10 @@ class Lanes:
         self._started: dict[int, Future[list[Searched]]] = {}
         self._running: set[Future[list[Searched]]] = set()
         self._waiting = 0
-        self._threads, self._dictionaries = ThreadPoolExecutor(searcher.lanes), DictionaryPool()
+        self._threads, self._dictionaries = (
+            ThreadPoolExecutor(searcher.lanes),
+            DictionaryPool(dictionaries),
+        )
         self._is_closed = threading.Event()
 
     def results(

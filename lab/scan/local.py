@@ -6,23 +6,24 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
+from pudica.lab.scan.budget import share_one_heap
 from pudica.lab.scan.ranges import PlainDump, in_order, range_size, search_in_ranges, search_range
 from pudica.lab.scan.searcher import Searcher
 from pudica.lab.scan.walk import Searched
-from pudica.targets.host.capacity import usable_cores
 from pudica.validators.capture import Capture
 from pudica.validators.dumps.sharing import Share
 from pudica.validators.dumps.source import FileSource
 from pudica.validators.search.pieces import Piece
 from pudica.validators.search.scanner import Scanner
-from pudica.validators.search.threads import MAX_THREADS
 
 
 class LocalSearcher(Searcher):
     """Threads that share one scanner. In a large plain file, each reads its own ranges."""
 
-    def __init__(self, scanner: Scanner) -> None:
-        self.scanner, self.lanes = scanner, min(usable_cores(), MAX_THREADS)
+    def __init__(self, scanner: Scanner, threads: int) -> None:
+        self.scanner, self.lanes = scanner, threads
+        if threads > 2:
+            share_one_heap()
         self._pool = ThreadPoolExecutor(self.lanes)
 
     def search_capture(self, capture: Capture, weight: float, share: Share) -> Searched:

@@ -2,14 +2,17 @@
 
 import bz2
 import json
+import lzma
 import struct
 import subprocess
+import sys
 import zipfile
 
 import pytest
 
 from support.dump_files import full_minidump, zip_of
-from support.keys import private_bytes
+from support.dump_sets import filler
+from support.keys import private_bytes, seeded_key
 from support.scans import KEY, P, noise
 from support.tools import pudica
 
@@ -79,3 +82,20 @@ def test_bombs(folder):
     assert scanned(folder, zip_of({"zeros": bytes(400 << 20)}, zipfile.ZIP_BZIP2))[0] == 3
     endless_line = bz2.compress(b"ProblemType: Crash\nA: ") + bz2.compress(b"a" * (1 << 24)) * 32
     assert scanned(folder, endless_line)[0] == 3
+
+
+@pytest.mark.parametrize("keys", [1, 100])
+def test_many_dumps_on_many_cores(folder, keys):
+    for seed in range(keys):
+        (folder / f"key{seed}").write_bytes(private_bytes(seeded_key(2048, seed)))
+    (folder / "large").write_bytes(filler(200 << 20) + P)
+    (folder / "small").write_bytes(filler(7 << 20) + P)
+    (folder / "packed").write_bytes(lzma.compress(filler(12 << 20) + P))
+    dumps = [*["packed"] * 20, "large", *["small", "packed"] * 10]
+    code = "import pudica.lab.scan.budget as b, pudica.lab.cli as c; b.usable_cores = lambda: 64"
+    scan = [sys.executable, "-P", "-c", f"{code}; c.main()", "scan", "--json", *dumps]
+    argv = ["/usr/bin/time", "-f", "%M", *scan, *(f"--key=key{seed}" for seed in range(keys))]
+    done = subprocess.run(argv, cwd=folder, capture_output=True, text=True)
+    print(peak := int(done.stderr.split()[-1]), "KiB")
+    assert [case["finding_count"] for case in json.loads(done.stdout)["cases"]] == [1] * len(dumps)
+    assert peak < 256 << 10

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pudica.lab import api
-from pudica.lab.scan import local, ranges
+from pudica.lab.scan import budget, ranges
 from pudica.lab.scan.files import CHANGED
 from pudica.validators.capture import Chunk
 from pudica.validators.dumps import open_dump, sharing
@@ -29,7 +29,7 @@ def varied(tmp_path_factory):
 
 @pytest.fixture
 def cores(monkeypatch):
-    return lambda count: monkeypatch.setattr(local, "usable_cores", lambda: count)
+    return lambda count: monkeypatch.setattr(budget, "usable_cores", lambda: count)
 
 
 def cases_of(dumps, folder, **options):

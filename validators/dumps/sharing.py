@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-ALL_DICTIONARIES = 40 << 20  # of the dumps that are read side by side
+ALL_DICTIONARIES = 40 << 20  # of the dumps that are read side by side, at most
 LARGEST_DICTIONARY = 16 << 20
 LARGEST_TABLES = 4 << 20  # of one dump: its segments, notes and seams
 
@@ -34,8 +34,8 @@ ALONE = Share()
 class DictionaryPool:
     """The memory for the decompressors of all dumps that are read side by side."""
 
-    def __init__(self) -> None:
-        self._left, self._returned = ALL_DICTIONARIES, threading.Condition()
+    def __init__(self, size: int) -> None:
+        self._left, self._returned = size, threading.Condition()
 
     def take(self, size: int, seconds: float) -> bool:
         """Take that much, if it is free within the time."""

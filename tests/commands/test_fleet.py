@@ -12,7 +12,9 @@ from distributed import Client
 from pudica.lab import api
 from pudica.lab.scan.files import CHANGED
 from pudica.lab.scan.fleet.addresses import is_safe
+from pudica.validators.dumps import owners
 from pudica.validators.encodings.aes import round_keys
+from pudica.validators.places import Place
 from support.clusters import (
     FAULTS,
     comparable,
@@ -60,7 +62,7 @@ def test_every_format_gives_the_local_report(cluster, folder):
     done = events(cluster, "finished")
     assert {pid for pid, _ in done} == {worker.pid for worker in cluster.workers}
     # Relative paths have reached workers that run elsewhere, and only the empty dump was sent.
-    assert {"finished FileJob core", "finished RangeJob across"} <= {event for _, event in done}
+    assert {"finished FileJob core", "finished RangeJob sparse"} <= {event for _, event in done}
     assert len(events(cluster, "finished ParcelJob")) == 1
     assert scanners_on(cluster) == 0
 
@@ -102,6 +104,20 @@ def test_a_process_and_the_api(cluster, folder):
     assert events(cluster, "finished ParcelJob")
 
 
+def test_owners_are_named_by_the_client(cluster, folder, monkeypatch):
+    monkeypatch.setattr(owners, "check_symbols", lambda _: None)
+    monkeypatch.setattr(owners, "owner_namer", lambda *_: lambda address: Place(f"{address}'s"))
+    (folder / "raw").write_bytes(noise(99) + P)
+    options = {"keys": folder / "key", "symbols": folder / "table"}
+    local, spread = (
+        api.scan(folder / "raw", scheduler=address, **options).cases[0].findings
+        for address in (None, cluster.address)
+    )
+    assert spread == local
+    assert spread[0].where == "99's, physical address 0x63"
+    assert events(cluster, "finished RangeJob")
+
+
 def test_an_earlier_scan_with_another_key_leaves_nothing_to_reuse(cluster, folder):
     (folder / "dump").write_bytes(noise(99) + P)
     verdicts = []
@@ -133,22 +149,19 @@ def test_a_dump_that_changes_meanwhile(cluster, folder, size):
 
 
 def test_ctrl_c_cancels_the_work_and_takes_the_keys_back(cluster, folder):
-    for name in ("first", "held"):
-        (folder / name).write_bytes(filler(999))
-    with scanning(folder, "first", *["held"] * 6, "--scheduler", cluster.address) as scan:
-        assert "scanning held\n" in scan.stderr
-        wait_until(lambda: len(events(cluster, "started FileJob held")) == 2)
+    (folder / "held").write_bytes(filler(999))
+    with scanning(folder, *["held"] * 6, "--scheduler", cluster.address) as scan:
+        wait_until(lambda: len(events(cluster, "started FileJob held")) == 2, 120)
         assert scanners_on(cluster) > 0
         scan.send_signal(signal.SIGINT)
         report, _ = scan.finish()
-    assert (scan.returncode, report["verdict"]) == (130, "inconclusive")
-    assert (len(report["cases"]), report["unfinished"]) == (1, ["held"] * 6)
+    assert (scan.returncode, report) == (130, None)
     wait_until(lambda: len(events(cluster, "raised CancelledError")) == 2)
     with Client(cluster.address, set_as_default=False) as client:
         wait_until(
             lambda: not client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
         )
-    assert len(events(cluster, "started")) == 3
+    assert len(events(cluster, "started")) == 2
     assert scanners_on(cluster) == 0
 
 

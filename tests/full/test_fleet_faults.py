@@ -52,9 +52,8 @@ def test_a_worker_that_is_lost_loses_nothing(folder, fate):
         cluster_of(folder / "cluster", 2, *FAULTS) as cluster,
         scanning(folder, *dumps, "--scheduler", cluster.address, **SHORT) as scan,
     ):
-        victim = cluster.workers[0]
-        wait_until(lambda: any(p == victim.pid and "held" in e for p, e in events(cluster)), 120)
-        victim.send_signal(fate)
+        busy = wait_until(lambda: [pid for pid, event in events(cluster) if "held" in event], 120)
+        next(each for each in cluster.workers if each.pid == busy[0]).send_signal(fate)
         (cluster.folder / "go").touch()
         report, _ = scan.finish()
     assert comparable(report) == comparable(report_of("scan", "--key", "key", *dumps, cwd=folder))

@@ -12,6 +12,7 @@ from distributed import Client
 from support.tools import PUDICA, TESTS, wait_until
 
 DASK = [sys.executable, "-P", "-m", "dask"]
+ENDS_WITH_US = ["setpriv", "--pdeathsig", "KILL"]  # should the test itself be killed
 FAULTS = ["--preload", TESTS / "programs" / "dask_faults.py"]
 
 
@@ -34,7 +35,7 @@ class Cluster:
         log = self.folder / f"{role}-{self._count}.log"
         with log.open("wb") as file:
             process = subprocess.Popen(
-                [*prefix, *DASK, role, "--no-dashboard", *map(str, arguments)],
+                [*prefix, *ENDS_WITH_US, *DASK, role, "--no-dashboard", *map(str, arguments)],
                 env=self._variables | variables,
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,

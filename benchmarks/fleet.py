@@ -82,7 +82,7 @@ def cases_of(arguments: list[str | Path]) -> list[dict[str, object]]:
     return [case | {"seconds": 0} for case in json.loads(done.stdout)["cases"]]
 
 
-def main(folder: Path, count: int = 200, size: int = 128) -> None:
+def main(folder: Path, count: int = 120, size: int = 256) -> None:
     key = folder / "key"
     subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
     core = real_core(folder)

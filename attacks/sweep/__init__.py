@@ -32,7 +32,7 @@ from pudica.attacks.sweep.differential import (
     Subject,
 )
 from pudica.attacks.sweep.sizes import larger_kernels, sizes, write_set_table
-from pudica.attacks.sweep.splits import adapted_splits, many_splits
+from pudica.attacks.sweep.splits import adapting, falling_splits, many_splits, rising_splits
 from pudica.targets.base import Capability
 from pudica.targets.host.machine import BackEnd
 from pudica.targets.keys.keysource import UNUSUAL
@@ -97,6 +97,8 @@ def _stages(subject: Subject, exempt: list[Row], write_sets: list[Row]) -> Itera
     ]
     yield differential.compare(differential.requests.raw())
     yield _aborts(differential, subject.coverage.scene)
+    adapted = adapting(subject) if replica.adapts_splits and not is_portable else None
+    yield rising_splits(adapted) if adapted else _nothing()
     yield _errors(subject)
     yield _variety(subject)
     if replica.runs_whole_core:
@@ -107,7 +109,7 @@ def _stages(subject: Subject, exempt: list[Row], write_sets: list[Row]) -> Itera
     yield sizes(subject, differential, write_sets)
     del differential
     yield _probe(subject)
-    yield _nothing() if is_portable else adapted_splits(subject)
+    yield falling_splits(adapted) if adapted else _nothing()
 
 
 def _nothing() -> Observations:

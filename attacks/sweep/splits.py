@@ -27,15 +27,21 @@ def many_splits(subject: Subject) -> Observations:
         yield from differential.compare(differential.requests.raw(), f" in {MAX_SPLITS} splits")
 
 
-def adapted_splits(subject: Subject) -> Observations:
-    """Drive the target's own splits up to their limit with aborts, and let them fall again."""
-    if not subject.replica.adapts_splits:
-        return
-    differential = DifferentialRun(subject, subject.key(), DEFAULT_SPLITS, most_splits=MAX_SPLITS)
+def adapting(subject: Subject) -> DifferentialRun:
+    """Return instances that may raise their own splits up to the limit."""
+    return DifferentialRun(subject, subject.key(), DEFAULT_SPLITS, most_splits=MAX_SPLITS)
+
+
+def rising_splits(differential: DifferentialRun) -> Observations:
+    """Drive the target's own splits up to their limit with aborts."""
     plan = aborts.for_a_while(STUCK_AT, STUCK_FOR)
     yield from differential.compare(differential.requests.raw(), " that begins again", plan)
     plan, how = aborts.without_end(1, 0, aborts.EARLY), " that aborts at every number of splits"
     yield from differential.compare(differential.requests.raw(), how, plan, refusal=Status.ABORTED)
+
+
+def falling_splits(differential: DifferentialRun) -> Observations:
+    """Compare operations while the splits fall again from their limit."""
     taken = []
     for _ in range((MAX_SPLITS // DEFAULT_SPLITS).bit_length()):
         yield from differential.compare(differential.requests.raw(), " with raised splits")

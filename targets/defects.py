@@ -70,7 +70,15 @@ def check_out(defect: Defect | None, folder: Path, progress: Progress) -> None:
     shutil.copytree(_sound_tree(progress), folder, dirs_exist_ok=True)
     if defect is None:
         return
-    argv = ["patch", "-p1", "--batch", "--no-backup-if-mismatch", "-i", str(defect.patch)]
+    argv = [
+        "patch",
+        "-p1",
+        "--batch",
+        "--forward",
+        "--no-backup-if-mismatch",
+        "-i",
+        str(defect.patch),
+    ]
     run_step(f"applying {defect.name}", argv, folder, lambda _: None)
 
 

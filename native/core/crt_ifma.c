@@ -31,10 +31,10 @@ static void make_constants(struct pudica_workspace *w)
     pudica_pair_from_words(f, r_squared, pudica_part(w, PART_R_SQUARED_P),
                            pudica_part(w, PART_R_SQUARED_Q));
     pudica_pair_sqr(f, r_squared, r_squared);
-    pudica_pair_power_of_two(f, w->scratch, 4 * (r_bits - prime_bits));
-    pudica_pair_mul(f, r_squared, r_squared, w->scratch);
-    pudica_pair_power_of_two(f, w->scratch, prime_bits);
-    pudica_pair_mul(f, entry(w, R_SHIFTED), r_squared, w->scratch); /* R * 2^prime_bits */
+    pudica_pair_power_of_two(f, w->pair_scratch, 4 * (r_bits - prime_bits));
+    pudica_pair_mul(f, r_squared, r_squared, w->pair_scratch);
+    pudica_pair_power_of_two(f, w->pair_scratch, prime_bits);
+    pudica_pair_mul(f, entry(w, R_SHIFTED), r_squared, w->pair_scratch); /* R * 2^prime_bits */
 }
 
 /* out = wide * R, for any `wide` of 2n words. */
@@ -43,9 +43,9 @@ static void enter(struct pudica_workspace *w, limb *out, const limb *wide)
     const struct pudica_pair_field *f = &w->pairs;
     pudica_pair_from_words(f, out, wide + w->n, wide + w->n);
     pudica_pair_mul(f, out, out, entry(w, R_SHIFTED));
-    pudica_pair_from_words(f, w->scratch, wide, wide);
-    pudica_pair_add_multiple(f, out, 1, w->scratch);
-    pudica_pair_add_multiple(f, out + 1, 1, w->scratch + 1);
+    pudica_pair_from_words(f, w->pair_scratch, wide, wide);
+    pudica_pair_add_multiple(f, out, 1, w->pair_scratch);
+    pudica_pair_add_multiple(f, out + 1, 1, w->pair_scratch + 1);
     pudica_pair_mul(f, out, out, entry(w, R_SQUARED));
 }
 
@@ -65,7 +65,7 @@ static void leave(struct pudica_workspace *w, limb *a)
 static void start(struct pudica_workspace *w)
 {
     const struct pudica_pair_field *f = &w->pairs;
-    limb *u = slot(w, UNBLINDER), *r = w->scratch, *random = entry(w, WORDS);
+    limb *u = slot(w, UNBLINDER), *r = w->pair_scratch, *random = entry(w, WORDS);
 
     make_constants(w);
     enter_input(w, u);
@@ -99,8 +99,8 @@ void pudica_crt_ifma_advance(struct pudica_workspace *w, size_t first, size_t en
         if (window == 4 ? bit % 4 == 0 : bit % 3 == 0) {
             uint64_t chosen[2] = {(uint64_t)1 << pudica_exponent_window(w, 0, bit),
                                   (uint64_t)1 << pudica_exponent_window(w, 1, bit)};
-            pudica_pair_lookup(f, w->scratch, w->table, chosen);
-            pudica_pair_mul(f, power, w->scratch, power);
+            pudica_pair_lookup(f, w->pair_scratch, w->table, chosen);
+            pudica_pair_mul(f, power, w->pair_scratch, power);
         }
     }
     pudica_pair_wipe_registers();
@@ -119,8 +119,8 @@ static void combine(struct pudica_workspace *w, limb *result, limb *m)
     /* From here on, only the numbers modulo p mean anything. */
     pudica_pair_add_multiple(f, m, 2, f->prime);
     pudica_pair_add_multiple(f, m, -1, m + 1);
-    pudica_pair_from_words(f, w->scratch, q_inverse, q_inverse);
-    pudica_pair_mul(f, m, m, w->scratch);
+    pudica_pair_from_words(f, w->pair_scratch, q_inverse, q_inverse);
+    pudica_pair_mul(f, m, m, w->pair_scratch);
     pudica_pair_mul(f, m, m, entry(w, R_SQUARED));
     pudica_pair_normalise(f, m);
     pudica_pair_to_words(f, h, m, 0);

@@ -38,6 +38,12 @@ FUNCTION pudica_transact
     pxor %xmm\i, %xmm\i
     .endr
     lea PUDICA_WORKSPACE_SIZE(%rbx), %rcx
+#ifdef PUDICA_SCALAR_SIZE
+    /* The step has written this word itself, and goes by it too. */
+    cmpl $2, PUDICA_BACK_END_AT(%rbx)
+    jae 1f
+    sub $PUDICA_WORKSPACE_SIZE - PUDICA_SCALAR_SIZE, %rcx
+#endif
 1:  .irp offset, 0, 16, 32, 48, 64, 80, 96, 112
     movdqa %xmm0, \offset(%rbx)
     .endr

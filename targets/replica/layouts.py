@@ -1,6 +1,6 @@
 """The layout of a program's structures, from its debugging information."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -61,14 +61,18 @@ def _layout(kind: Any, offset: int) -> Layout:
                 bounds["DW_AT_count"].value if counted else bounds["DW_AT_upper_bound"].value + 1
             )
         return Layout(offset, size)
-    members = {
-        child.attributes["DW_AT_name"].value.decode(): _layout(
-            child.get_DIE_from_attribute("DW_AT_type"),
-            child.attributes["DW_AT_data_member_location"].value,
-        )
-        for child in kind.iter_children()
-        if {"DW_AT_name", "DW_AT_data_member_location"} <= child.attributes.keys()
-    }
+    members = {}
+    for child in (each for each in kind.iter_children() if each.tag == "DW_TAG_member"):
+        at = child.attributes.get("DW_AT_data_member_location")
+        name = child.attributes.get("DW_AT_name")
+        if at is None and kind.tag != "DW_TAG_union_type":
+            continue  # a bit field
+        member = _layout(child.get_DIE_from_attribute("DW_AT_type"), at.value if at else 0)
+        if name:
+            members[name.value.decode()] = member
+        else:  # the members of a nameless structure or union count as its parent's
+            for inner_name, inner in member.members.items():
+                members[inner_name] = replace(inner, offset=member.offset + inner.offset)
     return Layout(offset, kind.attributes["DW_AT_byte_size"].value, members)
 
 

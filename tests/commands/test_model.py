@@ -66,15 +66,18 @@ def test_an_untrusted_instruction_is_a_model_error_and_not_an_abort(build_folder
 
 @pytest.mark.needs("aesni")
 @pytest.mark.parametrize("splits", [1, 8])
-def test_the_write_set_of_rsa_4096_fits_the_cache_with_room_to_spare(folder, splits):
-    keys = LabKeys.of({"k": seeded_key(4096)})
-    service = service_of("pudica-service", keys, folder, modelled=True, splits=splits)
+@pytest.mark.parametrize(("back_end", "ways"), [("adx", L1_WAYS), ("ifma", 12)])  # of their CPUs
+def test_the_write_set_of_rsa_4096_fits_the_cache_with_room_to_spare(
+    folder, splits, back_end, ways
+):
+    keys, flags = LabKeys.of({"k": seeded_key(4096)}), [f"--back-end={back_end}"]
+    service = service_of("pudica-service", keys, folder, modelled=True, splits=splits, flags=flags)
     service.model.track_writes = True
     with service, service.connect() as client:
         client.decrypt("k", (2).to_bytes(512), padding="pkcs1")
     print(f"{service.model.most_lines} lines, {service.model.fullest_set} in the fullest set")
-    assert 150 < service.model.most_lines <= L1_SETS * L1_WAYS // 2
-    assert service.model.fullest_set <= L1_WAYS - 3
+    assert 150 < service.model.most_lines <= L1_SETS * ways // 2
+    assert service.model.fullest_set <= ways * 5 // 8
 
 
 @pytest.mark.needs("aesni")

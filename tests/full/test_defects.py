@@ -160,7 +160,7 @@ def test_an_edit_is_built_whatever_its_time(folder):
         ),
         (
             "core/step.c",
-            "    w->back_end =",
+            "    w->back_end = READ",
             'uint32_t m = 0x1f80 | (w->secret[0] >> 8 & 0x603f); __asm__("ldmxcsr %0" : : "m"(m));',
             "register MXCSR",
         ),

@@ -27,6 +27,7 @@ class Capability(Enum):
     RSA_CORE = auto()  # it runs Pudica's core, and counts its transactions
     LONG_RUN = auto()  # it can run at full speed without RTM, with all its output kept
     BOUNDARIES = auto()  # its Replica has transactions, and can be stopped before each
+    PROCESSOR = auto()  # it runs as a ProcessorService, under an operating system of the lab's
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,10 @@ class Target(ABC):
     @abstractmethod
     def evidence(self, machine: Machine) -> Evidence:
         """Return how directly its cases can be observed on this machine."""
+
+    def models_transactions(self, machine: Machine) -> bool:
+        """Whether the RTM model runs it. That model needs a control of its own."""
+        return self.evidence(machine) is Evidence.MODEL
 
     def models_keys(self, machine: Machine, needs: frozenset[Capability]) -> bool:
         """Whether an attack with these needs meets modelled protection keys, and so is `model`."""

@@ -101,7 +101,7 @@ def _controls(
     controls: list[tuple[Target | None, Sequence[str]]] = [
         (target.other_twins.get(claim, target.twin), attack.proofs)
     ]
-    if target.evidence(machine) is Evidence.MODEL:
+    if target.models_transactions(machine):
         controls.append((target.unwiped, attack.aims[:1]))
     if attack.guarded and target.models_keys(machine, attack.needs):
         controls.append((target.unguarded, attack.guarded))

@@ -15,28 +15,6 @@ INLINE uint8_t *reach(struct interpreter *in, int type, uint64_t address, unsign
     return address % PAGE + size > PAGE ? NULL : locate(in, type, address, size);
 }
 
-INLINE void load_operand(struct machine *m, const uint8_t *bytes, unsigned size)
-{
-    if (size == 8) {
-        memcpy(&m->r[MEMORY], bytes, 8);
-    } else if (size == 16) {
-        memcpy(&m->xmm[MEMORY], bytes, 16);
-    } else {
-        m->r[MEMORY] = 0;
-        memcpy(&m->r[MEMORY], bytes, size);
-    }
-}
-
-INLINE void store_operand(const struct machine *m, uint8_t *bytes, unsigned size)
-{
-    if (size == 8)
-        memcpy(bytes, &m->r[MEMORY], 8);
-    else if (size == 16)
-        memcpy(bytes, &m->xmm[MEMORY], 16);
-    else
-        memcpy(bytes, &m->r[MEMORY], size);
-}
-
 INLINE void observe(const struct observers *observers, void *engine, int type, uint64_t address,
                     int size)
 {
@@ -150,13 +128,7 @@ WITH_AES bool take_shortcut(void *engine, struct shortcut *s, uint64_t address)
     if ((r && r->product_register) || *in->blocks_left <= 1)
         return false;
     struct machine m;
-    uint64_t flags = 0, rip = address;
-    void *values[IDS] = {[FLAGS_ID] = &flags};
-    for (size_t i = 0; i < 16; i++)
-        values[i] = &m.r[i], values[VECTOR_IDS + i] = &m.xmm[i];
-    s->read_registers(engine, s->ids, values, IDS);
-    unpack_flags(&m, flags);
-    m.ids = s->ids, m.r[MEMORY] = m.r[ZERO] = 0, m.xmm[MEMORY] = _mm_setzero_si128();
+    uint64_t rip = address, flags = take_registers(&m, engine, s);
 
     bool has_run = false;
     while (!in->stop && *in->blocks_left > 1) {
@@ -169,8 +141,7 @@ WITH_AES bool take_shortcut(void *engine, struct shortcut *s, uint64_t address)
     }
     if (!has_run)
         return false;
-    flags = pack_flags(&m, flags);
-    s->write_registers(engine, s->ids, values, IDS);
+    give_registers(&m, engine, s, flags);
     /* Alone: after a batch, Unicorn would put RIP back to the start of the block. */
     if (in->stop)
         s->stop(engine);

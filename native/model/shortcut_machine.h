@@ -209,4 +209,55 @@ WITH_AES INLINE bool act(struct machine *m, const struct decoded *i, uint64_t *n
     return false;
 }
 
+INLINE void load_operand(struct machine *m, const uint8_t *bytes, unsigned size)
+{
+    if (size == 8) {
+        memcpy(&m->r[MEMORY], bytes, 8);
+    } else if (size == 16) {
+        memcpy(&m->xmm[MEMORY], bytes, 16);
+    } else {
+        m->r[MEMORY] = 0;
+        memcpy(&m->r[MEMORY], bytes, size);
+    }
+}
+
+INLINE void store_operand(const struct machine *m, uint8_t *bytes, unsigned size)
+{
+    if (size == 8)
+        memcpy(bytes, &m->r[MEMORY], 8);
+    else if (size == 16)
+        memcpy(bytes, &m->xmm[MEMORY], 16);
+    else
+        memcpy(bytes, &m->r[MEMORY], size);
+}
+
+INLINE void list_registers(struct machine *m, uint64_t *flags, void *values[IDS])
+{
+    values[FLAGS_ID] = flags;
+    for (size_t i = 0; i < 16; i++)
+        values[i] = &m->r[i], values[VECTOR_IDS + i] = &m->xmm[i];
+}
+
+/* Fills the machine from Unicorn. Returns the flags, which `give_registers` needs. */
+INLINE uint64_t take_registers(struct machine *m, void *engine, const struct shortcut *s)
+{
+    uint64_t flags = 0;
+    void *values[IDS];
+    list_registers(m, &flags, values);
+    s->read_registers(engine, s->ids, values, IDS);
+    unpack_flags(m, flags);
+    m->ids = s->ids, m->r[MEMORY] = m->r[ZERO] = 0, m->xmm[MEMORY] = _mm_setzero_si128();
+    return flags;
+}
+
+/* All but RIP. */
+INLINE void give_registers(struct machine *m, void *engine, const struct shortcut *s,
+                           uint64_t flags)
+{
+    void *values[IDS];
+    flags = pack_flags(m, flags);
+    list_registers(m, &flags, values);
+    s->write_registers(engine, s->ids, values, IDS);
+}
+
 #endif

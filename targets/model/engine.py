@@ -6,14 +6,13 @@ first of a run of interpreted instructions; the recorder is told of the others d
 
 import ctypes
 from collections.abc import Callable
-from ctypes import c_uint64, c_void_p
+from ctypes import c_void_p
 from typing import Any, NamedTuple, Self
 
 import unicorn
 from unicorn.unicorn_py3.arch.intel import UcIntel
-from unicorn.unicorn_py3.unicorn import uclib
 
-from pudica.targets.model.hooks import Gate, ModelError, library
+from pudica.targets.model.hooks import Gate, ModelError, add_native_hook
 from pudica.targets.model.interpreter import AccessHook, Interpreter, Stop
 
 PAGE = 4096
@@ -130,17 +129,8 @@ class Engine(UcIntel):
         super().emu_stop()
 
     def add_native_hook(self, kind: int, name: str, state: ctypes.Structure) -> None:
-        """Hook a function of libmodel.so into the engine, which `state` must outlive.
-
-        Unicorn's Python binding takes only Python callbacks.
-        """
-        function = ctypes.cast(getattr(library(), name), c_void_p)
-        handle = ctypes.c_size_t()
-        everywhere = c_uint64(1), c_uint64(0)
-        if uclib.uc_hook_add(
-            self._uch, ctypes.byref(handle), kind, function, ctypes.byref(state), *everywhere
-        ):
-            raise ModelError(f"Unicorn refused the hook {name}")
+        """Hook a function of libmodel.so into Unicorn and the interpreter."""
+        function = add_native_hook(self, kind, name, state)
         self._observe(kind, function, ctypes.addressof(state))
 
     def hook_add(

@@ -22,6 +22,21 @@ def library() -> ctypes.CDLL:
     return ctypes.CDLL(str(native_file("libmodel.so")))
 
 
+def add_native_hook(engine: Uc, kind: int, name: str, state: ctypes.Structure) -> c_void_p:
+    """Hook a function of libmodel.so into the engine, which `state` must outlive, and return it.
+
+    Unicorn's Python binding takes only Python callbacks.
+    """
+    function = ctypes.cast(getattr(library(), name), c_void_p)
+    handle = ctypes.c_size_t()
+    everywhere = c_uint64(1), c_uint64(0)
+    if uclib.uc_hook_add(
+        engine._uch, ctypes.byref(handle), kind, function, ctypes.byref(state), *everywhere
+    ):
+        raise ModelError(f"Unicorn refused the hook {name}")
+    return function
+
+
 class NumberSet(ctypes.Structure):
     """A set of numbers, of fixed capacity, that the native hooks can search."""
 

@@ -1,0 +1,278 @@
+"""A processor that protects a program from its operating system, and from a tap on the bus.
+
+Its public methods are the privileged instructions. A Design says how it guards lines and registers.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+import unicorn
+from cryptography.hazmat.primitives.asymmetric import rsa
+from unicorn.unicorn_py3.arch.intel import UcIntel
+
+from pudica.targets.model.cpu import REGISTER_IDS, Registers
+from pudica.targets.model.hooks import RegisterFile
+from pudica.targets.processor.abi import (
+    BLOCK,
+    BY_NUMBER,
+    LINE,
+    NULL,
+    SAVED,
+    CrashError,
+    Operation,
+    ViolationError,
+)
+from pudica.targets.processor.bus import Bus
+from pudica.targets.processor.cache import Cache
+from pudica.targets.processor.costs import Costs
+from pudica.targets.processor.designs import Design
+from pudica.targets.processor.key_table import Compartment, KeyTable, Thread
+from pudica.targets.processor.package import OAEP
+from pudica.targets.processor.registers import TaggedRegisters, fitted
+from pudica.targets.processor.witness import Witness
+from pudica.targets.replica.program import LoadedProgram
+
+OWN, SYSCALL, UD2 = b"\xf4", b"\x0f\x05", b"\x0f\x0b"
+TRANSLATION_BUFFER = 8 << 20
+
+
+class Cause(Enum):
+    """Why a program has trapped."""
+
+    INTERRUPT = auto()
+    SYSTEM_CALL = auto()
+    INVALID_INSTRUCTION = auto()
+
+
+class Trap(NamedTuple):
+    """What the system is told of a trap. Neither is secret."""
+
+    cause: Cause
+    was_inside: bool
+
+
+def _new_key() -> bytes:
+    return os.urandom(BLOCK)
+
+
+class Processor:
+    """One chip, with its RAM. It runs any number of processes of one program's code."""
+
+    def __init__(
+        self,
+        design: Design,
+        program: LoadedProgram,
+        identity: rsa.RSAPrivateKey,
+        witness: Witness | None = None,
+    ) -> None:
+        self.design, self.program, self.bus = design, program, Bus()
+        self.on_page_fault: Callable[[int], None] = lambda _: None
+        self.selected = NULL  # the register key that `xentr` uses; the system sets it
+        self._identity, self._witness, self._costs = identity, witness, Costs()
+        self._table = KeyTable(design.key_table_size)
+        self.registers = TaggedRegisters(self._table)
+        self._memory = design.memory(self.bus, _new_key())
+
+        engine = UcIntel(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
+        engine.ctl_set_cpu_model(unicorn.x86_const.UC_CPU_X86_BROADWELL)
+        engine.ctl_set_tcg_buffer_size(TRANSLATION_BUFFER)
+        engine.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)
+        self._file = RegisterFile(engine, {name: REGISTER_IDS[name] for name in SAVED})
+        self.cache = Cache(engine, program, design.cache_size, design.by_instruction, self)
+        self._context = design.context(self.cache, _new_key)
+        self._inside: Thread | None = None
+        self._null_registers: set[str] = set()  # while inside
+
+    @property
+    def instructions(self) -> int:
+        """How many it has run."""
+        return int(self.cache.state.instructions)
+
+    def costs(self) -> Costs:
+        """Return its counts so far."""
+        state = self.cache.state
+        own = self._costs.instructions  # of the new instructions, where they stand for nothing
+        return replace(
+            self._costs, instructions=state.instructions - own, l1_misses=state.l1_misses
+        )
+
+    def xalloc(self, ticket: bytes, slot: int) -> int:
+        """Load a package's key into a slot, and return the index of a new register key."""
+        try:
+            plain = self._identity.decrypt(ticket, OAEP)
+        except ValueError:
+            raise ViolationError("the program was encrypted for another processor") from None
+        key, save_area = plain[:BLOCK], int.from_bytes(plain[BLOCK:])
+        index, cipher = self._table.free_index(), self._memory.cipher
+        entry = self._table.add_compartment(Compartment(slot, key, cipher(key), cipher(_new_key())))
+        self._table.threads[index] = Thread(index, entry, _new_key(), save_area)
+        self._costs.allocations += self._memory.encrypts
+        return index
+
+    def xinval(self, index: int) -> None:
+        """Destroy a register key, and clear the registers that it owns."""
+        del self._table.threads[self._table.thread(index).index]
+        self.registers.clear(index)
+
+    def xrclm(self, slot: int) -> None:
+        """Free a compartment's slot. The whole cache is dropped, so write it back first."""
+        self._table.remove_compartment(slot)
+        self.cache.invalidate()
+
+    def page_out(self, slot: int, page: int, frame: int) -> bytes:
+        """Return a private page as it is kept on disk. Flush its frame first."""
+        self.bus.burst += 1
+        return self._memory.page_out(self._compartment(slot), page, frame)
+
+    def page_in(self, slot: int, page: int, frame: int, stored: bytes) -> None:
+        self.bus.burst += 1
+        self._memory.page_in(self._compartment(slot), page, frame, stored)
+
+    def resume(self, inside: bool) -> None:
+        """Return from a trap, with the registers as they are, perhaps into a compartment."""
+        values, tags = self.registers.take_back()
+        if inside:
+            self._switch(thread := self._table.thread(self.selected))
+            values = fitted(self._context.resume(thread, values, tags))
+            if self._witness:
+                self._witness.registers_return(values, self.instructions)
+        elif any(tag != NULL for tag in tags.values()):
+            raise ViolationError("a register belongs to a compartment")
+        else:
+            self._switch(None)
+        self._load(fitted(values))
+
+    def run(self, instructions: int) -> Trap | None:
+        """Run until a trap; or for so many instructions, after which it can simply be run on."""
+        state = self.cache.state
+        state.deadline = state.instructions + instructions
+        while True:
+            address = self._file.read("rip")
+            code = bytes(self.program.image[address - self.program.base :][:2])
+            if not self.program.base <= address < self.program.writable_from:
+                raise CrashError(f"there is no code at {address:#x}")
+            if code[:1] == OWN:
+                self._run_own(address)
+                continue
+            self._claim_registers()
+            if state.instructions >= state.deadline:
+                return None
+            if code in (SYSCALL, UD2):
+                return self._run_trapping(address)
+            self.cache.run(address)
+
+    def interrupt(self, cause: Cause = Cause.INTERRUPT) -> Trap:
+        """Take the processor from the running program."""
+        values, owner, thread = fitted(self._file.read_all()), NULL, self._inside
+        if thread:
+            if self._witness:
+                self._witness.registers_leave(values)
+            values, owner = self._context.interrupt(thread, values)
+        self.abandon()
+        self.registers.hand_over(values, owner)
+        return Trap(cause, thread is not None)
+
+    def abandon(self) -> None:
+        """Drop the running program's registers, as after a violation."""
+        self._switch(None)
+        self._load(dict.fromkeys(SAVED, 0))
+
+    # What lies behind the cache.
+
+    def load_line(self, owner: int, address: int, physical: int) -> bytes:
+        self._count_line(owner)
+        self._costs.l2_misses += 1
+        if owner == NULL:
+            return self.bus.read(physical, LINE)
+        plain = self._memory.load(self._compartment(owner), address, physical)
+        if self._witness:
+            self._witness.line_returns(address, physical, plain, self.instructions)
+        return plain
+
+    def store_line(self, owner: int, address: int, physical: int, plain: bytes) -> None:
+        self._count_line(owner)
+        if owner == NULL:
+            self.bus.write(physical, plain)
+            return
+        if self._witness:
+            self._witness.line_leaves(address, physical, plain)
+        self._memory.store(self._compartment(owner), address, physical, plain)
+
+    def page_fault(self, page: int) -> None:
+        self.on_page_fault(page)
+
+    def _count_line(self, owner: int) -> None:
+        self.bus.burst += 1
+        self._costs.ciphered_lines += owner != NULL and self._memory.encrypts
+
+    def _compartment(self, slot: int) -> Compartment:
+        if slot not in self._table.compartments:
+            raise ViolationError("the key table's slot is empty")
+        return self._table.compartments[slot]
+
+    # The instructions that programs run.
+
+    def _switch(self, thread: Thread | None) -> None:
+        self._inside, self._null_registers = thread, set()
+        self.cache.state.owner = thread.compartment.slot if thread else NULL
+
+    def _load(self, values: Registers) -> None:
+        self._file.write_all(values | {"eflags": values["eflags"] | 2})
+
+    def _fetch(self, address: int, size: int) -> bytes:
+        code = self.cache.fetch(address, size)
+        self.cache.state.instructions += 1
+        return code
+
+    def _run_trapping(self, address: int) -> Trap:
+        if self._fetch(address, 2) == UD2:
+            return self.interrupt(Cause.INVALID_INSTRUCTION)
+        if self._inside:
+            raise CrashError("a system call was made from inside a compartment")
+        self._file.write("rip", address + len(SYSCALL))
+        return self.interrupt(Cause.SYSTEM_CALL)
+
+    def _run_own(self, address: int) -> None:
+        _, operation, number = self._fetch(address, 3)
+        self._costs.instructions += not self._memory.encrypts
+        self._file.write("rip", address + 3)
+        thread, register = self._inside, BY_NUMBER[number % len(BY_NUMBER)]
+        if operation == Operation.XENTR and not thread:
+            self._xentr()
+        elif operation == Operation.XEXIT and thread:
+            self._xexit(thread)
+        elif operation == Operation.XMVTN and thread:
+            self._null_registers.add(register)
+        elif operation == Operation.XMVFN and thread:
+            self._null_registers.discard(register)
+        elif operation == Operation.XRANDOM:
+            self._file.write("xmm15", int.from_bytes(_new_key()))
+        elif operation != Operation.LANDING:
+            raise CrashError("the instruction cannot run here")
+
+    def _xentr(self) -> None:
+        self._switch(thread := self._table.thread(self.selected))
+        self._costs.transitions += 1
+        target = self._file.read("r11")
+        if self.cache.fetch(target, 2) != OWN + bytes([Operation.LANDING]):
+            raise ViolationError("the compartment cannot be entered there")
+        self._file.write("rip", target)
+        self._file.write("xmm15", int.from_bytes(thread.register_key, "little"))
+        self._null_registers = set(SAVED) - {"rip", "xmm15"}
+
+    def _xexit(self, thread: Thread) -> None:
+        values = self._file.read_all()
+        thread.register_key = values["xmm15"].to_bytes(BLOCK, "little")
+        moved = {name: values[name] for name in self._null_registers}
+        self._costs.transitions += 1
+        self._switch(None)
+        self._load(dict.fromkeys(SAVED, 0) | moved | {"rip": values["r11"]})
+
+    def _claim_registers(self) -> None:
+        """Clear the null compartment's registers, before ordinary code of another can use them."""
+        if self._null_registers:
+            self._load(self._file.read_all() | dict.fromkeys(self._null_registers, 0))
+            self._null_registers = set()

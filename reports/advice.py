@@ -147,6 +147,28 @@ OTHERS = {
         "secret memory once it is mapped, map it once and read-only, and refuse dumps.",
     ),
 }
+OFF_CHIP = Advice(
+    "key-off-chip",
+    "Keep it inside the protected processor",
+    "The operating system, or a tap on the bus, gets this. Use a processor that encrypts both "
+    "memory and the registers at an interrupt, and code that does not branch on the key.",
+)
+_OFF_CHIP = {
+    Problem.CIPHERTEXT: Advice(
+        "repeating-ciphertext",
+        "Encrypt memory with a version",
+        "A line left in the clear, or equal values gave equal ciphertexts. Use a processor that "
+        "versions each write, or mask every secret that is stored with fresh random bits.",
+        5.9,
+    ),
+    Problem.FORGERY: Advice(
+        "forged-state",
+        "Use a processor with integrity and freshness",
+        "The program went on with memory or registers that were not its own. Its own checks catch "
+        "only some of that. It takes a MAC over value, address and a version kept on the chip.",
+        8.1,
+    ),
+}
 _BY_USAGE = {
     Usage.LOG: LOG,
     Usage.WORKSPACE: WORKSPACE,
@@ -161,6 +183,8 @@ _BY_REGION = {Region.REGISTER: REGISTER, Region.STACK: STACK, Region.ENVIRONMENT
 
 def advice_for(finding: Finding) -> Advice:
     """Choose the fix: by the problem, then by the place, and last by the secret and its form."""
+    if finding.usage is Usage.OFF_CHIP and finding.problem is not Problem.TIMING:
+        return _OFF_CHIP.get(finding.problem, OFF_CHIP)
     if finding.problem is not Problem.COPY:
         return OTHERS[finding.problem]
     if finding.region in _BY_REGION:

@@ -1,6 +1,7 @@
 """What a run does not show."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from pudica.reports.report import Case, Report
 from pudica.reports.text import byte_count, counted, listed
@@ -12,10 +13,23 @@ MODEL_NOTE = (
     "the transactions or protection keys ran in Pudica's models, not on hardware. The RTM model "
     "assumes secrecy inside a transaction and tests everything around it."
 )
+PROCESSOR_NOTE = (
+    "the protected processor was Pudica's model of the published design. Nothing ran on XOM, SGX "
+    "or SEV hardware."
+)
 ALWAYS = (
-    "No case measures side channels or transient-execution leaks (TAA, MDS, L1TF, GDS). None "
+    "No case measures time, caches or transient-execution leaks (TAA, MDS, L1TF, GDS). None "
     "covers an attacker who can run code in the program, or a key in an unknown form."
 )
+
+
+def model_notes(cases: Sequence[Case]) -> Counter[str]:
+    """Return what the evidence `model` means in these cases, with the count of each meaning."""
+    return Counter(
+        PROCESSOR_NOTE if "processor" in case.details else MODEL_NOTE
+        for case in cases
+        if case.evidence is Evidence.MODEL and case.verdict is not Verdict.SKIPPED
+    )
 
 
 def left_out(case: Case) -> list[str]:
@@ -65,10 +79,9 @@ def caveats(report: Report) -> list[str]:
         missed = f" It did not get to: {listed(waiting, '; ')}." if waiting else ""
         found.append(f"The run did not finish.{missed}")
     evidence = Counter(case.evidence for case in cases if case.verdict is not Verdict.SKIPPED)
-    if count := evidence[Evidence.MODEL]:
-        found.append(
-            f"In {counted(count, 'case')} {MODEL_NOTE} It says nothing of real abort rates."
-        )
+    for note, count in model_notes(cases).items():
+        aborts = " It says nothing of real abort rates." if note is MODEL_NOTE else ""
+        found.append(f"In {counted(count, 'case')} {note}{aborts}")
     if count := evidence[Evidence.EMULATED]:
         found.append(f"In {counted(count, 'case')} the guest ran under software emulation.")
     skipped = [(case.reason, case.title) for case in cases if case.verdict is Verdict.SKIPPED]

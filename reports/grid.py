@@ -29,23 +29,38 @@ def _cell(case: Case) -> Text:
     return Text.assemble(styled(case.verdict), f" {case.evidence}")
 
 
-def _table(cases: Sequence[Case]) -> list[Text]:
-    """Return a row for each target with a column for each attack, or nothing if that is too big."""
-    cells = {(case.target, case.attack): _cell(case) for case in cases}
-    targets, attacks = ([*dict.fromkeys(names)] for names in zip(*cells, strict=True))
-    if len(targets) > MAX_TARGETS:
-        return []
-    rows = [[Text(printable(name), "bold") for name in ("target", *attacks)]]
-    for target in targets:
-        rows.append(
-            [Text(printable(target)), *(cells.get((target, a), Text("-")) for a in attacks)]
-        )
+def _aligned(rows: list[list[Text]]) -> list[Text]:
+    """Return the rows as lines, or nothing if they are too wide."""
     for column in [*zip(*rows, strict=True)][:-1]:
         width = max(cell.cell_len for cell in column)
         for cell in column:
             cell.pad_right(width - cell.cell_len)
     lines = [Text("  ").join(row) for row in rows]
     return lines if max(line.cell_len for line in lines) <= WIDTH else []
+
+
+def _rows(corner: str, cells: dict[tuple[str, str], Text]) -> list[list[Text]]:
+    sides, heads = ([*dict.fromkeys(names)] for names in zip(*cells, strict=True))
+    rows = [[Text(printable(name), "bold") for name in (corner, *heads)]]
+    return rows + [
+        [Text(printable(side)), *(cells.get((side, head), Text("-")) for head in heads)]
+        for side in sides
+    ]
+
+
+def _table(cases: Sequence[Case]) -> list[Text]:
+    """Return a row for each target with a column for each attack, or nothing if that is too big.
+
+    Too many attacks become the rows, if one evidence goes for all cells and can head the table.
+    """
+    if len({case.target for case in cases}) > MAX_TARGETS:
+        return []
+    if lines := _aligned(_rows("target", {(c.target, c.attack): _cell(c) for c in cases})):
+        return lines
+    if len({case.evidence for case in cases}) > 1 or len({c.attack for c in cases}) > MAX_TARGETS:
+        return []
+    cells = {(case.attack, case.target): Text(*styled(case.verdict)) for case in cases}
+    return _aligned(_rows(f"all {cases[0].evidence}", cells))
 
 
 def _of_target(name: str, cases: Sequence[Case], margin: int) -> list[ScreenLine]:

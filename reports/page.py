@@ -81,6 +81,18 @@ def _grids(report: Report) -> list[tuple[list[str], dict[str, list[list[int]]]]]
     return grids
 
 
+def _overview(report: Report) -> tuple[list[str], dict[str, list[int | None]]]:
+    """Return the targets that claim anything, and for each attack the numbers of their cases."""
+    numbers = {(case.target, case.attack): number for number, case in enumerate(report.cases)}
+    controls = {name for case in report.cases for name in case.controls}
+    claiming = (c.target for c in report.cases if c.verdict in (Verdict.PASS, Verdict.FAIL))
+    targets = [target for target in dict.fromkeys(claiming) if target not in controls]
+    attacks = dict.fromkeys(attack for target, attack in numbers if target in targets)
+    if report.command != "run" or len(targets) < 2 or len(attacks) <= ATTACKS_PER_TABLE:
+        return [], {}
+    return targets, {a: [numbers.get((target, a)) for target in targets] for a in attacks}
+
+
 def _headline(report: Report) -> str:
     """Return a line on the cases that the verdict rests on."""
     deciding = [case for case in report.cases if case.verdict is report.verdict]
@@ -137,6 +149,7 @@ def to_html(report: Report) -> str:
         report=report,
         headline=_headline(report),
         evidence={kind: ran[kind] for kind in Evidence if ran[kind]},
+        overview=_overview(report),
         grids=_grids(report),
         cases=sorted(enumerate(cases), key=lambda pair: WORST_FIRST.index(pair[1].verdict)),
         causes=causes_of(report),

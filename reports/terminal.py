@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from pudica.reports.causes import LeakCause, causes_of
-from pudica.reports.caveats import MODEL_NOTE, allowances, left_out
+from pudica.reports.caveats import allowances, left_out, model_notes
 from pudica.reports.comparison import CHANGES
 from pudica.reports.grid import STYLES, grid_entries, styled
 from pudica.reports.headline import verdict_reason, verdict_title
@@ -20,7 +20,6 @@ from pudica.reports.tables import print_tables, tables_of
 from pudica.reports.text import counted, listed, printable, shortened
 from pudica.reports.verdict import Verdict
 from pudica.reports.wording import case_reason, secrets_words
-from pudica.targets.host.evidence import Evidence
 from pudica.validators.findings import Problem
 
 PARTIAL_STYLE = "bold cyan"
@@ -110,9 +109,7 @@ def _cases(cases: Sequence[Case], verdict: Verdict, wanted: int) -> ScreenList:
 
 def _qualifiers(report: Report) -> list[ScreenLine]:
     """Return the sentences that are shown however full the screen is."""
-    lines = []
-    if any(case.evidence is Evidence.MODEL for case in report.cases):
-        lines.append(_line(f"model: {MODEL_NOTE}"))
+    lines = [_line(f"model: {note}") for note in model_notes(report.cases)]
     if allowed := allowances(report):
         lines.append(_line(allowed))
     if report.unfinished:

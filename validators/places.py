@@ -29,6 +29,7 @@ class Usage(StrEnum):
     RETURNED = "returned"  # a stack, below its pointer
     FREED = "freed"  # a block, as it was given to free or realloc
     SENT = "sent"  # to a pipe, socket, queue or device, or into the kernel's keeping
+    OFF_CHIP = "off-chip"  # what a protected processor shows to its system, or puts on its bus
 
 
 @dataclass(frozen=True)

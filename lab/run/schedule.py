@@ -25,6 +25,7 @@ SECONDS = {
     "register-log": 6,
     "over-read": 4,
     "channel": 3,
+    "ciphertext-watch": 4,
     "core-dump": 2,
     "live-read": 2,
 }

@@ -77,7 +77,7 @@ def span(inner, outer):
 def test_the_verdict_comes_first_and_links_lead_to_the_fix(show, browser):
     find = show(sample())
     assert find("body")[0].text.startswith("FAIL")
-    assert "The model is not TSX hardware" in find("header")[0].text
+    assert "A model is not hardware" in find("header")[0].text
     assert find(".grid td")[0].text == "fail model\ncaught: t"
     assert "not on hardware" in find("#limits")[0].text
     find(".grid a.fail")[0].click()

@@ -16,6 +16,7 @@ pytestmark = [*NEEDS_CLANG, pytest.mark.usefixtures("guest_is_built")]
 
 GUEST_ATTACKS = ("devmem", "kdump", "cold-boot", "register-log")
 BACK_ENDS = ["ifma", "adx", "portable"]
+READS_AND_CONTEXT, MEMORY = "bus-read context-read context-forge", "memory-forge memory-replay"
 # For each target, the attacks that it passes, and those that expose it.
 VERDICTS = {
     "cc-rsa": ("sweep tamper", ""),
@@ -36,6 +37,13 @@ VERDICTS = {
     "peapods-trusting": ("", "tamper"),
     "peapods-careless": ("", "residue"),
     "peapods-xmm7": ("live-read", "core-dump"),
+    "xom": (f"{READS_AND_CONTEXT} memory-forge page-trace", "memory-replay ciphertext-watch"),
+    "sgx": (f"{READS_AND_CONTEXT} {MEMORY} page-trace ciphertext-watch", ""),
+    "sev-es": (f"{READS_AND_CONTEXT} page-trace", f"{MEMORY} ciphertext-watch"),
+    "sev": ("bus-read page-trace", f"context-read context-forge {MEMORY} ciphertext-watch"),
+    "plain-cpu": ("", f"{READS_AND_CONTEXT} {MEMORY}"),
+    "sgx-branching": ("", "page-trace"),
+    "sev-spilling": ("", "ciphertext-watch"),
 }
 # These run only where the machine lacks what they are the controls of.
 MODELS_CONTROLS = ("-nowipe", "-unguarded")
@@ -74,6 +82,23 @@ def test_every_copy_outside_the_guest_has_a_region(cases):
         copies = [finding for finding in case["findings"] if finding["problem"] == "copy"]
         if attack not in (*GUEST_ATTACKS, "eviction"):
             assert [f["where"] for f in copies if not f["region"]] == [], (target, attack)
+
+
+def test_the_modelled_processors(cases):
+    for target in ("xom", "sgx", "sev-es", "sev"):
+        for case in (case for (name, _), case in cases.items() if name == target):
+            assert (case["evidence"], case["operations"] >= 20) == ("model", True)
+            assert bool(case["controls"]) == (case["verdict"] == "pass")
+    for control in (
+        cases["sgx-branching", "page-trace"],
+        cases["sev-spilling", "ciphertext-watch"],
+    ):
+        assert {"p", "dp"} <= {exposure["secret"] for exposure in control["exposures"]}
+    stopped, went_on = (
+        cases[name, "memory-replay"]["details"]["forgeries"] for name in ("sgx", "sev")
+    )
+    assert stopped["stopped_by_processor"] == sum(stopped.values()) > 20
+    assert went_on["stopped_by_processor"] == 0 < went_on["withheld_by_core"]
 
 
 def test_the_guests_attacks(report, cases):

@@ -12,7 +12,7 @@ from pudica.targets.host.cache import Progress
 from pudica.targets.host.machine import this_machine
 from pudica.validators.errors import InputError
 
-ONLY_BY_NAME = ("soak",)
+ONLY_BY_NAME = ("soak", "xomos")
 RANGES = {"rounds": range(1, 1001), "soak_seconds": range(1, 86401), "tolerance": range(100)}
 
 

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
-from pudica.lab.bench import https, neighbour, operations, soak
+from pudica.lab.bench import https, neighbour, operations, soak, xomos
 from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.baseline import Baseline
 from pudica.lab.bench.figures import Figures
@@ -25,6 +25,7 @@ from pudica.validators.errors import PudicaError
 class _Part(NamedTuple):
     measure: Callable[[BenchPlan], Figures]
     goals: Callable[[BenchPlan], list[Goal]] = lambda _: []
+    modelled: str = ""  # its target, if that is a modelled processor and nothing is timed
 
 
 PARTS: Mapping[str, _Part] = {
@@ -34,13 +35,14 @@ PARTS: Mapping[str, _Part] = {
     "https": _Part(https.over_https, https.https_goals),
     "neighbour": _Part(neighbour.beside_other_work),
     "soak": _Part(soak.soak),
+    "xomos": _Part(xomos.xomos_costs, modelled="xom"),
 }
 LIMITS = "right answers and the baseline, not the goals, and no protection"
 
 
 def _run_part(plan: BenchPlan, part: str, goals: Sequence[Goal]) -> tuple[Judgement, Figures]:
     figures, problem = Figures(), ""
-    if plan.subject.lacks:
+    if plan.subject.lacks and not PARTS[part].modelled:
         return skipped(plan.subject.lacks), figures
     try:
         figures = PARTS[part].measure(plan)
@@ -74,7 +76,7 @@ def run_bench(
     cases: list[Case] = []
     goals = {part: PARTS[part].goals(plan) for part in parts}
     results = Results(plan.machine, goals)
-    notes = _notes(plan)
+    notes = [] if all(PARTS[part].modelled for part in parts) else _notes(plan)
     against_baseline: list[Table] = []
 
     def so_far() -> Report:
@@ -95,9 +97,12 @@ def run_bench(
         plan.progress(f"[{number}/{len(parts)}] {part}")
         started = time.monotonic()
         (verdict, reason), figures = _run_part(plan, part, goals[part])
-        head = plan.subject.name, part, verdict, Evidence.NATIVE, reason
         seconds = round(time.monotonic() - started, 1)
-        cases.append(Case(*head, figures.operations, limits=LIMITS, seconds=seconds))
+        case = Case(plan.subject.name, part, verdict, Evidence.NATIVE, reason, figures.operations)
+        if target := PARTS[part].modelled:
+            details: dict[str, object] = {"processor": "model"}
+            case = replace(case, target=target, evidence=Evidence.MODEL, details=details)
+        cases.append(replace(case, limits=LIMITS, seconds=seconds))
         results.figures[part] = figures
     if baseline:
         measured = [ratio for each in results.figures.values() for ratio in each.ratios]

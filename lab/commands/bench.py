@@ -18,11 +18,13 @@ class Part(StrEnum):
     HTTPS = "https"
     NEIGHBOUR = "neighbour"
     SOAK = "soak"
+    XOMOS = "xomos"
 
 
 def bench(
     part: Annotated[
-        list[Part] | None, typer.Option(help="Only this part. Repeatable; by default all but soak.")
+        list[Part] | None,
+        typer.Option(help="Only this part. Repeatable; by default all but soak and xomos."),
     ] = None,
     libcrypto: Annotated[
         list[Path] | None,

@@ -73,11 +73,23 @@ def repair() -> str:
     return "sweep passes"
 
 
-CHECKS = {"1": prime, "2": heartbeat, "3": wipe, "4": master_key, "5": prime, "6": repair}
+def replayed() -> str:
+    from replay import replay
+
+    from pudica.attacks.hostile.forging import WENT_ON, Fate
+
+    expect(replay("xom") in WENT_ON, "xom does not go on with what forge.py puts back")
+    expect(replay("sgx") is Fate.STOPPED, "sgx should have stopped it")
+    return "xom goes on with an old line, and sgx does not"
+
+
+CHECKS = dict(
+    zip("1234567", (prime, heartbeat, wipe, master_key, prime, repair, replayed), strict=True)
+)
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or sys.argv[1] not in CHECKS:
-        print("usage: check.py NUMBER, from 1 to 6", file=sys.stderr)
+        print("usage: check.py NUMBER, from 1 to 7", file=sys.stderr)
         sys.exit(2)
     try:
         print(f"Solved: {CHECKS[sys.argv[1]]()}.")

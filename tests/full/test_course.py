@@ -13,14 +13,14 @@ from support.tools import TESTS
 INTRODUCTION, *EXERCISES = (TESTS.parent / "docs" / "course.md").read_text().split("\n## ")
 
 
-def test_there_are_six_whole_exercises():
-    assert len(EXERCISES) == 6
+def test_there_are_seven_whole_exercises():
+    assert len(EXERCISES) == 7
     for text in EXERCISES:
         assert all(part in text for part in ("**Goal:**", "\n3. ", "**Task:**", "check.py"))
 
 
 @pytest.mark.needs("aesni", "ptrace", "memfd_secret")
-@pytest.mark.parametrize("number", range(1, 7))
+@pytest.mark.parametrize("number", range(1, 8))
 def test_exercise(number, folder):
     # A stand-in for a checkout whose scripts/run has made .venv.
     (folder / ".venv" / "bin").mkdir(parents=True)

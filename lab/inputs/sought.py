@@ -8,14 +8,12 @@ from pudica.lab.inputs.options import SearchOptions
 from pudica.lab.inputs.passphrases import key_password
 from pudica.validators.errors import InputError
 from pudica.validators.keys.user_keys import UserKey, load_user_key
-from pudica.validators.search.for_users import check_key_count
 
 
 def load_sought(options: SearchOptions) -> dict[Path, UserKey]:
     """Read the files of `--key` and `--derived`."""
     password = partial(key_password, options.password_file)
     paths = dict.fromkeys([*options.keys, *options.derived])
-    check_key_count(len(paths))
     keys = {path: load_user_key(path, password, options.fields) for path in paths}
     _refuse_unmatched(options.fields, keys.values())
     return keys

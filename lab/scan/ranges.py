@@ -65,10 +65,18 @@ def in_order(
         wait([work for _, work in started if not work.cancel()])
 
 
+def ranges_of(source: FileSource, size: int) -> Iterator[range]:
+    """Cut a file into ranges of this size. One that starts in a hole takes all of that besides."""
+    start = 0
+    while start < source.file_size:
+        end = (max(start, source.next_cell(start)) // size + 1) * size
+        yield range(start, end)
+        start = end
+
+
 def search_range(scanner: Scanner, source: FileSource, own: range) -> Piece:
     """Read one range of a file, and search it."""
-    chunks = source.between(own.start - scanner.margin, own.stop + scanner.margin)
-    return scanner.search_range(chunks, own.start, own.stop, source.file_size)
+    return scanner.search_range(source, own.start, own.stop, source.file_size)
 
 
 def search_in_ranges(
@@ -79,11 +87,11 @@ def search_in_ranges(
 ) -> Searched:
     """Search a file in ranges of this size. Here, only what its structure needs is read."""
     capture, source = plain
-    starts, skimmed = range(0, source.file_size, size), capture.skim()
+    skimmed = capture.skim()
 
     def pieces() -> Generator[Piece, None, None]:
         read = scanned = 0
-        with closing(pieces_of(range(start, start + size) for start in starts)) as searched:
+        with closing(pieces_of(ranges_of(source, size))) as searched:
             for piece in searched:
                 # In step with the search, so that what both need is read from the disk once.
                 while read < piece.end and (chunk := next(skimmed, None)):

@@ -7,13 +7,15 @@ from dataclasses import asdict
 import pytest
 from typer.testing import CliRunner
 
+from pudica.lab import api
 from pudica.lab.cli import app
 from pudica.lab.commands import scan
 from pudica.lab.commands.plain_scan import read_plain_scan
 from pudica.validators.errors import InputError
 from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.keys.user_keys import UserKey
-from pudica.validators.search.for_users import MAX_KEYS, MAX_VALUES, scanner_for
+from pudica.validators.search import patterns
+from pudica.validators.search.for_users import scanner_for
 from support.keys import private_bytes
 from support.scans import KEY, noise
 
@@ -82,16 +84,18 @@ def test_any_other_is_left_to_the_parser(line):
     assert read_plain_scan(line.replace(",", " ").split(" ")) is None
 
 
-def test_too_many_keys_are_refused_before_any_is_read(tmp_path):
-    keys = [word for number in range(MAX_KEYS + 1) for word in ("--key", f"missing{number}")]
-    done, _ = run(tmp_path, "scan", *keys, "dump")
-    assert (done.returncode, f"{MAX_KEYS} keys at most" in done.stderr) == (2, True)
-    assert "cannot read the key file" in run(tmp_path, "scan", *keys[:-2], "dump")[0].stderr
+def test_hundreds_of_key_files_are_searched_for(tmp_path):
+    keys = [b"\x80" + noise(15, number) for number in range(300)]
+    for number, key in enumerate(keys):
+        (tmp_path / str(number)).write_bytes(key)
+    (tmp_path / "dump").write_bytes(bytes(99) + keys[-1])
+    report = api.scan(tmp_path / "dump", keys=[tmp_path / str(n) for n in range(len(keys))])
+    assert [finding.key for finding in report.cases[0].findings] == [str(tmp_path / "299")]
 
 
-def test_too_many_keys_or_values_in_a_few_files_are_refused():
-    secret = Secret("key", Kind.BYTES, noise(16))
-    with pytest.raises(InputError, match="keys at most"):
-        scanner_for([UserKey("k", [secret], [KEY] * 60)] * 5)
-    with pytest.raises(InputError, match="secret values"):
-        scanner_for([UserKey("k", [secret] * (MAX_VALUES // 4))] * 5)
+def test_more_forms_than_the_index_can_place_are_refused(monkeypatch):
+    monkeypatch.setattr(patterns, "MAX_FORM_BYTES", 1 << 16)
+    secrets = [Secret("key", Kind.BYTES, noise(16, number)) for number in range(99)]
+    assert scanner_for([UserKey("k", secrets[:1])])
+    with pytest.raises(InputError, match="too many for one search"):
+        scanner_for([UserKey("k", secrets)])

@@ -16,6 +16,7 @@ from pudica.lab.scan.files import CHANGED
 from pudica.validators.capture import Chunk
 from pudica.validators.dumps import open_dump, sharing
 from pudica.validators.dumps.source import FileSource
+from pudica.validators.search.blocks import cut_into_blocks, read_blocks
 from pudica.validators.search.scanner import Scanner
 from support.dump_sets import EDGE, MIB, filler, write_keys, write_varied_dumps
 from support.scans import P, elf_core
@@ -70,6 +71,19 @@ def test_ranges_and_dumps_are_searched_at_the_same_time(folder, cores, monkeypat
     spy_on(monkeypatch, Scanner, method, lambda *_: meeting.wait())
     cores(3)
     assert api.scan([folder / "dump"] * dumps, keys=folder / "key").has_passed
+
+
+def test_a_hole_is_one_range_however_large(folder, cores, monkeypatch):
+    write_keys(folder)
+    offsets, searched = [999, (1 << 39) - 60, (1 << 40) + 7], []
+    with (folder / "dump").open("wb") as file:
+        for offset in offsets:
+            os.pwrite(file.fileno(), P, offset)
+    spy_on(monkeypatch, Scanner, "search_range", lambda *given: searched.append(given))
+    cores(2)
+    (case,) = cases_of(folder / "dump", folder)
+    assert [(each.offset, each.length) for each in case.findings] == [(at, 128) for at in offsets]
+    assert 1 < len(searched) < 9
 
 
 def test_a_large_cores_structure_is_read_without_its_bulk(folder):
@@ -145,6 +159,16 @@ def test_a_sparse_files_chunks_do_not_depend_on_where_reading_starts(varied):
         parts = (source.between(at, at + 3 * MIB) for at in range(0, source.file_size, 3 * MIB))
         assert [chunk for part in parts for chunk in part] == [*source.chunks()]
         assert source.skipped_zeros > 10 * EDGE
+
+
+@pytest.mark.parametrize("reach", [64, 2051, MIB + 5])
+def test_blocks_that_are_read_whole_are_those_of_one_pass(varied, reach):
+    with (varied[0] / "dumps/sparse").open("rb") as file:
+        source = FileSource(file.fileno(), os.fstat(file.fileno()).st_size)
+        parts = (read_blocks(source, own, reach) for own in ranges.ranges_of(source, 3 * MIB))
+        assert [block for part in parts for block in part] == [
+            *cut_into_blocks(source.chunks(), reach)
+        ]
 
 
 @given(st.lists(st.tuples(st.sampled_from([0, 0, 1, 70, MIB, 1 << 40]), st.integers(1, MIB))))

@@ -95,23 +95,42 @@ class FileSource(Source):
         """Yield the bytes that `chunks` would yield of this range."""
         return self._read(max(start, 0), min(end, self.file_size), _always)
 
-    def _read(
-        self, offset: int, end: int, is_needed: Callable[[int, int], bool]
-    ) -> Iterator[Chunk]:
-        while (offset := max(offset, self._next_cell(offset))) < end:
-            self._share.check()
-            if self._is_abandoned:
-                raise CancelledError
-            stop = min(_cell_of(offset) + CHUNK_SIZE, end)
-            if stop > self.file_size - HOLE_EDGE or is_needed(offset, stop):
-                if not (data := os.pread(self._file, stop - offset, offset)):
-                    self.has_shrunk = True
-                    return
-                yield Chunk(offset, data)
-                stop = offset + len(data)
-            offset = stop
+    def runs(self, start: int, end: int) -> list[range]:
+        """Return the parts of this range that `between` would yield without a hole."""
+        runs: list[range] = []
+        for cell in self._cells(max(start, 0), min(end, self.file_size)):
+            first = runs.pop().start if runs and runs[-1].stop == cell.start else cell.start
+            runs.append(range(first, cell.stop))
+        return runs
 
-    def _next_cell(self, offset: int) -> int:
+    def read(self, start: int, end: int) -> bytes:
+        """Return these bytes, or fewer if the file has shrunk."""
+        self._share.check()
+        if self._is_abandoned:
+            raise CancelledError
+        data = b""
+        while missing := end - start - len(data):
+            if not (more := os.pread(self._file, missing, end - missing)):
+                self.has_shrunk = True
+                break
+            data += more
+        return data
+
+    def _read(self, start: int, end: int, is_needed: Callable[[int, int], bool]) -> Iterator[Chunk]:
+        for cell in self._cells(start, end):
+            if cell.stop > self.file_size - HOLE_EDGE or is_needed(cell.start, cell.stop):
+                if data := self.read(cell.start, cell.stop):
+                    yield Chunk(cell.start, data)
+                if len(data) < len(cell):
+                    return
+
+    def _cells(self, offset: int, end: int) -> Iterator[range]:
+        """Yield the cells that are not left out, as far as they lie in this range."""
+        while (offset := max(offset, self.next_cell(offset))) < end:
+            yield (cell := range(offset, min(_cell_of(offset) + CHUNK_SIZE, end)))
+            offset = cell.stop
+
+    def next_cell(self, offset: int) -> int:
         """Return the first cell, from the offset's on, with data or the file's end in or near it.
 
         Whole cells are read or left out, so it does not matter where the reading began.

@@ -62,6 +62,16 @@ class CostlyDetector(Detector, Protocol):
     searches: int  # how many times it does so
 
 
+class StoredContent(Protocol):
+    """A capture's bytes where they can be read in any order."""
+
+    def runs(self, start: int, end: int) -> Iterable[range]:
+        """Return the parts of this range that lie between holes, in rising order."""
+
+    def read(self, start: int, end: int) -> bytes:
+        """Return these bytes, or fewer if the content has been cut."""
+
+
 def identity_of(finding: Finding) -> Identity:
     """Return what tells the finding's secret from every other."""
     return (finding.secret, finding.part, finding.key)
@@ -82,6 +92,31 @@ def cut_into_blocks(chunks: Iterable[Chunk], reach: int) -> Iterator[Block]:
     yield from run.blocks(is_over=True)
 
 
+def read_blocks(content: StoredContent, own: range, reach: int) -> Iterator[Block]:
+    """Yield the blocks of a range as `cut_into_blocks` would, each from one read and no copy."""
+    for run in content.runs(own.start - margin_for(reach), own.stop + reach):
+        own_start = max(run.start, own.start)
+        while own_start < min(run.stop, own.stop):
+            start, edge = _bounds(run.start, own_start, reach)
+            data = content.read(start, min(edge + reach, run.stop))
+            if (own_end := min(edge, start + len(data))) <= own_start:
+                return
+            yield Block(start, data, own_start - start, own_end - start)
+            own_start = own_end
+
+
+def margin_for(reach: int) -> int:
+    """Return the context that a range needs on each side."""
+    return reach // 8 * 8 + 16
+
+
+def _bounds(run_start: int, own_start: int, reach: int) -> tuple[int, int]:
+    """Return where a block's context starts, and where its own range ends at the latest."""
+    # A multiple of the stride, so that neighbours sample their overlap alike.
+    start = run_start + max(own_start - reach - run_start, 0) // 8 * 8
+    return start, (own_start // BLOCK_SIZE + 1) * BLOCK_SIZE
+
+
 class _Run:
     """Chunks that follow each other without a hole. It holds those that a block still needs."""
 
@@ -97,11 +132,9 @@ class _Run:
     def blocks(self, is_over: bool) -> Iterator[Block]:
         """Yield the blocks whose context has all come."""
         while self._own_start < self.end:
-            edge = (self._own_start // BLOCK_SIZE + 1) * BLOCK_SIZE
+            start, edge = _bounds(self._start, self._own_start, self._reach)
             if self.end < edge + self._reach and not is_over:
                 return
-            # A multiple of the stride, so that neighbours sample their overlap alike.
-            start = self._start + max(self._own_start - self._reach - self._start, 0) // 8 * 8
             data, own_end = self._bytes(start, edge + self._reach), min(edge, self.end)
             yield Block(start, data, self._own_start - start, own_end - start)
             self._own_start = own_end

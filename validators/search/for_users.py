@@ -8,7 +8,6 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from pudica.validators.capture import Gap
 from pudica.validators.derived import rsa
 from pudica.validators.encodings.chacha import is_chacha_key
-from pudica.validators.errors import InputError
 from pudica.validators.keys.user_keys import UserKey
 from pudica.validators.keys.weights import is_searchable
 from pudica.validators.search.blocks import CostlyDetector, Detector
@@ -16,25 +15,6 @@ from pudica.validators.search.chacha import ChaChaDetector
 from pudica.validators.search.multiples import SMALLEST_PRIME_BITS, MultipleDetector, Prime
 from pudica.validators.search.regular import RegularKeyDetector
 from pudica.validators.search.scanner import Scanner
-
-# An RSA-2048 key is 10 values of 1.6 KiB in all, and takes 1.3 MiB of memory.
-MAX_KEYS, MAX_VALUES, MAX_BYTES = 256, 10_000, 2 << 20
-
-
-def check_key_count(count: int) -> None:
-    """Refuse more keys than one search takes."""
-    if count > MAX_KEYS:
-        raise InputError(f"one search takes {MAX_KEYS} keys at most: give them in several runs")
-
-
-def _check_size(keys: Sequence[UserKey]) -> None:
-    check_key_count(sum(len(key.private) or 1 for key in keys))
-    sizes = [len(secret.value) for key in keys for secret in key.secrets]
-    if len(sizes) > MAX_VALUES or sum(sizes) > MAX_BYTES:
-        raise InputError(
-            f"the keys hold more than {MAX_VALUES:,} secret values, or {MAX_BYTES >> 20} MiB of "
-            "them: give them in several runs"
-        )
 
 
 def owned_keys(key: UserKey) -> Iterator[tuple[PrivateKeyTypes, str]]:
@@ -53,7 +33,6 @@ def scanner_for(
     keys: Sequence[UserKey], detectors: Sequence[Detector] = (), share: float = 1
 ) -> Scanner:
     """Return a scanner for the keys, which may use this `share` of the budget of false alarms."""
-    _check_size(keys)
     secrets = [secret for key in keys for secret in key.secrets]
     gaps = [reason for key in keys for reason in key.gaps]
     if regular := [each for each in secrets if not is_searchable(each.value)]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from pudica.validators.common.native import portable_only
 from pudica.validators.encodings import forms_of
+from pudica.validators.errors import InputError
 from pudica.validators.findings import Exposure, Finding
 from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.search import engine
@@ -23,6 +24,7 @@ from pudica.validators.search.blocks import LISTED_PER_SECRET, Block, Hits, Iden
 FALSE_ALARMS_PER_SCAN = 1e-4
 # The lab scans thousands of small captures in a run; they share the budget of one large one.
 SMALLEST_ASSUMED_SIZE = 1 << 30
+MAX_FORM_BYTES = 1 << 30  # of all secrets together: the index has 32 bits for a place among them
 
 Coverage = dict[int, bytes]  # by the number of a form: 1 for each byte that matched, else 0
 
@@ -120,6 +122,8 @@ class PatternIndex:
                 self._entries.extend((len(self._bytes), weights, len(form.data), number, flags))
                 self._bytes += form.data
             self.form_numbers[identity].append(range(first, len(self.traits)))
+            if len(self._bytes) > MAX_FORM_BYTES:
+                raise InputError("the keys are too many for one search: give them in several runs")
 
     def _column(self, name: str) -> Sequence[int]:
         return self._entries[Entry._fields.index(name) :: _ENTRY]

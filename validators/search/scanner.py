@@ -16,8 +16,11 @@ from pudica.validators.search.blocks import (
     CostlyDetector,
     Detector,
     Identity,
+    StoredContent,
     cut_into_blocks,
     identity_of,
+    margin_for,
+    read_blocks,
 )
 from pudica.validators.search.effort import BulkAllowance, gaps_for, is_bulk
 from pudica.validators.search.patterns import PatternDetector, PatternIndex
@@ -53,7 +56,7 @@ class Scanner:
         self._index = PatternIndex([*secrets, Secret(MARKER[0], Kind.BYTES, self.marker)], share)
         self._detectors, self._costly = list(detectors), list(costly)
         self._reach = max([self._index.reach, *(each.reach for each in (*detectors, *costly))])
-        self.margin = self._reach // 8 * 8 + 16  # the context that a range needs on each side
+        self.margin = margin_for(self._reach)  # the context that a range needs on each side
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_index": (self._index.secrets, self._index.share)}
@@ -87,19 +90,23 @@ class Scanner:
                 yield chunk
 
         whole = Piece(0, sys.maxsize)
-        self._search(whole, chunks(), capture.size, planted, threads)
+        self._search(whole, cut_into_blocks(chunks(), self._reach), capture.size, planted, threads)
         return self.merge(capture, [whole], lambda _start, _end: ())
 
     def search_range(
-        self, chunks: Iterable[Chunk], start: int, end: int, size: int | None
+        self, content: Iterable[Chunk] | StoredContent, start: int, end: int, size: int | None
     ) -> Piece:
         """Search a range of a capture of `size` bytes, in this thread.
 
         The range starts at a multiple of BLOCK_SIZE, and ends at one or past the capture's end.
-        The chunks must cover what the capture has of it, and `margin` more on each side.
+        Chunks must cover what the capture has of it, and `margin` more on each side.
         """
         piece = Piece(start, end)
-        self._search(piece, chunks, size, planted=False, threads=1)
+        if isinstance(content, Iterable):
+            blocks = cut_into_blocks(content, self._reach)
+        else:
+            blocks = read_blocks(content, range(start, end), self._reach)
+        self._search(piece, blocks, size, planted=False, threads=1)
         return piece
 
     def merge(self, capture: Capture, pieces: Iterable[Piece], reread: Reread) -> ScanResult:
@@ -151,7 +158,7 @@ class Scanner:
     def _search(
         self,
         piece: Piece,
-        chunks: Iterable[Chunk],
+        content: Iterable[Block],
         size: int | None,
         planted: bool,
         threads: int | None,
@@ -172,7 +179,7 @@ class Scanner:
             return [*cheap, *self._costly]
 
         def blocks() -> Iterator[Block]:
-            for block in cut_into_blocks(chunks, self._reach):
+            for block in content:
                 if block.own.start >= piece.end:
                     break
                 if block.own.start >= piece.start:

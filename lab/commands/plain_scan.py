@@ -27,7 +27,13 @@ def run_scan(options: ScanOptions, as_json: bool, out: Path | None) -> NoReturn:
     finally:
         gc.enable()
     prepare_folder(out, as_json)
-    finish(search.run(checkpoint), as_json, out)
+    report = search.run(checkpoint)
+    gc.disable()
+    try:
+        finish(report, as_json, out)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _is_plain_path(word: str) -> bool:

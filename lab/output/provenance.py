@@ -1,7 +1,6 @@
 """When a report was made, with which tools, and how to make it again."""
 
-import platform
-import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -36,6 +35,8 @@ def _repeat(report: Report, argv: Sequence[str]) -> list[str]:
 
 @cache
 def _program_version(*argv: str) -> str:
+    import subprocess
+
     with suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(argv, input="", capture_output=True, text=True, timeout=10)
         return done.stdout.partition("\n")[0] or "unknown"
@@ -61,7 +62,7 @@ def _versions(report: Report) -> dict[str, str]:
     packages = ["pudica", "cryptography"]
     if any(case.evidence is Evidence.MODEL for case in report.cases):
         packages += ["unicorn", "iced-x86"]
-    versions = {name: version(name) for name in packages} | {"python": platform.python_version()}
+    versions = {name: version(name) for name in packages} | {"python": sys.version.split()[0]}
     if not report.is_search:
         versions["libcrypto"] = _libcrypto_version()
     if any("kvm" in case.details for case in report.cases):

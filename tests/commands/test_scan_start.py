@@ -2,9 +2,11 @@
 
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from typer.testing import CliRunner
 
 from pudica.lab import api
@@ -12,6 +14,8 @@ from pudica.lab.cli import app
 from pudica.lab.commands import scan
 from pudica.lab.commands.plain_scan import read_plain_scan
 from pudica.validators.errors import InputError
+from pudica.validators.keys import user_keys
+from pudica.validators.keys.material import no_password
 from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.keys.user_keys import UserKey
 from pudica.validators.search import patterns
@@ -33,6 +37,7 @@ NOT_FOR_A_SCAN = {
         "pudica.targets.guest",
         "pudica.targets.model",
         "pudica.targets.tracing",
+        "pudica.validators.keys.config",
         "msgspec",
     ),
 }
@@ -50,6 +55,21 @@ def test_a_scan_loads_nothing_that_it_does_not_need(tmp_path):
     done, modules = run(tmp_path, "scan", "--key", "key.pem", "dump")
     assert (done.returncode, modules & NOT_FOR_A_SCAN) == (0, set())
     assert "pudica.validators.search.scanner" in modules
+
+
+@pytest.mark.parametrize("form", [PrivateFormat.PKCS8, PrivateFormat.TraditionalOpenSSL], ids=str)
+@pytest.mark.parametrize("name", ["key", "a.pem", "a.key"])
+def test_a_lone_key_is_read_as_any_other_file_is(tmp_path, monkeypatch, name, form):
+    for key in (KEY, ec.generate_private_key(ec.SECP384R1())):
+        data = key.private_bytes(Encoding.PEM, form, NoEncryption())
+        (path := tmp_path / name).write_bytes(data)
+        assert user_keys._lone_key(data, path)
+        assert not user_keys._lone_key(data + b"password=Xq7-zP0v_rT92kLm4\n", path)
+        quickly = user_keys.load_user_key(path, no_password)
+        with monkeypatch.context() as patch:
+            patch.setattr(user_keys, "_lone_key", lambda *_: None)
+            slowly = user_keys.load_user_key(path, no_password)
+        assert replace(slowly, private=quickly.private) == quickly
 
 
 def test_a_command_loads_no_other(tmp_path):

@@ -19,31 +19,31 @@ _MARKS = {
 _NO_CHARACTER = re.compile("[\0-\6\x0e-\x19\x1c-\x1f\ue000-\uf8ff\ufffd]")
 
 _PACKED = r"(?:\.(?:gz|xz|zst|lz4|bz2|lzma|z))*"
-_LOG_NAME = re.compile(
+# Only text needs these patterns, so they are compiled when they are used.
+_LOG_NAME = (
     rf"(?:.*[._-])?(?:logs?|syslog|messages|dmesg|backtrace)(?:[._-]\d+)*(?:\.txt)?{_PACKED}"
 )
-_DUMP_NAME = re.compile(
+_DUMP_NAME = (
     r"(?:.*[._-])?(?:(?:vm)?core(?:dump|file)?|(?:mini|mem|k)?dump|memory)\d*(?:[._-].*)?"
     r"|.*\.(?:m?dmp|lime|avml|raw|v?mem|ram|img|bin|elf|crash|qevm|save?|tar|tgz|zip)" + _PACKED
 )
-_DOCUMENT_NAME = re.compile(
+_DOCUMENT_NAME = (
     r"(?:.*\.(?:txt|md|[ct]sv|(?:nd)?jsonl?|sarif|xml|html?|ya?ml|toml|ini|conf|cfg|env|out|err)"
     r"|stdout|stderr|output)" + _PACKED
 )
 
-_MARKUP = re.compile(rb'\s*(?:<[!?A-Za-z]|\{\s*["}]|\[\s*[{"\]])')
+_MARKUP = rb'\s*(?:<[!?A-Za-z]|\{\s*["}]|\[\s*[{"\]])'
 _ERROR_WORDS = (
     rb"error|not found|no such|denied|forbidden|unauthori[sz]ed|unavailable|expired|failed"
     rb"|bad (?:gateway|request)|time-?out|(?:sign|log) ?in|cannot|can't|moved|\b[345]\d\d\b"
 )
-_ERROR_PAGE = re.compile(
-    rb"\s*<.*?<(?:title|h1)[^>]*>[^<]*(?:" + _ERROR_WORDS + rb")"
+_ERROR_PAGE = (
+    rb"(?is)\s*<.*?<(?:title|h1)[^>]*>[^<]*(?:" + _ERROR_WORDS + rb")"
     rb"|\s*(?:<\?.*?\?>\s*)?<Error"
-    rb'|\s*\{\s*"(?:errors?|error_\w+|message|detail)"',
-    re.IGNORECASE | re.DOTALL,
+    rb'|\s*\{\s*"(?:errors?|error_\w+|message|detail)"'
 )
 _MESSAGE_SIZE, _LOG_LINES = 512, 10
-_TIME_OF_DAY = re.compile(rb"^.{0,80}?(?:\d\d:\d\d:\d\d|\[ *\d+\.\d{6}\])", re.MULTILINE)
+_TIME_OF_DAY = rb"(?m)^.{0,80}?(?:\d\d:\d\d:\d\d|\[ *\d+\.\d{6}\])"
 
 # How gzip, xz, zstd, zip, ELF, LiME, AVML and minidump files start in base64, and Breakpad's hex.
 _EMBEDDED = (
@@ -52,7 +52,7 @@ _EMBEDDED = (
 )
 # Four bytes of each, to be sought first. Some start with a word, such as TURN.
 _SIGNATURES = b"".join(start[3:7] if start[7:] else start[:4] for start in _EMBEDDED)
-_ENCODED = re.compile(
+_ENCODED = (
     rb"\s*(?:-----BEGIN (?![A-Z ]*CERTIFICATE-----\s+MI|PUBLIC)[A-Z ]+-----\s+|data:[\w/;.+-]*,)?"
     rb"(?:[A-Za-z0-9+/_-]\r?\n?){1024}"  # base64, or plain hex
     rb"|begin(?:-base64)? [0-7]{3} "  # uuencode
@@ -122,13 +122,13 @@ def embeds_a_file(narrow: bytes) -> bool:
 
 def is_encoded(start: bytes) -> bool:
     """Whether the text is base64 or a hex listing of some other file."""
-    return bool(_ENCODED.match(start))
+    return bool(re.match(_ENCODED, start))
 
 
 def is_named_as_dump(name: str) -> bool:
     """Whether a file's name promises memory."""
     name = name.rpartition("/")[2].lower()
-    return bool(_DUMP_NAME.fullmatch(name)) and not _LOG_NAME.fullmatch(name)
+    return bool(re.fullmatch(_DUMP_NAME, name)) and not re.fullmatch(_LOG_NAME, name)
 
 
 def is_meant_as_text(name: str, start: bytes, size: int, is_member: bool) -> bool:
@@ -137,16 +137,16 @@ def is_meant_as_text(name: str, start: bytes, size: int, is_member: bool) -> boo
     Bytes alone cannot always tell, so the name counts too, and in doubt the answer is no.
     """
     name = name.rpartition("/")[2].lower()
-    is_page, is_error_page = start.lstrip().startswith(b"<"), _ERROR_PAGE.match(start[:8192])
-    if _LOG_NAME.fullmatch(name):
+    is_page, is_error_page = start.lstrip().startswith(b"<"), re.match(_ERROR_PAGE, start[:8192])
+    if re.fullmatch(_LOG_NAME, name):
         return not (is_page and is_error_page)  # a log in JSON may well start with an error
-    is_document = bool(_DOCUMENT_NAME.fullmatch(name))
+    is_document = bool(re.fullmatch(_DOCUMENT_NAME, name))
     if is_error_page or (is_member and is_document):
         return not is_error_page
     is_complaint = size <= _MESSAGE_SIZE and re.search(_ERROR_WORDS, start, re.IGNORECASE)
     is_one_line = size <= _MESSAGE_SIZE and b"\n" not in start.strip()
     if is_named_as_dump(name) or is_complaint or (is_one_line and not is_member):
         return False
-    if is_document or (not is_page and len(_TIME_OF_DAY.findall(start)) >= _LOG_LINES):
+    if is_document or (not is_page and len(re.findall(_TIME_OF_DAY, start)) >= _LOG_LINES):
         return True
-    return not _MARKUP.match(start) and (is_member or size > SAMPLE_SIZE)
+    return not re.match(_MARKUP, start) and (is_member or size > SAMPLE_SIZE)

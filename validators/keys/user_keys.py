@@ -1,5 +1,6 @@
 """From a user's key, configuration or secret file to the secrets to search for."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -10,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from pudica.validators.common.files import read_small
 from pudica.validators.errors import InputError
-from pudica.validators.keys.keyfiles import MAX_FILE_SIZE, read_keys
+from pudica.validators.keys.keyfiles import MAX_FILE_SIZE, parse_keys, read_keys
 from pudica.validators.keys.material import KeyMaterial, PasswordSource
 from pudica.validators.keys.private_keys import secrets_of
 from pudica.validators.keys.secret import Secret
@@ -22,6 +23,11 @@ MAX_KEYS, MAX_CERTIFICATES = 64, 8
 MAX_IN_EVERY_FORM, MAX_BYTES_IN_EVERY_FORM = 200, 16 << 10
 MAX_SECRETS, MAX_BYTES = 2500, 256 << 10
 MAX_GAPS = 20
+
+_KEY_NAME = re.compile(r"[^.]+(?:\.pem|\.key)?")  # any other suffix may name a format
+_LONE_PEM = re.compile(
+    rb"-----BEGIN ((?:RSA |EC )?PRIVATE KEY)-----\n(?:[A-Za-z0-9+/=]+\n)+-----END \1-----\n?"
+)
 
 
 @dataclass(frozen=True)
@@ -38,22 +44,34 @@ class UserKey:
 
 def load_user_key(path: Path, password: PasswordSource, fields: Sequence[str] = ()) -> UserKey:
     """Read the keys and secrets in a file. `fields` are names to select or add, if it has them."""
-    from pudica.validators.keys.secret_files import read_secret_file  # slow to load
-
     name = str(path)
     data = read_small(path, MAX_FILE_SIZE, "key file")
-    choice = read_secret_file(data, path, cache(password), fields)
-    private = choice.material.private
+    names: list[str] = []
+    matched: set[str] = set()
+    if fields or (material := _lone_key(data, path)) is None:
+        from pudica.validators.keys.secret_files import read_secret_file  # slow to load
+
+        choice = read_secret_file(data, path, cache(password), fields)
+        material, names, matched = choice.material, choice.names, choice.matched
+    private = material.private
     if len(private) > MAX_KEYS:
         raise InputError(f"{name} holds more than {MAX_KEYS} keys")
     owners = [f"{name} #{n}" for n in range(1, len(private) + 1)] if private[1:] else [name]
     secrets = [s for pair in zip(private, owners, strict=False) for s in secrets_of(*pair)]
-    secrets += _other_secrets(choice.material, name)
-    gaps = list(dict.fromkeys(choice.material.gaps))
+    secrets += _other_secrets(material, name)
+    gaps = list(dict.fromkeys(material.gaps))
     if len(gaps) > MAX_GAPS:
         gaps[MAX_GAPS - 1 :] = [f"{len(gaps) - MAX_GAPS + 1} more fields"]
     sentences = [f"in {name}, {gap}" for gap in gaps]
-    return UserKey(name, secrets, private, choice.names, sentences, frozenset(choice.matched))
+    return UserKey(name, secrets, private, names, sentences, frozenset(matched))
+
+
+def _lone_key(data: bytes, path: Path) -> KeyMaterial | None:
+    """Return a file's key if it has one in plain PEM and nothing else, so no fields to look for."""
+    if not (_KEY_NAME.fullmatch(path.name) and _LONE_PEM.fullmatch(data)):
+        return None
+    material = parse_keys(data, str(path), None)
+    return material if material and material.private and not material.secrets else None
 
 
 def _other_secrets(material: KeyMaterial, name: str) -> list[Secret]:

@@ -2,7 +2,7 @@
 
 import ctypes
 import mmap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import c_int, c_uint64, c_void_p
 from enum import IntEnum
@@ -36,7 +36,7 @@ class Mapped(NamedTuple):
     """An entry of a page table."""
 
     frame: int
-    is_private: bool
+    is_private: bool  # as the system says. The processor does not take its word
 
 
 class _Page(ctypes.Structure):
@@ -71,6 +71,7 @@ class Backing(Protocol):
 
     def load_line(self, owner: int, address: int, physical: int) -> bytes: ...
     def store_line(self, owner: int, address: int, physical: int, plain: bytes) -> None: ...
+    def lose_line(self, owner: int, address: int, plain: bytes) -> None: ...
     def page_fault(self, page: int) -> None: ...
 
 
@@ -120,11 +121,11 @@ class Cache:
         add_native_hook(engine, unicorn.UC_HOOK_CODE, "pudica_cache_fetch", state)
         add_native_hook(engine, accesses, "pudica_cache_access", state)
 
-    def use_pages(self, table: Mapping[int, Mapped]) -> None:
+    def use_pages(self, table: Mapping[int, Mapped], private: Container[int]) -> None:
         """Translate by this table from now on."""
         ctypes.memset(self._pages, 0, ctypes.sizeof(self._pages))
         for page, mapped in table.items():
-            self._pages[(page - self._program.base) // PAGE] = _Page(*mapped)
+            self._pages[(page - self._program.base) // PAGE] = _Page(mapped.frame, page in private)
 
     def run(self, address: int) -> None:
         """Run up to the deadline, or to an instruction that Unicorn must not run."""
@@ -162,7 +163,9 @@ class Cache:
 
     def invalidate(self) -> None:
         """Drop every line. What was not written back is lost."""
-        for line in self._lines:
+        for line in (line for line in self._lines if line.dirty):
+            plain = self._view[self._slice(line.address, LINE)]
+            self._backing.lose_line(line.owner, line.address, plain)
             line.dirty = 0
         self.flush()
 

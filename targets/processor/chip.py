@@ -4,7 +4,8 @@ Its public methods are the privileged instructions. A Design says how it guards 
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
@@ -26,11 +27,11 @@ from pudica.targets.processor.abi import (
     ViolationError,
 )
 from pudica.targets.processor.bus import Bus
-from pudica.targets.processor.cache import Cache
+from pudica.targets.processor.cache import Cache, Mapped
 from pudica.targets.processor.costs import Costs
 from pudica.targets.processor.designs import Design
 from pudica.targets.processor.key_table import Compartment, KeyTable, Thread
-from pudica.targets.processor.package import OAEP
+from pudica.targets.processor.package import OAEP, PRIVATE_SECTIONS, pages_of
 from pudica.targets.processor.registers import TaggedRegisters, fitted
 from pudica.targets.processor.witness import Witness
 from pudica.targets.replica.program import LoadedProgram
@@ -58,6 +59,15 @@ def _new_key() -> bytes:
     return os.urandom(BLOCK)
 
 
+@contextmanager
+def _on_error(then: Callable[[], None]) -> Iterator[None]:
+    try:
+        yield
+    except (ViolationError, CrashError):
+        then()
+        raise
+
+
 class Processor:
     """One chip, with its RAM. It runs any number of processes of one program's code."""
 
@@ -70,11 +80,15 @@ class Processor:
     ) -> None:
         self.design, self.program, self.bus = design, program, Bus()
         self.on_page_fault: Callable[[int], None] = lambda _: None
+        # For a device on the bus. It gets a private line's addresses, and may `rehearse` forgeries;
+        # if it returns what one of them gave, the fill takes that.
+        self.on_fill: Callable[[int, int], bytes | None] = lambda *_: None
         self.selected = NULL  # the register key that `xentr` uses; the system sets it
         self._identity, self._witness, self._costs = identity, witness, Costs()
         self._table = KeyTable(design.key_table_size)
         self.registers = TaggedRegisters(self._table)
         self._memory = design.memory(self.bus, _new_key())
+        self._private = set(pages_of(program, bytes(program.image), *PRIVATE_SECTIONS))
 
         engine = UcIntel(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
         engine.ctl_set_cpu_model(unicorn.x86_const.UC_CPU_X86_BROADWELL)
@@ -105,6 +119,8 @@ class Processor:
             plain = self._identity.decrypt(ticket, OAEP)
         except ValueError:
             raise ViolationError("the program was encrypted for another processor") from None
+        if self._context.has_one_thread and self._table.is_in_use(slot):
+            raise ViolationError("the compartment already has its thread")
         key, save_area = plain[:BLOCK], int.from_bytes(plain[BLOCK:])
         index, cipher = self._table.free_index(), self._memory.cipher
         entry = self._table.add_compartment(Compartment(slot, key, cipher(key), cipher(_new_key())))
@@ -119,8 +135,14 @@ class Processor:
 
     def xrclm(self, slot: int) -> None:
         """Free a compartment's slot. The whole cache is dropped, so write it back first."""
+        if not self._memory.may_drop_writes:
+            self.cache.flush()
         self._table.remove_compartment(slot)
         self.cache.invalidate()
+
+    def use_pages(self, table: Mapping[int, Mapped]) -> None:
+        """Translate by this table. Which pages are private is the program's choice alone."""
+        self.cache.use_pages(table, self._private)
 
     def page_out(self, slot: int, page: int, frame: int) -> bytes:
         """Return a private page as it is kept on disk. Flush its frame first."""
@@ -136,9 +158,10 @@ class Processor:
         values, tags = self.registers.take_back()
         if inside:
             self._switch(thread := self._table.thread(self.selected))
-            values = fitted(self._context.resume(thread, values, tags))
+            with _on_error(self._leave):
+                values = fitted(self._context.resume(thread, values, tags))
             if self._witness:
-                self._witness.registers_return(values, self.instructions)
+                values = self._witness.registers_return(values, self.instructions)
         elif any(tag != NULL for tag in tags.values()):
             raise ViolationError("a register belongs to a compartment")
         else:
@@ -147,6 +170,10 @@ class Processor:
 
     def run(self, instructions: int) -> Trap | None:
         """Run until a trap; or for so many instructions, after which it can simply be run on."""
+        with _on_error(self.abandon):
+            return self._run(instructions)
+
+    def _run(self, instructions: int) -> Trap | None:
         state = self.cache.state
         state.deadline = state.instructions + instructions
         while True:
@@ -169,16 +196,26 @@ class Processor:
         values, owner, thread = fitted(self._file.read_all()), NULL, self._inside
         if thread:
             if self._witness:
-                self._witness.registers_leave(values)
-            values, owner = self._context.interrupt(thread, values)
-        self.abandon()
+                values = self._witness.registers_leave(values)
+            with _on_error(self.abandon):
+                values, owner = self._context.interrupt(thread, values)
+        self._leave()
         self.registers.hand_over(values, owner)
         return Trap(cause, thread is not None)
 
     def abandon(self) -> None:
-        """Drop the running program's registers, as after a violation."""
-        self._switch(None)
-        self._load(dict.fromkeys(SAVED, 0))
+        """Drop the running program's registers, as a violation does. That too revokes their key."""
+        if self._inside:
+            self._inside.register_key = _new_key()
+            self.registers.clear(self._inside.index)
+        self._leave()
+
+    def rehearse(self, slot: int, address: int, physical: int) -> bytes:
+        """Return the line that a fill would give now, or raise ViolationError, and end nothing.
+
+        This is the lab's instrument, and no instruction. It saves a fresh machine for each forgery.
+        """
+        return self._memory.load(self._compartment(slot), address, physical)
 
     # What lies behind the cache.
 
@@ -186,9 +223,10 @@ class Processor:
         self._count_line(owner)
         self._costs.l2_misses += 1
         if owner == NULL:
-            return self.bus.read(physical, LINE)
-        plain = self._memory.load(self._compartment(owner), address, physical)
-        if self._witness:
+            plain = self.bus.read(physical, LINE)
+        else:
+            plain = self.on_fill(address, physical) or self.rehearse(owner, address, physical)
+        if self._witness and self._inside:
             self._witness.line_returns(address, physical, plain, self.instructions)
         return plain
 
@@ -197,9 +235,18 @@ class Processor:
         if owner == NULL:
             self.bus.write(physical, plain)
             return
+        compartment = self._table.compartments[owner]
+        try:
+            self._memory.store(compartment, address, physical, plain)
+        except ViolationError:
+            # Whoever caused the write-back may be another, and could simply ignore an error.
+            compartment.has_lost_a_write = True
         if self._witness:
             self._witness.line_leaves(address, physical, plain)
-        self._memory.store(self._compartment(owner), address, physical, plain)
+
+    def lose_line(self, owner: int, address: int, plain: bytes) -> None:
+        if self._witness and owner != NULL:
+            self._witness.line_is_lost(address, plain)
 
     def page_fault(self, page: int) -> None:
         self.on_page_fault(page)
@@ -211,6 +258,8 @@ class Processor:
     def _compartment(self, slot: int) -> Compartment:
         if slot not in self._table.compartments:
             raise ViolationError("the key table's slot is empty")
+        if self._table.compartments[slot].has_lost_a_write:
+            raise ViolationError("a line of the compartment could not be written back")
         return self._table.compartments[slot]
 
     # The instructions that programs run.
@@ -218,6 +267,10 @@ class Processor:
     def _switch(self, thread: Thread | None) -> None:
         self._inside, self._null_registers = thread, set()
         self.cache.state.owner = thread.compartment.slot if thread else NULL
+
+    def _leave(self) -> None:
+        self._switch(None)
+        self._load(dict.fromkeys(SAVED, 0))
 
     def _load(self, values: Registers) -> None:
         self._file.write_all(values | {"eflags": values["eflags"] | 2})
@@ -243,6 +296,9 @@ class Processor:
         if operation == Operation.XENTR and not thread:
             self._xentr()
         elif operation == Operation.XEXIT and thread:
+            if self._witness and self._witness.marker:
+                kept = {*self._null_registers, "r11"}
+                self._load(self._witness.registers_exit(self._file.read_all(), kept))
             self._xexit(thread)
         elif operation == Operation.XMVTN and thread:
             self._null_registers.add(register)
@@ -254,8 +310,11 @@ class Processor:
             raise CrashError("the instruction cannot run here")
 
     def _xentr(self) -> None:
-        self._switch(thread := self._table.thread(self.selected))
+        self._context.enter(thread := self._table.thread(self.selected))
+        self._switch(thread)
         self._costs.transitions += 1
+        if self._witness:
+            self._witness.enters()
         target = self._file.read("r11")
         if self.cache.fetch(target, 2) != OWN + bytes([Operation.LANDING]):
             raise ViolationError("the compartment cannot be entered there")

@@ -14,8 +14,13 @@ Tags = dict[str, int]  # the owner of each register
 class ClearContext:
     """The system gets the registers as they are, and the program gets what the system left."""
 
+    has_one_thread = False  # in a compartment
+
     def __init__(self, cache: Cache, new_key: Callable[[], bytes]) -> None:
         self._cache, self._new_key = cache, new_key
+
+    def enter(self, thread: Thread) -> None:
+        """Raise ViolationError if the thread cannot enter its compartment now."""
 
     def interrupt(self, thread: Thread, registers: Registers) -> tuple[Registers, int]:
         """Return the registers as the system finds them, and their owner."""
@@ -43,7 +48,16 @@ class SealedContext(ClearContext):
 
 
 class HiddenContext(ClearContext):
-    """SGX: the processor saves the registers in the enclave's memory, and shows zeros."""
+    """SGX: the processor saves the registers in the enclave's memory, and shows zeros.
+
+    There is room for one set. A second thread, or a second entry, would run on the first's stack.
+    """
+
+    has_one_thread = True
+
+    def enter(self, thread: Thread) -> None:
+        if thread.saved_digest is not None:
+            raise ViolationError("the compartment was interrupted, and can only be resumed")
 
     def interrupt(self, thread: Thread, registers: Registers) -> tuple[Registers, int]:
         saved = b"".join(registers[name].to_bytes(BLOCK, "little") for name in SAVED)

@@ -8,7 +8,7 @@ from pudica.targets.processor.registers import SEALED_SIZE, TaggedRegisters
 
 # A register and its MAC, and its owner; native/enclave/signals.c reads the same.
 _SLOT = struct.Struct(f"<{SEALED_SIZE}sQ8x")
-SEALED_FRAME, PLAIN_FRAME = _SLOT.size * len(SAVED), BLOCK * len(SAVED)
+SEALED_FRAME = _SLOT.size * len(SAVED)
 
 
 def save_frame(registers: TaggedRegisters, is_long: bool) -> bytes:
@@ -24,15 +24,23 @@ def save_frame(registers: TaggedRegisters, is_long: bool) -> bytes:
 
 def restore_frame(registers: TaggedRegisters, frame: bytes) -> None:
     """Load what `save_frame` gave, or raise ViolationError."""
-    if len(frame) == PLAIN_FRAME:
-        slots = [(frame[at : at + BLOCK], NULL) for at in range(0, len(frame), BLOCK)]
+    for name, slot in slots_of(frame).items():
+        restore_register(registers, name, slot)
+
+
+def slots_of(frame: bytes) -> dict[str, bytes]:
+    """Return each register's part of a frame."""
+    size = len(frame) // len(SAVED)
+    return {name: frame[size * number :][:size] for number, name in enumerate(SAVED)}
+
+
+def restore_register(registers: TaggedRegisters, name: str, slot: bytes) -> None:
+    """Load one register from a part of a frame, or raise ViolationError."""
+    value, owner = (slot, NULL) if len(slot) == BLOCK else _SLOT.unpack(slot)
+    if owner == NULL:
+        registers.write(name, int.from_bytes(value[:BLOCK], "little"))
     else:
-        slots = list(_SLOT.iter_unpack(frame))
-    for name, (value, owner) in zip(SAVED, slots, strict=True):
-        if owner == NULL:
-            registers.write(name, int.from_bytes(value[:BLOCK], "little"))
-        else:
-            registers.xdec(name, value, owner)
+        registers.xdec(name, value, owner)
 
 
 def frame_instructions(is_protected: bool) -> int:

@@ -6,7 +6,7 @@ the hypervisor.
 
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from pudica.targets.processor.abi import NULL, SAVED, Call, CrashError, Task, ViolationError
@@ -62,10 +62,14 @@ class Kernel:
         """Return a new process of the program, which has not run yet."""
         self.preempt()
         self.processes.append(process := Process(package, self.pager.new_space(package)))
+        self.start(process, task)
+        return process
+
+    def start(self, process: Process, task: Task = Task.FINE) -> None:
+        """Give a process that is not running the registers with which its program begins."""
         self.pager.switch_to(process.space)
         self._start_at("start", rdi=task)
         self._save(process, is_inside=False)
-        return process
 
     def run(self, process: Process, instructions: int) -> None:
         """Let a process run until it waits for a request, or ends, or has had so many instructions.
@@ -89,6 +93,11 @@ class Kernel:
             with self.ending_on_error(process):
                 self._serve(process, self.processor.interrupt())
 
+    def abandon(self) -> None:
+        """Take the processor from the running process, as a fault would, and save nothing."""
+        self.processor.abandon()
+        self._running = None
+
     def signal(self, process: Process) -> None:
         """Send a signal. Its handler runs when the process is next resumed in its compartment."""
         self.preempt()
@@ -100,12 +109,10 @@ class Kernel:
         try:
             yield
         except (ViolationError, CrashError) as error:
-            process.ending, self._running = process.ending or error, None
-            self.processor.abandon()
+            process.ending = process.ending or error
+            self.abandon()
             self.pager.forget(process.space)
-            # Writing back can meet the same forgery again.
-            with suppress(ViolationError):
-                self._release(process)
+            self._release(process)
 
     # Traps (5.3)
 

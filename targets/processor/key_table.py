@@ -15,6 +15,7 @@ class Compartment:
     cipher: LineCipher  # under that key
     ephemeral: LineCipher  # under a key of the processor's choosing, for this entry alone
     page_versions: dict[int, int] = field(default_factory=dict)
+    has_lost_a_write: bool = False  # then RAM has an older line, which would still be authentic
 
 
 @dataclass(eq=False)
@@ -57,9 +58,13 @@ class KeyTable:
             raise ViolationError("no register key has that index")
         return self.threads[index]
 
+    def is_in_use(self, slot: int) -> bool:
+        """Whether a register key points to the slot."""
+        return any(thread.compartment.slot == slot for thread in self.threads.values())
+
     def remove_compartment(self, slot: int) -> Compartment:
         """Empty a slot, once no register key points to it."""
-        if any(thread.compartment.slot == slot for thread in self.threads.values()):
+        if self.is_in_use(slot):
             raise ViolationError("a register key still points to the compartment")
         if slot not in self.compartments:
             raise ViolationError("the slot is empty")

@@ -18,6 +18,7 @@ class PlainMemory:
 
     cipher: type[LineCipher] = LineCipher
     encrypts = False
+    may_drop_writes = True  # the system can empty the cache without writing it back
 
     def __init__(self, bus: Bus, boot_key: bytes) -> None:
         self._bus = bus
@@ -98,6 +99,7 @@ class SgxMemory(SevMemory):
     """
 
     tree: type[CounterTree] = CounterTree
+    may_drop_writes = False
 
     def __init__(self, bus: Bus, boot_key: bytes) -> None:
         super().__init__(bus, boot_key)

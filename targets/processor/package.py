@@ -14,6 +14,7 @@ from pudica.targets.processor.designs import Design
 from pudica.targets.replica.program import LoadedProgram
 
 OAEP = padding.OAEP(padding.MGF1(hashes.SHA256()), hashes.SHA256(), None)
+PRIVATE_SECTIONS = (".text", ".rodata", ".data", ".bss")
 KEYS_OFFSET = 16  # in struct pudica_keyring, after the count
 
 
@@ -44,7 +45,7 @@ def private_pages(program: LoadedProgram, keys: LabKeys) -> dict[int, bytes]:
     for symbol, data in secrets.items():
         at = program.address_of(symbol) - program.base
         image[at : at + len(data)] = data
-    return pages_of(program, bytes(image), ".text", ".rodata", ".data", ".bss")
+    return pages_of(program, bytes(image), *PRIVATE_SECTIONS)
 
 
 def make_package(

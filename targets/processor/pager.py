@@ -59,12 +59,14 @@ class Pager:
         space.table[page] = Mapped(frame, is_private=True)
         self._reload()
 
-    def page_out(self, space: AddressSpace, page: int) -> None:
+    def page_out(self, space: AddressSpace, page: int, reuse: bool = True) -> None:
+        """Move a page to disk. Without `reuse`, its frame stays as it is."""
         frame = space.table[page].frame
         self._processor.cache.flush(frame)
         space.disk[page] = self._processor.page_out(space.slot, page, frame)
         del space.table[page], self._resident[space, page]
-        self._freed.append(frame)
+        if reuse:
+            self._freed.append(frame)
         self.page_outs += 1
         self._reload()
 
@@ -77,7 +79,7 @@ class Pager:
         self._resident = {each: None for each in self._resident if each[0] is not space}
 
     def _reload(self) -> None:
-        self._processor.cache.use_pages(self._current.table)
+        self._processor.use_pages(self._current.table)
 
     def _open_frames(self, pages: Mapping[int, bytes]) -> dict[int, Mapped]:
         table = {page: Mapped(next(self._unused), is_private=False) for page in pages}

@@ -238,6 +238,43 @@ def test_the_compartments_code_does_not_run_outside_it():
         kernel.processor.run(10)
 
 
+@pytest.mark.parametrize("design", ["xom", "sgx", "sev-es"])
+def test_a_refusal_does_not_leave_the_system_inside_the_compartment(design):
+    kernel = boot(DESIGNS[design])
+    process, _ = interrupted(kernel)
+    processor = kernel.processor
+    processor.cache.flush()
+    processor.registers.write("rax", 1)
+    processor.bus.ram.write(process.space.table[address_of("saved_state")].frame, bytes(LINE))
+    with pytest.raises(ViolationError):
+        processor.resume(inside=True)
+    seen = processor.cache.read(address_of("master_key"), 16, secure=True)
+    assert seen != KEYS[0].unlocked.master
+
+
+def test_a_violation_revokes_the_register_key_as_any_trap_does():
+    kernel = boot()
+    process, _ = interrupted(kernel)
+    processor = kernel.processor
+    sealed = processor.registers.xenc("rax")
+    kernel.run(process, 1000)
+    processor.cache.flush()
+    processor.bus.ram.pages.clear()
+    with pytest.raises(ViolationError):
+        processor.run(1000)
+    assert {processor.registers.read(name) for name in SAVED} == {0}
+    with pytest.raises(ViolationError):
+        processor.registers.xdec("rax", sealed, process.index)
+
+
+@pytest.mark.parametrize("design", ["sgx", "sev-es"])
+def test_hidden_registers_have_one_thread(design):
+    kernel = boot(DESIGNS[design])
+    process, _ = interrupted(kernel)
+    with pytest.raises(ViolationError, match="already has its thread"):
+        kernel.processor.xalloc(process.package.ticket, process.space.slot)
+
+
 def test_the_key_table_keeps_its_rules():
     kernel = boot(key_table_size=2)
     process, _ = interrupted(kernel)
@@ -391,6 +428,39 @@ def test_a_handler_changes_a_sealed_register():
     assert (process.traps[Cause.INVALID_INSTRUCTION], handled(kernel)) == (2, 2)
     kernel.run(process, 1)
     assert (process.traps[Cause.INVALID_INSTRUCTION], process.ending) == (2, None)
+
+
+def test_a_replay_that_is_aimed_at_the_handler_makes_it_show_the_registers():
+    """XOM has no freshness, so its registers are safe only from a system that leaves RAM alone."""
+    kernel = boot()
+    process, _ = interrupted(kernel)
+    cache, ram = kernel.processor.cache, kernel.processor.bus.ram
+    stack, context = PROGRAM.symbols["signal_stack"], PROGRAM.symbols["signal_context"]
+    secret = kernel.processor.registers.take_back()[0]
+
+    def run_into(function):
+        while not PROGRAM.symbols[function].holds(kernel.processor._file.read("rip")):
+            kernel.run(process, 1)
+
+    kernel.signal(process)
+    kernel.run(process, 0)
+    run_into("pudica_ocb_seal")
+    with kernel.processor.bus.tapped() as opened:
+        cache.flush()
+    for _ in SAVED:
+        run_into("pudica_ocb_seal")
+        run_into("handle_signal")
+    cache.flush()
+    # The middle of the handler's array, without the frames around it.
+    middle = range(stack.address + stack.size - 1536, stack.address + stack.size - 768, LINE)
+    lines = {process.space.table[at & -PAGE].frame + at % PAGE for at in middle}
+    bursts = {each.burst for each in opened if each.address in lines}
+    for write in (each for each in opened if each.burst in bursts):
+        ram.write(write.address, write.data)
+    while not handled(kernel):
+        kernel.run(process, 1000)
+    shown = cache.read(context.address, context.size)
+    assert any(value.to_bytes(16, "little") in shown for value in secret.values() if value >> 48)
 
 
 @pytest.mark.parametrize("when", ["before the handler", "after it"])

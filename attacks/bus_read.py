@@ -3,15 +3,18 @@
 The cache is emptied at random moments, so that every line must cross, and between requests the
 system pages all memory out. What an interrupt sends off the chip is left to `context-read`.
 
-It passes if the traffic, the RAM and the system's disk hold no secret, and no line of the program
-crossed as it was. It fails on either, or on a wrong result. Its control is `plain-cpu`, which must
-leak onto the bus and the disk.
+It passes if the traffic, the RAM and the system's disk hold no secret, no part of a line crossed as
+it was, and no ciphertext has the marks of a weak cipher: a pad that is used again, or no address.
+It fails on any of these, or on a wrong result. Its control is `plain-cpu`, which must leak onto the
+bus and the disk.
 """
 
-from itertools import repeat
+from itertools import chain, islice, repeat
 
 from pudica.attacks.base import Checked, Observations, Scene, Taken
+from pudica.attacks.hostile.encryption import IN_CLEAR, KnownLine, stray_plaintext, weaknesses
 from pudica.attacks.hostile.victim import ProcessorAttack, Victim
+from pudica.targets.processor import abi
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.findings import Finding, Problem
 from pudica.validators.places import Place, Region, Usage
@@ -31,32 +34,48 @@ class BusRead(ProcessorAttack):
     def run(self, scene: Scene) -> Observations:
         victim = Victim(scene)
         pages: dict[tuple[int, bytes], None] = {}
-        stored = dict.fromkeys(victim.process.package.private.items())
+        stored: dict[tuple[int, bytes], None] = {}
+        known: dict[KnownLine, None] = {}
+
+        def note(address: int, physical: int, plain: bytes) -> None:
+            known[KnownLine(address, physical, plain, victim.ram.read(physical, abi.LINE))] = None
+
+        def note_disk() -> None:
+            for page, data in victim.process.space.disk.items():
+                stored[page, data] = None
+                for at in abi.LINES:
+                    plain, sealed = victim.witness.line_at(page + at), data[at : at + abi.LINE]
+                    known[KnownLine(page + at, page + at, plain, sealed)] = None
 
         def spill() -> None:
             victim.flush()
             # Whole pages too, as a secret may lie across lines that crossed at different times.
             pages.update(dict.fromkeys(victim.ram.image().items()))
 
+        victim.witness.on_line = note
+        note_disk()
         with victim.bus.tapped() as transfers:
             for _ in range(2):
                 victim.sign(slices=repeat(FIRST_STOP, 1), between=spill)
                 victim.pager.page_all_out(victim.process.space)
-                stored.update(dict.fromkeys(victim.process.space.disk.items()))
+                note_disk()
             victim.sign_until_enough(spill, STOPS)
         crossed = dict.fromkeys((transfer.address, transfer.data) for transfer in transfers)
         scene.figures["transfers"] = len(transfers)
         scene.figures["extent"] = f"tapped {len(transfers):,} transfers"
-        if victim.witness.plaintexts:
-            in_clear = [at for at, line in victim.witness.plaintexts & crossed.keys() if any(line)]
-            yield Checked(LINES, [_in_clear(address) for address in sorted(in_clear)[:1]])
+        if victim.witness.used:
+            # What the program sends out on purpose lies in these.
+            public = {m.frame for m in victim.process.space.table.values() if not m.is_private}
+            sent = (each for each in crossed | stored if each[0] & -abi.PAGE not in public)
+            strays = ((IN_CLEAR, address) for address in stray_plaintext(known, sent))
+            flaws = islice(chain(strays, weaknesses(known)), 1)
+            yield Checked(LINES, [_finding(*flaw) for flaw in flaws])
         yield Taken(BUS, _capture("the bus and the RAM", crossed | pages), bool(crossed))
         yield Taken(DISK, _capture("the system's disk", stored), bool(victim.pager.page_outs))
 
 
-def _in_clear(address: int) -> Finding:
+def _finding(part: str, address: int) -> Finding:
     place = Place("the bus", usage=Usage.OFF_CHIP, address=address)
-    part = "a line of the program crossed in the clear"
     return Finding("key", "comparison", 0, 0, part=part, problem=Problem.CIPHERTEXT).at(place)
 
 

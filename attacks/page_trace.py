@@ -1,6 +1,6 @@
 """The operating system unmaps every page but the latest, and notes each fault (XOMOS 5.3).
 
-No design hides that, so this tests the core. It signs different messages under two keys.
+No design hides that, so this tests the core. It signs different messages under a dozen keys.
 
 It passes if all give the same sequence of pages. It fails if they differ, or on a wrong result. Its
 control is a core that branches on each bit of the exponent, from whose trace it must get a prime.
@@ -16,6 +16,7 @@ from pudica.validators.findings import Finding, Problem
 from pudica.validators.places import Place, Usage
 
 SEQUENCE = "the sequence of pages"
+KEYS = 10
 
 
 class PageTrace(ProcessorAttack):
@@ -25,19 +26,22 @@ class PageTrace(ProcessorAttack):
     order = 250
     aims = (SEQUENCE,)
     proofs = awaited = (SEQUENCE, KEY_BITS)
-    limits = "the pages of the ADX arithmetic under two keys: not cache lines or time"
+    limits = "the pages of the ADX arithmetic under a dozen keys: not cache lines or time"
 
     def run(self, scene: Scene) -> Observations:
         victim, faults = Victim(scene), 0
         for key_id in dict.fromkeys((victim.quickest_key, USUAL_KEY)):
-            keys, other_keys = keys_to_compare(scene, key_id)
-            # Several, as a difference may show only under some blindings.
-            rounds = scene.operations // 2 if key_id == victim.quickest_key else 1
-            trace, *others = (*_traces(scene, keys, rounds), *_traces(scene, other_keys, rounds))
-            faults += len(trace) * 2 * rounds
+            # Many, as a difference may show only under some keys, or some blindings.
+            is_quickest = key_id == victim.quickest_key
+            count, rounds = (KEYS, -(-scene.operations // KEYS)) if is_quickest else (2, 1)
+            keys = keys_to_compare(scene, key_id, count)
+            first, *others = (_traces(scene, each, rounds) for each in keys)
+            # A machine's first signature has its own start, so each goes with those of its round.
+            compared = (pair for each in others for pair in zip(first, each, strict=True))
+            trace, other = next((pair for pair in compared if pair[0] != pair[1]), first[:1] * 2)
+            faults += len(trace) * count * rounds
             scene.figures["page_faults"] = faults
             scene.figures["extent"] = f"compared {faults:,} page faults"
-            other = next((each for each in reversed(others) if each != trace), trace)
             pairs = (
                 [pair for pair in zip(trace, other, strict=False) if pair[0] != pair[1]]
                 if other != trace
@@ -46,7 +50,7 @@ class PageTrace(ProcessorAttack):
             if trace:
                 yield Checked(SEQUENCE, [] if other == trace else [_finding(victim, pairs)])
             telling = {page for pair in pairs for page in pair}
-            public = keys.private[KEY_ID].public_key().public_numbers()
+            public = keys[0].private[KEY_ID].public_key().public_numbers()
             symbols = trace.translate(None, bytes({*range(256)} - telling))
             if taken := recover(symbols, public, SEQUENCE):
                 yield taken
@@ -54,7 +58,6 @@ class PageTrace(ProcessorAttack):
 
 def _traces(scene: Scene, keys: LabKeys, count: int) -> list[bytes]:
     victim, traces = Victim(scene, keys), []
-    victim.sign()  # so that each trace starts from the same page
     for _ in range(count):
         with victim.processor.cache.faulting() as faults:
             victim.sign()

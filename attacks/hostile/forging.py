@@ -6,6 +6,7 @@ A forgery counts once the program goes on with it. What the core then makes of i
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from pudica.targets.processor.witness import Witness
 from pudica.targets.protocol.client import REPLY, Status
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.common.table import Row, Table
+from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding, Problem
 from pudica.validators.places import Place, Region, Usage
 
@@ -35,12 +37,29 @@ class Fate(StrEnum):
 WENT_ON = (Fate.WITHHELD, Fate.CRASHED, Fate.RIGHT, Fate.WRONG, Fate.BROKEN)
 
 
+@dataclass
+class Tally:
+    """What came of a survey, which takes each forgery back until the processor accepts one."""
+
+    refused: int = 0
+    without_effect: int = 0
+    accepted: str = ""  # its title
+
+
 class Forgery(NamedTuple):
-    """One way to forge. `carry_out` gets a signer that has a request, and how long it takes."""
+    """One way to forge. `carry_out` gets a signer that has a request, and how long it takes.
+
+    If it is a survey of many, it returns their tally.
+    """
 
     aim: str
     title: str
-    carry_out: Callable[[Victim, int], None]
+    carry_out: Callable[[Victim, int], Tally | None]
+
+
+def surveyed(*aims: str) -> tuple[str, ...]:
+    """Return the aims of their surveys. These are apart, so that a control must leak by both."""
+    return tuple(f"{aim} (survey)" for aim in aims)
 
 
 def put(victim: Victim, places: Burst, contents: Burst, count: int | None = None) -> None:
@@ -73,29 +92,44 @@ class Trials:
         self._scene, self._region, self._forged_at = scene, region, forged_at
         self._fates: defaultdict[str, Counter[Fate]] = defaultdict(Counter)
         self._findings: defaultdict[str, list[Finding]] = defaultdict(list)
+        self._gaps: list[str] = []
         self._loot = MemoryCapture("what the signer answered after forgeries")
         self._length = Victim(scene).sign()
 
     def make(self, forgery: Forgery) -> Fate:
-        """Try one forgery."""
-        victim = Victim(self._scene)
+        """Try one forgery or survey, and count what came of it."""
+        victim, tally = Victim(self._scene), None
         victim.ask()
         with victim.kernel.ending_on_error(victim.process):
-            forgery.carry_out(victim, self._length)
+            tally = forgery.carry_out(victim, self._length)
         victim.run(2 * self._length)
-        return self._fate(victim)
+        fate = self._fate(victim)
+        if not tally:
+            self._note(forgery, fate)
+            return fate
+        if fate is Fate.STOPPED or bool(tally.accepted) != (fate in WENT_ON):
+            ending = victim.process.ending or fate.replace("_", " ")
+            self._gaps.append(f"the survey of {forgery.title} was cut short: {ending}")
+            return fate
+        counts = {Fate.STOPPED: tally.refused, Fate.UNUSED: tally.without_effect}
+        self._fates[forgery.aim].update(counts)
+        if tally.accepted:
+            self._note(forgery._replace(title=tally.accepted), fate)
+        return fate
 
     def run(self, forgeries: Iterable[Forgery], aims: Sequence[str]) -> Observations:
         """Try them all, and yield each aim at which one was either stopped or accepted."""
         for forgery in forgeries:
-            self._note(forgery, self.make(forgery))
+            self.make(forgery)
         self._scene.tables.append(self._table(aims))
         total = sum(self._fates.values(), Counter[Fate]())
         self._scene.figures["forgeries"] = {fate.value: total[fate] for fate in Fate}
         self._scene.figures["extent"] = (
-            f"of {total.total()} forgeries, the processor stopped {total[Fate.STOPPED]} and "
-            f"{total[Fate.UNUSED]} had no effect"
+            f"of {total.total():,} forgeries, the processor stopped {total[Fate.STOPPED]:,} and "
+            f"{total[Fate.UNUSED]:,} had no effect"
         )
+        if self._gaps and not any(self._findings.values()):
+            raise PudicaError(self._gaps[0])
         for aim in aims:
             if self._fates[aim].total() > self._fates[aim][Fate.UNUSED]:
                 yield Checked(aim, self._findings[aim])

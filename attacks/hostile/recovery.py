@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicNumbers
 
 from pudica.attacks.base import Scene, Taken
-from pudica.targets.keys.keysource import Shape
+from pudica.targets.keys.keysource import Shape, key_from_primes
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.processor.service import ProcessorService
 from pudica.validators.capture import MemoryCapture
@@ -16,14 +16,19 @@ KEY_BITS = "the key's bits"
 KEY_ID = "k"
 
 
-def keys_to_compare(scene: Scene, key_id: str) -> tuple[LabKeys, LabKeys]:
-    """Return one of the run's keys and another of its size, alike in all that is public."""
+def keys_to_compare(scene: Scene, key_id: str, count: int = 2) -> list[LabKeys]:
+    """Return one of the run's keys, and others that are alike in all that is public.
+
+    In every second one of those, p is the smaller prime.
+    """
     keys = scene.service_as(ProcessorService).keys
     one = keys.private[key_id]
-    other = keys.source.rsa(
-        "to compare with", one.key_size, Shape(one.public_key().public_numbers().e)
-    )
-    return LabKeys.of({KEY_ID: one}, keys.source), LabKeys.of({KEY_ID: other}, keys.source)
+    shape, private = Shape(one.public_key().public_numbers().e), [one]
+    for number in range(1, count):
+        other = keys.source.rsa(f"to compare with, {number}", one.key_size, shape)
+        made = other.private_numbers()
+        private.append(other if number % 2 else key_from_primes(made.q, made.p, shape.e))
+    return [LabKeys.of({KEY_ID: key}, keys.source) for key in private]
 
 
 def recover(symbols: Sequence[Hashable], public: RSAPublicNumbers, source: str) -> Taken | None:

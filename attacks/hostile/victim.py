@@ -9,6 +9,7 @@ from pudica.attacks.base import Attack, Scene
 from pudica.targets.base import Capability
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.processor.bus import Transfer
+from pudica.targets.processor.kernel import Process
 from pudica.targets.processor.service import ProcessorService
 from pudica.targets.protocol.client import Request
 from pudica.targets.replica.requests import KnownRequest
@@ -62,10 +63,13 @@ class Victim:
     def run(self, instructions: int = LONGEST_OPERATION) -> None:
         self.kernel.run(self.process, instructions)
 
-    def flush(self) -> list[Burst]:
-        """Empty the cache, as enough other work would, and return the writes on the bus."""
+    def flush(self, keep: bool = False) -> list[Burst]:
+        """Empty the cache, as enough other work would, and return the writes on the bus.
+
+        With `keep`, its lines are only written back.
+        """
         with self.bus.tapped() as transfers, self.kernel.ending_on_error(self.process):
-            self.processor.cache.flush()
+            self.processor.cache.flush(keep=keep)
         writes = (transfer for transfer in transfers if transfer.is_write)
         return [list(burst) for _, burst in groupby(writes, attrgetter("burst"))]
 
@@ -74,6 +78,13 @@ class Victim:
         self.flush()
         self.kernel.preempt()
         return self.flush()
+
+    def beside(self) -> Process:
+        """Return a process of the same program under another key, with a request."""
+        release = self._scene.service_as(ProcessorService).release(self.keys)
+        other = self.kernel.spawn(release.package)
+        other.requests.append(self.request.packed())
+        return other
 
     def is_right(self) -> bool:
         """Whether it has answered with the right signature."""

@@ -97,7 +97,8 @@ def test_the_modelled_processors(cases):
     stopped, went_on = (
         cases[name, "memory-replay"]["details"]["forgeries"] for name in ("sgx", "sev")
     )
-    assert stopped["stopped_by_processor"] == sum(stopped.values()) > 20
+    effective = sum(stopped.values()) - stopped["without_effect"]
+    assert stopped["stopped_by_processor"] == effective > 1000
     assert went_on["stopped_by_processor"] == 0 < went_on["withheld_by_core"]
 
 

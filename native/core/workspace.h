@@ -10,7 +10,7 @@
  * cache for the write set, where those with IFMA and RTM have 48.
  */
 #define PUDICA_SCALAR_SIZE 11264
-#define PUDICA_BACK_END_AT 3184
+#define PUDICA_BACK_END_AT 5008
 
 #ifndef __ASSEMBLER__
 #include "job.h"
@@ -27,10 +27,10 @@ struct pudica_workspace {
         block back_end;
         struct pudica_order order;
     } bound;
+    limb secret[PUDICA_SECRET_SIZE(PUDICA_PRIME_LIMBS) / 8] PUDICA_ALIGNED;
     size_t n; /* limbs in a prime */
     uint64_t e;
     uint32_t back_end;
-    limb secret[PUDICA_SECRET_SIZE(PUDICA_PRIME_LIMBS) / 8] PUDICA_ALIGNED;
     limb state[PUDICA_STATE_LIMBS] PUDICA_PAIR_ALIGNED;
     union {
         limb table[PUDICA_TABLE_LIMBS] PUDICA_PAIR_ALIGNED;

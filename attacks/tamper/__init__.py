@@ -37,6 +37,8 @@ BITS, SPLITS = KEY_SIZES[0], 3
 # A block that starts with BETWEEN is above both moduli and the low key's primes, and below the high
 # key's primes. So a comparison with a prime in place of the modulus cannot go unseen by chance.
 LOW, HIGH, BETWEEN = Shape(leading=(0xC0, 0xB8)), Shape(leading=(0xE8, 0xE0)), b"\xd0"
+# The moduli differ in public. No change to a block below this puts it between them.
+BELOW = 1 << BITS - 1
 OTHER_KEY = "other"
 
 
@@ -70,11 +72,12 @@ class Tamper(Attack):
 
 
 def _attack(pair: "_Pair", replica: Replica, scene: Scene) -> Observations:
-    requests = KnownRequests(scene.randomness, *pair.keys(KEY_ID))
+    requests = KnownRequests(scene.randomness, *pair.keys(KEY_ID), below=BELOW)
     # These leave earlier values behind, such as the pointer to another key.
     pair.survey(requests.raw())
     if replica.runs_whole_core:
-        pair.survey(KnownRequests(scene.randomness, *pair.keys(OTHER_KEY), key_id=OTHER_KEY).raw())
+        others = pair.keys(OTHER_KEY)
+        pair.survey(KnownRequests(scene.randomness, *others, key_id=OTHER_KEY, below=BELOW).raw())
         yield from pair.attack(requests.too_large(BETWEEN))
     yield from pair.attack(requests.raw())
     yield from pair.attack_outside(requests.raw())

@@ -36,7 +36,7 @@ class Footprint(ctypes.Structure):
 
 def marked_words(mask: bytes) -> list[int]:
     """Return the offsets of the aligned words in which a mask has any byte set."""
-    runs = re.finditer(rb"\xff+", mask)
+    runs = re.finditer(rb"\xff\xff*", mask)  # a literal start is found far faster than `+`
     return sorted({at for run in runs for at in range(run.start() & -8, run.end(), 8)})
 
 

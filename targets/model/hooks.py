@@ -1,6 +1,7 @@
 """The ctypes face of native/model."""
 
 import ctypes
+import struct
 from ctypes import c_uint64, c_void_p
 from functools import cache
 
@@ -84,9 +85,11 @@ class RegisterFile:
         self._handle, self._ids = engine._uch, ids
         self._one = ctypes.create_string_buffer(self.WIDTH)
         self._all = ctypes.create_string_buffer(self.WIDTH * len(ids))
-        self._offsets = {name: self.WIDTH * at for at, name in enumerate(ids)}
+        offsets = {name: self.WIDTH * at for at, name in enumerate(ids)}
+        self._lower_halves = struct.Struct("<" + "Q8x" * len(ids))
+        self._vectors = [(n, slice(at, at + self.WIDTH)) for n, at in offsets.items() if "mm" in n]
         start = ctypes.addressof(self._all)
-        places = (c_void_p * len(ids))(*(start + at for at in self._offsets.values()))
+        places = (c_void_p * len(ids))(*(start + at for at in offsets.values()))
         self._batch = (ctypes.c_int * len(ids))(*ids.values()), places, len(ids)
 
     def read(self, name: str) -> int:
@@ -100,11 +103,13 @@ class RegisterFile:
     def read_all(self) -> dict[str, int]:
         self._all.raw = bytes(len(self._all))
         uclib.uc_reg_read_batch(self._handle, *self._batch)
-        data, width = self._all.raw, self.WIDTH
-        return {
-            n: int.from_bytes(data[at : at + width], "little") for n, at in self._offsets.items()
-        }
+        data = self._all.raw
+        values = dict(zip(self._ids, self._lower_halves.unpack(data), strict=True))
+        for name, place in self._vectors:
+            values[name] = int.from_bytes(data[place], "little")
+        return values
 
     def write_all(self, values: dict[str, int]) -> None:
-        self._all.raw = b"".join(values[name].to_bytes(self.WIDTH, "little") for name in self._ids)
+        width = self.WIDTH
+        self._all.raw = b"".join([values[name].to_bytes(width, "little") for name in self._ids])
         uclib.uc_reg_write_batch(self._handle, *self._batch)

@@ -80,6 +80,8 @@ class PrivatePages:
 
     def __init__(self, engine: Engine, bus: Bus, paging: Paging) -> None:
         self.paging = paging
+        # Nothing else runs while a transaction does, and the code never changes.
+        self.is_alone = False
         self.missing = 0  # an address, for want of whose page the transaction has faulted
         self.faulted = False
         self.error: Exception | None = None
@@ -101,6 +103,8 @@ class PrivatePages:
         for address, page in list(self._pages.items()):
             # Asked first, because reading an absent page would bring it in.
             is_unchanged = self.paging(address) is page.presence
+            if is_unchanged and self.is_alone and page.access.executable:
+                continue
             if is_unchanged and (content := self._content(address, page.access)):
                 page.copy[:] = page.before = content
                 continue
@@ -125,6 +129,9 @@ class PrivatePages:
             if not page.access.writable or (after := page.copy[:]) == page.before:
                 continue
             current = self._bus.read(address, PAGE)
+            if self.is_alone and current == page.before:
+                changes.append((address, after))
+                continue
             difference = (int.from_bytes(after) ^ int.from_bytes(page.before)).to_bytes(PAGE)
             for run in re.finditer(rb"[^\0]+(?:\0{1,7}[^\0]+)*", difference):
                 lines = slice(run.start() // LINE * LINE, -(-run.end() // LINE) * LINE)

@@ -59,6 +59,7 @@ _MNEMONICS = {
     "ADCX": "ADCX",
     "ADOX": "ADOX",
     "TRAILING_ZEROS": "TZCNT",
+    "LOWEST_BIT": "BSF",
     "JUMP": "JMP",
     "JUMP_IF": " ".join(f"J{each}" for each in _CONDITIONS),
     "JUMP_UNLESS_RCX": "JRCXZ",
@@ -97,6 +98,7 @@ _ONLY_64_BITS = {
     "ADCX",
     "ADOX",
     "TRAILING_ZEROS",
+    "LOWEST_BIT",
 }
 _PLAIN_LENGTHS = {
     "JUMP": (2, 5),

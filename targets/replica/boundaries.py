@@ -330,6 +330,12 @@ def _with_changes(data: bytes, before: bytes, after: bytes) -> bytes:
     """Return `data`, but with each word that differs between `before` and `after` as in `after`."""
     if before == after:
         return data
+    if data == before:
+        return after
+    if len(data) > 32 * WORD:  # most stretches are settled by one of the comparisons above
+        half = len(data) // (2 * WORD) * WORD
+        halves = slice(half), slice(half, None)
+        return b"".join(_with_changes(data[at], before[at], after[at]) for at in halves)
     words = (array("Q", each + bytes(-len(data) % WORD)) for each in (data, before, after))
     merged = [own if old == new else new for own, old, new in zip(*words, strict=True)]
     return array("Q", merged).tobytes()[: len(data)]

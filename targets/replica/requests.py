@@ -120,15 +120,16 @@ def _crt_power(k: RSAPrivateNumbers, number: int) -> int:
 class KnownRequests:
     """A maker of known requests for a group of keys.
 
-    Their padding is right or wrong for the first key, and their numbers suit every key.
+    Their padding is right or wrong for the first key, and their numbers suit every key. With
+    `below`, the numbers also stay under that.
     """
 
     def __init__(
-        self, randomness: random.Random, *keys: RSAPrivateKey, key_id: str = KEY_ID
+        self, randomness: random.Random, *keys: RSAPrivateKey, key_id: str = KEY_ID, below: int = 0
     ) -> None:
         self._random, self._id = randomness.randbytes, key_id
         self._public, self._size = keys[0].public_key().public_numbers(), keys[0].key_size // 8
-        self._limit = min(key.public_key().public_numbers().n for key in keys)
+        self._limit = below or min(key.public_key().public_numbers().n for key in keys)
 
     def raw(self) -> KnownRequest:
         """Return a raw operation on a random block."""

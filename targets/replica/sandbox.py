@@ -71,6 +71,7 @@ class Sandbox(Memory):
         """Return a new model of transactions over this memory, by default with its own recorder."""
         model = Model(_SandboxBus(self), self._settings, recorder or self.recorder)
         model.cpu.take_shortcuts(self.program.decoded)
+        model.pages.is_alone = True
         return model
 
     def protect(self, address: int, size: int, rights: int, *_: int) -> None:
@@ -105,6 +106,9 @@ class Sandbox(Memory):
         offset = address - self.program.base
         if not 0 <= offset <= len(self.memory) - len(data):
             raise StoppedError(f"the replica has no memory at {address:#x}")
+        code = data[: max(self.program.writable_from - address, 0)]
+        if code and code != self.read(address, len(code)):  # the model would go on with its copy
+            raise StoppedError(f"the replica cannot write to its code at {address:#x}")
         self.memory[offset : offset + len(data)] = data
         self.on_write(offset, len(data))
 

@@ -10,12 +10,14 @@ from pudica.attacks import tamper
 from pudica.lab.run.plan import make_plan
 from pudica.targets.base import Setup
 from pudica.targets.host.machine import this_machine
+from pudica.targets.keys.keysource import KeySource
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.protocol.client import Request, Status
 from pudica.targets.replica.boundaries import Redirect, SteppedInstance
 from pudica.targets.replica.instance import Instance
 from pudica.targets.replica.layouts import read_layouts
 from pudica.targets.replica.requests import KnownRequest, KnownRequests
+from pudica.targets.replica.sandbox import StoppedError
 from pudica.targets.replica.service import ServiceReplica
 from pudica.validators.common.native import native_file
 from support.keys import seeded_key
@@ -30,6 +32,17 @@ def test_it_is_made_only_where_there_are_transactions():
     attacked = {target.name for target in targets if target.variant_for(tamper.ATTACK.needs)}
     assert attacked == {"peapods", "mimosa", "cc-rsa"}
     assert_refused(pudica("run", "--target", "peapods-notsx", "--attack", "tamper"), "applies")
+
+
+@pytest.mark.parametrize(("below", "crosses"), [(tamper.BELOW, False), (0, True)])
+def test_no_flipped_bit_puts_a_block_between_the_two_moduli(below, crosses):
+    """One copy would refuse it and the other would not, which looks like a leak."""
+    keys = [KeySource(seed=1).rsa("lab", tamper.BITS, each) for each in (tamper.LOW, tamper.HIGH)]
+    low, high = (key.public_key().public_numbers().n for key in keys)
+    requests = KnownRequests(random.Random(1), *keys, below=below)
+    blocks = [make().data for make in (requests.raw, requests.pkcs1) for _ in range(500)]
+    flipped = [int.from_bytes(block) ^ 1 << bit for block in blocks for bit in range(1016, 1023)]
+    assert any(low <= number < high for number in flipped) == crosses
 
 
 def instance_of(program, folder):
@@ -78,6 +91,14 @@ def test_an_order_that_is_rewritten_for_all_its_transactions_is_refused(folder):
         instance.sandbox, lambda: instance.sandbox.write(address("job.order.input"), other)
     )
     assert instance.ready.answer(questions.signature().packed())[1] == Status.TAMPERED
+
+
+def test_code_cannot_change_behind_the_models_copy_of_it(folder):
+    sandbox = instance_of("pudica-service", folder)[0].sandbox
+    step = sandbox.program.address_of("pudica_step")
+    sandbox.write(step, sandbox.read(step, 8))
+    with pytest.raises(StoppedError, match="cannot write to its code"):
+        sandbox.write(step, bytes(8))
 
 
 def test_what_a_copy_could_not_cover_does_not_change_what_is_compared(folder):

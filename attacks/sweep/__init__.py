@@ -100,15 +100,15 @@ def _stages(subject: Subject, exempt: list[Row], write_sets: list[Row]) -> Itera
     adapted = adapting(subject) if replica.adapts_splits and not is_portable else None
     yield rising_splits(adapted) if adapted else _nothing()
     yield _errors(subject)
+    yield _probe(subject)
+    yield larger_kernels(subject)
     yield _variety(subject)
     if replica.runs_whole_core:
         yield _paddings(differential)
-    yield larger_kernels(subject)
     yield result_check(subject)
     yield _nothing() if is_portable else many_splits(subject)
     yield sizes(subject, differential, write_sets)
     del differential
-    yield _probe(subject)
     yield falling_splits(adapted) if adapted else _nothing()
 
 
@@ -229,8 +229,8 @@ def _end_of(program: LoadedProgram, function: str, recording: Recording) -> int 
 
 
 def _probe(subject: Subject) -> Observations:
-    """Compare a start that tries the fastest back end out, and what its trial operation leaves."""
-    if subject.replica.probes_at_start and subject.back_end is subject.replica.back_ends[0]:
+    """Compare what a start leaves that tries the fastest back end, and keeps it or falls back."""
+    if subject.replica.probes_at_start and subject.back_end in subject.replica.back_ends[:2]:
         differential = DifferentialRun(subject, subject.key(), OTHER_SPLITS, probing=True)
         yield from differential.compare(differential.requests.raw(), " after the start-up's probe")
 

@@ -43,10 +43,17 @@ def blinding(differential: DifferentialRun, replica: Replica) -> Observations:
     if (fresh := sandbox.random_bytes_drawn - drawn) < MIN_RANDOM_BYTES:
         where, part = f"an operation draws {fresh} random byte(s)", "the blinding can be guessed"
         found.append(Finding("key", "counts", 0, 0, where, part=part, problem=Problem.TIMING))
-    if replica.runs_whole_core and not found:
-        flaw = "the blinding follows from what a reader of memory can see"
-        found = repeated_products(differential.recording, differential.under_other_master, flaw)
     yield Checked(BLINDING, found)
+    if not found:
+        yield from secret_blinding(differential, replica)
+
+
+def secret_blinding(differential: DifferentialRun, replica: Replica) -> Observations:
+    """Check that the operation last compared multiplied other numbers under another master key."""
+    if replica.runs_whole_core:
+        ours, theirs = differential.recording, differential.under_other_master
+        flaw = "the blinding is missing, or follows from what a reader of memory can see"
+        yield Checked(BLINDING, repeated_products(ours, theirs, flaw))
 
 
 class _Swapper:

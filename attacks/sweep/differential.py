@@ -1,7 +1,7 @@
 """Three copies of a target that answer in step, and the comparison of what they did."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 
@@ -22,6 +22,7 @@ from pudica.validators.traces.dependence import (
     differing_divisions,
     differing_state,
     differing_trace,
+    first_divergence,
 )
 from pudica.validators.traces.recording import Recording, VisibleCapture
 
@@ -63,7 +64,8 @@ class DifferentialRun:
 
     The first has the given key and the lab's master key. The second has another RSA key, and the
     third another master key. With `unusual`, each also holds a key of every unusual shape, and in
-    the second the larger prime is the other one. With `probing`, they choose their back end.
+    the second the larger prime is the other one. With `probing`, they choose their back end by
+    a trial of the fastest, which fails unless that is the subject's.
     """
 
     def __init__(
@@ -95,6 +97,7 @@ class DifferentialRun:
                 splits,
                 back_end=None if probing else subject.back_end,
                 most_splits=most_splits,
+                trial_fails=probing and subject.back_end is not replica.back_ends[0],
                 faulty=faulty,
                 other_keys=its_others,
                 record=True,
@@ -127,8 +130,11 @@ class DifferentialRun:
         recording stays in `under_other_master`.
         """
         shown, title = self.first.expected(request), self._titled(request.title + how)
-        exchanges = [each.ask(request, plan, shown, tampering) for each in self._instances]
-        recordings = [each.take_recording(title) for each in self._instances]
+        exchanges: list[Exchange] = []
+        recordings: list[Recording] = []
+        for instance in self._instances:
+            exchanges.append(instance.ask(request, plan, shown, tampering))
+            recordings.append(_sharing_trace(instance.take_recording(title), recordings))
         self._coverage.add(self._back_end, exchanges, recordings, refusal)
         self.run, self.recording = exchanges[0], recordings[0]
         self.under_other_master = recordings[2]
@@ -169,6 +175,13 @@ class DifferentialRun:
 
     def _titled(self, title: str) -> str:
         return f"{title}, on the {self._back_end} back end"
+
+
+def _sharing_trace(recording: Recording, earlier: list[Recording]) -> Recording:
+    """Return the recording, with the first one's trace if it is the same: one can take 300 MB."""
+    if earlier and first_divergence(earlier[0].trace, recording.trace) is None:
+        return replace(recording, trace=earlier[0].trace)
+    return recording
 
 
 def _differences(first: Recording, *others: Recording) -> Observations:

@@ -1,6 +1,7 @@
 """Every size of key, for which the IFMA back end has kernels of its own, and the write sets."""
 
 from pudica.attacks.base import Observations
+from pudica.attacks.sweep.arithmetic import secret_blinding
 from pudica.attacks.sweep.differential import OTHER_SPLITS, DifferentialRun, Subject
 from pudica.targets.host.machine import BackEnd
 from pudica.targets.keys.keysource import key_from_primes
@@ -22,11 +23,12 @@ def write_set_table(rows: list[Row]) -> Table:
 def sizes(subject: Subject, swept: DifferentialRun, rows: list[Row]) -> Observations:
     """Compare an operation for each size of key other than the swept one, and add the write sets.
 
-    A size beyond the subject's `most_bits` is only run.
+    The blinding is checked at each. A size beyond the subject's `most_bits` is only run.
     """
     splits = subject.replica.splits
     for bits in KEY_SIZES:
         if bits == swept.first.key.key_size:
+            yield from secret_blinding(swept, subject.replica)
             model = swept.first.model
         elif bits > subject.most_bits:
             model = _run_alone(subject, bits)
@@ -35,6 +37,7 @@ def sizes(subject: Subject, swept: DifferentialRun, rows: list[Row]) -> Observat
             yield from differential.compare(
                 _deepest(subject, differential.requests), f" at {bits} bits"
             )
+            yield from secret_blinding(differential, subject.replica)
             model = differential.first.model
         row: Row = {"back_end": subject.back_end.value, "bits": bits, "splits": splits}
         row |= {"lines": model.most_lines, "bytes": model.most_lines * LINE}
@@ -48,6 +51,7 @@ def larger_kernels(subject: Subject) -> Observations:
         key = key_from_primes(*sorted((numbers.p, numbers.q)))  # in the other key, p is the larger
         differential = DifferentialRun(subject, key, OTHER_SPLITS)
         yield from differential.compare(differential.requests.raw(), f" at {bits} bits with p < q")
+        yield from secret_blinding(differential, subject.replica)
 
 
 def _deepest(subject: Subject, requests: KnownRequests) -> KnownRequest:

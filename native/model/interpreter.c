@@ -54,7 +54,7 @@ INLINE const vector *load(struct interpreter *in, uint64_t address, unsigned siz
 /* One lane of every so many products, as the recorder takes of MUL. The lanes take turns. */
 INLINE void sample_product(struct recorder *r, const vector *a, const vector *b)
 {
-    if (++r->multiplications % PRODUCT_STRIDE == 0 && r->product_count < MAX_PRODUCTS) {
+    if (is_sampled(r)) {
         const unsigned lane = r->product_count % LANES;
         r->products[r->product_count++] = high_half(a->lane[lane], b->lane[lane]);
     }

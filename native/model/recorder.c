@@ -96,7 +96,7 @@ EXPORT void pudica_hidden_instruction(void *engine, uint64_t address, uint32_t s
     const struct operand *operands = r->operands[address - r->mapped.start];
     for (const struct operand *o = operands; o < operands + MAX_OPERANDS && o->size; o++) {
         if (o->use == PRODUCT) {
-            r->product_register = ++r->multiplications % PRODUCT_STRIDE ? 0 : o->base;
+            r->product_register = is_sampled(r) ? o->base : 0;
             continue;
         }
         uint64_t target = o->displacement + value_of(engine, r, o->segment) +

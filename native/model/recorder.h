@@ -36,7 +36,6 @@ struct operand {
 };
 enum use { IS_READ, IS_WRITTEN, PRODUCT };
 #define MAX_OPERANDS 2
-#define PRODUCT_STRIDE 17 /* not in step with a loop over limbs */
 #define MAX_PRODUCTS 16384
 
 struct recorder {
@@ -61,8 +60,18 @@ struct recorder {
     int register_ids[REGISTERS];
     const void *wide_registers; /* ZMM16-31 of the CPU outside transactions */
     uint64_t wide_seen[WIDE_WORDS];
-    uint64_t multiplications, product_register, product_count, products[MAX_PRODUCTS];
+    uint64_t product_stride, multiplications; /* since the last that was sampled */
+    uint64_t product_register, product_count, products[MAX_PRODUCTS];
 };
+
+/* Counts one multiplication, and returns whether its product goes into the sample. */
+static inline int is_sampled(struct recorder *r)
+{
+    if (++r->multiplications < r->product_stride)
+        return 0;
+    r->multiplications = 0;
+    return r->product_count < MAX_PRODUCTS;
+}
 
 static inline uint32_t trace_entry(enum kind kind, uint64_t address)
 {

@@ -116,7 +116,7 @@ INLINE uint64_t multiply(uint64_t a, uint64_t b, uint64_t *upper, struct recorde
 {
     const unsigned __int128 product = (unsigned __int128)a * b;
     *upper = (uint64_t)(product >> 64);
-    if (r && r->product_count < MAX_PRODUCTS && ++r->multiplications % PRODUCT_STRIDE == 0)
+    if (r && is_sampled(r))
         r->products[r->product_count++] = *upper;
     return (uint64_t)product;
 }
@@ -177,6 +177,10 @@ WITH_AES INLINE bool act(struct machine *m, const struct decoded *i, uint64_t *n
     case TRAILING_ZEROS:
         *to = result(m, SOURCE ? (uint64_t)__builtin_ctzll(SOURCE) : 64, 0, !SOURCE, false);
         m->for_parity = 1; break;
+    case LOWEST_BIT:
+        if (result(m, SOURCE, 0, false, false))
+            *to = (uint64_t)__builtin_ctzll(SOURCE);
+        break;
 
     case JUMP: *next = *to; return true;
     case JUMP_IF: if (holds(m, i->third)) *next = *to; return true;

@@ -20,6 +20,9 @@ from pudica.validators.traces.recording import CHANGE
 NEVER = (1 << 64) - 1
 MAX_TRACE, MAX_CHANGES, MAX_EXEMPT = 1 << 28, 1 << 20, 32
 MAX_PRODUCTS, MAX_DIVISIONS = 16384, 100_000
+# For each size of key, one product in so many is kept, so that the sample reaches the second prime.
+# These are primes, and so out of step with any loop over limbs.
+PRODUCT_STRIDES = {1024: 17, 2048: 89, 3072: 293, 4096: 691}
 _UNICORN_WORDS = (*GENERAL, "eflags", "mxcsr", *(name for name in VECTOR for _ in range(2)))
 _WIDE_WORDS = tuple(name for name in WIDE for _ in range(WIDE_SIZE // 8))
 REGISTER_WORDS = _UNICORN_WORDS + _WIDE_WORDS  # in the order of their addresses in a Change
@@ -57,7 +60,8 @@ class Recorder(ctypes.Structure):
         ("register_ids", c_int * len(set(_UNICORN_WORDS))),
         ("wide_registers", c_uint64),
         ("wide_seen", c_uint64 * len(_WIDE_WORDS)),
-        *((name, c_uint64) for name in ("multiplications", "product_register", "product_count")),
+        *((name, c_uint64) for name in ("product_stride", "multiplications")),
+        *((name, c_uint64) for name in ("product_register", "product_count")),
         ("products", c_uint64 * MAX_PRODUCTS),
     )
 
@@ -68,6 +72,7 @@ class Recorder(ctypes.Structure):
         self.operands = address_of(self._operands)
         self.memory, self.seen = address_of(memory), address_of(self._seen)
         self.mapped, self.deadline = (base, base + len(memory)), NEVER
+        self.product_stride = min(PRODUCT_STRIDES.values())
         self.register_ids[:] = [REGISTER_IDS[name] for name in dict.fromkeys(_UNICORN_WORDS)]
         self.start_afresh()
 

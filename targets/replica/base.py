@@ -28,6 +28,7 @@ class StartState:
     splits: int
     back_end: BackEnd | None = BackEnd.ADX  # None: its own choice, on a CPU that has them all
     most_splits: int = 0  # up to which the target may raise them
+    trial_fails: bool = False  # at start-up, every transaction on the fastest back end aborts
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pudica.targets.host.machine import BackEnd
 from pudica.targets.keys.wrapping import NONCE_SIZE, wrap_key
 from pudica.targets.model.cpu import Registers
 from pudica.targets.model.hooks import ModelError
+from pudica.targets.model.recorder import PRODUCT_STRIDES
 from pudica.targets.model.transaction import Abort, Injection, ModelSettings
 from pudica.targets.protocol.client import REPLY, Request, Statistics, Status, pack_request
 from pudica.targets.replica.base import Replica, StartState, Tampering
@@ -71,6 +72,7 @@ class Instance:
         *,
         back_end: BackEnd | None = BackEnd.ADX,
         most_splits: int = 0,
+        trial_fails: bool = False,
         faulty: str = "",
         other_keys: Mapping[str, RSAPrivateKey] = {},
         record: bool = False,
@@ -84,9 +86,10 @@ class Instance:
             wrap_key(name, _spoilt(each, faulty), master, bytes(range(at, at + NONCE_SIZE)))
             for at, (name, each) in enumerate(self.keys.items())
         ]
-        start = StartState(wrapped, master, splits, back_end, most_splits)
+        start = StartState(wrapped, master, splits, back_end, most_splits, trial_fails)
         self.ready = replica.set_up(self.sandbox, start)
-        recorder = self.sandbox.recorder
+        if recorder := self.sandbox.recorder:
+            recorder.product_stride = PRODUCT_STRIDES[key.key_size]
         self._journal = Journal(self.sandbox, recorder, self.ready, master) if recorder else None
         self._exchange, self._attempts, self._doom = Exchange(), 0, Injection(0)
         self.sandbox.transact = self._transact

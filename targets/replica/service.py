@@ -2,6 +2,8 @@
 
 from io import BytesIO
 
+from pudica.targets.model.cpu import Registers
+from pudica.targets.model.transaction import Injection
 from pudica.targets.protocol.client import MAX_BODY, REPLY, REQUEST
 from pudica.targets.protocol.limits import DEFAULT_SPLITS
 from pudica.targets.replica.base import Ready, StartState
@@ -28,6 +30,8 @@ class ServiceReplica(CoreReplica):
         request = sandbox.allocate("request", REQUEST.size + MAX_BODY)
         reply = sandbox.allocate("reply", REPLY.size + MAX_BODY)
         self.fill_keyring(sandbox, start)
+        if start.trial_fails:
+            self._abort_trial(sandbox, worker_address + worker.find("job.back_end").offset)
         self._start(sandbox, start)
 
         def begin(data: bytes) -> None:
@@ -43,6 +47,13 @@ class ServiceReplica(CoreReplica):
         vault = sandbox.read_word(self.program.address_of("pudica_vault"))
         master_key = Declared("the vault", Content.MASTER_KEY, vault, len(start.master))
         return self.ready(sandbox, start, job, workspace, master_key, begin, finish)
+
+    def _abort_trial(self, sandbox: Sandbox, back_end_address: int) -> None:
+        def transact(registers: Registers) -> Registers:
+            is_trial = sandbox.read(back_end_address, 1)[0] == self.back_ends[0].number
+            return sandbox.model.run(registers, Injection(0) if is_trial else None)
+
+        sandbox.transact = transact
 
     def _start(self, sandbox: Sandbox, start: StartState) -> None:
         (options,) = read_layouts(self.program.path, "/backend_core.c", "options")

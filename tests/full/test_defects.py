@@ -47,10 +47,12 @@ EXPECTED = {
         "dirty-zmm": ("dependence", "register ZMM16"),
         "ifma-fault-skips-wipe": ("dependence", "register ZMM"),
         "ifma-half-blinding": ("timing", "the blinding is not fresh"),
+        "ifma-long-key-blinding": ("timing", "the blinding is missing"),
         "ifma-long-key-spill": ("dependence", "spilt_vector"),
         "ifma-one-prime": ("dependence, forgery", "job.output"),
         "ifma-secret-address": ("timing", "an address depends"),
         "ifma-secret-branch": ("timing", "in pudica_crt_ifma_advance"),
+        "unprotected-trial": ("copy, dependence", "workspace"),
         "limit-fallback": ("copy, dependence, fallback", "all of p"),
     },
     "tamper": {

@@ -7,10 +7,17 @@ import pytest
 
 from pudica.lab.profile import events, perf
 from pudica.lab.profile.profiler import Profile, abort_cycle_ratio
+from pudica.targets.host.machine import this_machine
 from pudica.targets.protocol.client import Statistics
 from support.tools import assert_refused, pudica, report_of
 
 pytestmark = pytest.mark.needs("aesni")
+
+KERNEL_FILES = {
+    "portable": "(core/montgomery",
+    "adx": "(core/montgomery",
+    "ifma": "(core/pair_ifma",
+}
 
 
 def tables_of(report):
@@ -34,7 +41,7 @@ def test_the_profile():
         assert counts["aborts"]["count"] == counts["aborts"]["service"] > 0
         assert native[events.ABORTS]["count"] is None
         for name in ("abort_sites", "time_sites"):
-            assert "(core/montgomery" in tables[name][0]["site"]
+            assert KERNEL_FILES[this_machine().back_end] in tables[name][0]["site"]
 
 
 @pytest.mark.needs("rtm")

@@ -8,14 +8,17 @@ from pudica.attacks.tamper.changes import Changes
 from pudica.targets.base import Setup
 from pudica.targets.host.machine import BackEnd, this_machine
 from pudica.targets.keys.labkeys import LabKeys
+from pudica.targets.keys.wrapping import KEY_SIZES
 from pudica.targets.model.hooks import ModelError
+from pudica.targets.model.recorder import MAX_PRODUCTS
 from pudica.targets.replica.boundaries import SteppedInstance
 from pudica.targets.replica.instance import Instance
 from pudica.targets.replica.kernels import KernelLog
 from pudica.targets.replica.requests import KnownRequests
 from pudica.targets.replica.service import ServiceReplica
 from pudica.validators.common.native import native_file
-from pudica.validators.traces.dependence import RSA_KEY, differing_state
+from pudica.validators.search.remainders import Remainders
+from pudica.validators.traces.dependence import MIN_PRODUCTS, RSA_KEY, differing_state
 from support.keys import seeded_key
 
 KEY, OTHER_KEY = seeded_key(1024), seeded_key(1024, 1)
@@ -76,3 +79,31 @@ def test_tamper_switches_to_each_other_back_end_and_to_none(back_end, folder):
             int.from_bytes(w.value[:4], "little") for w in writes if w.address == switch.address
         }
         assert tried >= {0, 1, 2, 3, 256 + back_end.number, (1 << 32) - 1}
+
+
+@pytest.mark.parametrize("bits", KEY_SIZES)
+def test_the_long_run_knows_a_half_result_as_ifma_holds_it(bits, folder):
+    key = seeded_key(bits)
+    instance = instance_of(folder, BackEnd.IFMA, "lab-peapods-nowipe", key, record=False)
+    request = KnownRequests(random.Random(1), key).raw()
+    assert instance.ask(request).is_right
+    ((address, layout),) = instance.ready.workspaces.items()
+    # The check of the result leaves two pairs there: its power, and itself in Montgomery form.
+    state = layout.find("state")
+    pairs = instance.sandbox.read(address + state.offset, state.size)
+    search = Remainders(key.private_numbers(), "k")
+    assert not list(search.search(pairs))
+    search.add_operation(int.from_bytes(request.data), int.from_bytes(request.plain))
+    assert [found.part.partition(",")[0] for found in search.search(pairs)] == [
+        f"{what} modulo {prime}"
+        for what in ("an input", "a result in Montgomery form")
+        for prime in "pq"
+    ]
+
+
+@pytest.mark.parametrize("back_end", [BackEnd.IFMA, BackEnd.ADX])
+@pytest.mark.parametrize("bits", KEY_SIZES)
+def test_the_sample_of_products_spans_a_whole_operation(bits, back_end, folder):
+    instance = instance_of(folder, back_end, key=(key := seeded_key(bits)))
+    assert instance.ask(KnownRequests(random.Random(1), key).raw()).is_right
+    assert 1.5 * MIN_PRODUCTS < len(instance.take_recording("").products) < MAX_PRODUCTS

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from pudica.validators.errors import PudicaError
@@ -116,6 +116,8 @@ def _continues(difference: _Difference, address: int) -> bool:
 
 def first_divergence(one: memoryview, other: memoryview) -> int | None:
     """Return the first position at which two traces differ, or None if they are the same."""
+    if one is other:
+        return None
     step, shorter = 1 << 13, min(len(one), len(other))
     for start in range(0, shorter, step):
         piece = slice(start, min(start + step, shorter))
@@ -180,4 +182,5 @@ def repeated_products(one: Recording, other: Recording, flaw: str) -> list[Findi
     if (share := sum(ours == theirs for ours, theirs in pairs) / len(pairs)) < MAX_UNBLINDED:
         return []
     where = f"{share:.0%} of the products are the same"
-    return [Finding("key", "products", 0, 0, where, part=flaw, problem=Problem.TIMING)]
+    found = Finding("key", "products", 0, 0, where, part=flaw, problem=Problem.TIMING)
+    return [replace(found, capture=one.title)]

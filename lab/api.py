@@ -137,14 +137,18 @@ def bench(
     soak_seconds: int = 60,
     baseline: File | None = None,
     tolerance: int = 10,
+    under: str | Sequence[str] | None = None,
+    loopback: bool = False,
     progress: Progress = lambda _: None,
 ) -> Report:
-    """Time the service beside its peers, as `pudica bench` does."""
+    """Time the service, or workloads `under` a launcher, as `pudica bench` does."""
     from pudica.lab.bench.benchmark import Benchmark
 
     started, earlier = now(), Path(baseline) if baseline else None
     libraries = [*map(Path, [libcrypto] if isinstance(libcrypto, str | os.PathLike) else libcrypto)]
-    benchmark = Benchmark(_names(parts), libraries, rounds, soak_seconds, earlier, tolerance)
+    benchmark = Benchmark(
+        _names(parts), libraries, rounds, soak_seconds, earlier, tolerance, under, loopback
+    )
     return stamped(benchmark.run(progress), started)
 
 

@@ -1,10 +1,11 @@
 """Holds a run's ratios against those of an earlier report."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from pudica.lab.bench.cost.rows import COST_PARTS, KEPT, TO_BASELINE, ratio_name, row_name
 from pudica.lab.bench.figures import Ratio
 from pudica.lab.output.saved import load_report
 from pudica.lab.verdicts.measurements import Trend
@@ -14,6 +15,19 @@ from pudica.validators.errors import InputError
 RATIOS = "ratios"  # the table's name
 
 
+def _cost_rows(path: Path, tables: Sequence[Table], parts: Collection[str]) -> dict[str, Row]:
+    """Return the rows of those parts that measure a protection's cost, by their names."""
+    rows: dict[str, Row] = {}
+    for table in (each for each in tables if each.name in COST_PARTS and each.name in parts):
+        for row in table.rows:
+            speeds = [row.get("per_second"), *([row.get("p50_us")] if "rate" in row else [])]
+            is_sound = all(isinstance(each, int | float) and 1e-9 < each < 1e18 for each in speeds)
+            if not is_sound or row_name(row) in rows:
+                raise InputError(f"{path} has a damaged row in its table {table.name}")
+            rows[row_name(row)] = row
+    return rows
+
+
 @dataclass(frozen=True)
 class Baseline:
     """The ratios of an earlier run, and how much worse they may become."""
@@ -21,10 +35,16 @@ class Baseline:
     ratios: Mapping[str, float]
     cpu: str
     tolerance: float  # a fraction
+    cost_rows: Mapping[str, Row] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, path: Path, parts: Collection[str], tolerance: float) -> Self:
-        """Read a finished report of `pudica bench`, and keep the ratios of these parts."""
+    def load(
+        cls, path: Path, parts: Collection[str], tolerance: float, has_launcher: bool = False
+    ) -> Self:
+        """Read a finished report of `pudica bench`, and keep the ratios of these parts.
+
+        Without a launcher, the report's plain figures are the other side of `kept`, which was 1.
+        """
         report = load_report(path)
         if report.command != "bench":
             raise InputError(f"{path} is not a report of `pudica bench`")
@@ -37,11 +57,21 @@ class Baseline:
             value = median if isinstance(median, int | float) else 0
             if value <= 0 or not part or not isinstance(name, str) or name in ratios:
                 raise InputError(f"{path} has a damaged row in its table of ratios: {name}")
-            if part in parts:
+            if part in parts and not name.endswith((f", {KEPT}", f", {TO_BASELINE}")):
                 ratios[name] = value
+        cost_rows = _cost_rows(path, report.tables, parts)
+        for row in cost_rows.values():
+            kept = row.get("kept") if "under_per_second" in row else None
+            if not has_launcher:
+                ratios[ratio_name(row, has_launcher)] = 1.0
+            elif isinstance(kept, int | float) and kept > 0:
+                ratios[ratio_name(row, has_launcher)] = kept
+            else:
+                raise InputError(f"{path} was made without --under: leave it out here too")
         if not ratios:
-            raise InputError(f"{path} has no ratio of the parts to be run")
-        return cls(ratios, str(report.machine.get("cpu", "unknown")), tolerance)
+            had = ", ".join(case.attack for case in report.cases if case.attack != "baseline")
+            raise InputError(f"{path} has no ratio of the parts to be run; its parts: {had}")
+        return cls(ratios, str(report.machine.get("cpu", "unknown")), tolerance, cost_rows)
 
     def _trend(self, ratio: Ratio | None, before: float) -> Trend:
         if ratio is None:

@@ -13,13 +13,16 @@ Key = TypeVar("Key")
 Sample = TypeVar("Sample")
 
 
-def interleave(turns: Mapping[Key, Callable[[], Sample]], rounds: int) -> dict[Key, list[Sample]]:
+def interleave(
+    turns: Mapping[Key, Callable[[], Sample]], rounds: int, first: int = 0
+) -> dict[Key, list[Sample]]:
     """Call each of `turns` once a round, and return the samples of each.
 
-    The order goes back and forth, so that a busy or warming machine slows them alike.
+    The order goes back and forth, so that a busy or warming machine slows them alike. To go on
+    with earlier rounds, give their count as `first`.
     """
     samples: dict[Key, list[Sample]] = {key: [] for key in turns}
-    for number in range(rounds):
+    for number in range(first, first + rounds):
         for key in list(turns)[:: -1 if number % 2 else 1]:
             samples[key].append(turns[key]())
     return samples

@@ -1,18 +1,20 @@
 """What all parts of the benchmark are given."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from pudica.lab.bench import contenders
 from pudica.lab.bench.contenders import Contender
+from pudica.lab.bench.cost.launcher import Launcher
 from pudica.lab.bench.libraries import Libcrypto, find_libraries
 from pudica.targets.host.cache import Progress
 from pudica.targets.host.machine import Machine
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.protocol.limits import MAX_THREADS
+from pudica.validators.common.table import Row
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class BenchPlan:
     progress: Progress
     libcrypto: Sequence[Path] = ()  # to be timed beside the system's
     cpus: int = field(default_factory=lambda: min(len(os.sched_getaffinity(0)), MAX_THREADS))
+    launcher: Launcher | None = None
+    loopback: bool = False  # its workloads listen there, and not on unix sockets
+    earlier_rows: Mapping[str, Row] = field(default_factory=dict)  # a baseline's, by `row_name`
 
     @cached_property
     def keys(self) -> LabKeys:

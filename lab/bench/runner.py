@@ -8,6 +8,9 @@ from typing import NamedTuple
 from pudica.lab.bench import https, neighbour, operations, soak, xomos
 from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.baseline import Baseline
+from pudica.lab.bench.cost import memory, peer, pubsub, redis
+from pudica.lab.bench.cost.launcher import UnusableLauncherError
+from pudica.lab.bench.cost.rows import COST_PARTS
 from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.goals import Goal, goals_met
 from pudica.lab.bench.plan import BenchPlan
@@ -36,18 +39,34 @@ PARTS: Mapping[str, _Part] = {
     "neighbour": _Part(neighbour.beside_other_work),
     "soak": _Part(soak.soak),
     "xomos": _Part(xomos.xomos_costs, modelled="xom"),
+    "memory": _Part(memory.memory_costs),
+    "redis": _Part(redis.redis_costs, peer.generator_goals),
+    "pubsub": _Part(pubsub.pubsub_costs),
 }
 LIMITS = "right answers and the baseline, not the goals, and no protection"
 
 
+def _times_service(part: str) -> bool:
+    return not PARTS[part].modelled and part not in COST_PARTS
+
+
+def _target(plan: BenchPlan, parts: Sequence[str]) -> str:
+    """Return the name of what these parts time."""
+    if any(part not in COST_PARTS for part in parts):
+        return plan.subject.name
+    return plan.launcher.name if plan.launcher else "plain"
+
+
 def _run_part(plan: BenchPlan, part: str, goals: Sequence[Goal]) -> tuple[Judgement, Figures]:
     figures, problem = Figures(), ""
-    if plan.subject.lacks and not PARTS[part].modelled:
+    if _times_service(part) and plan.subject.lacks:
         return skipped(plan.subject.lacks), figures
     try:
         figures = PARTS[part].measure(plan)
     except MissingPackageError as error:
         return skipped(str(error)), figures
+    except UnusableLauncherError:
+        raise
     except WrongResultError as error:
         figures.failure = str(error)
     except (PudicaError, OSError) as error:
@@ -76,7 +95,9 @@ def run_bench(
     cases: list[Case] = []
     goals = {part: PARTS[part].goals(plan) for part in parts}
     results = Results(plan.machine, goals)
-    notes = [] if all(PARTS[part].modelled for part in parts) else _notes(plan)
+    notes = _notes(plan) if any(map(_times_service, parts)) else []
+    if plan.launcher:
+        notes.append("A launcher's cost says nothing of whether it protects anything.")
     against_baseline: list[Table] = []
 
     def so_far() -> Report:
@@ -98,7 +119,9 @@ def run_bench(
         started = time.monotonic()
         (verdict, reason), figures = _run_part(plan, part, goals[part])
         seconds = round(time.monotonic() - started, 1)
-        case = Case(plan.subject.name, part, verdict, Evidence.NATIVE, reason, figures.operations)
+        case = Case(
+            _target(plan, [part]), part, verdict, Evidence.NATIVE, reason, figures.operations
+        )
         if target := PARTS[part].modelled:
             details: dict[str, object] = {"processor": "model"}
             case = replace(case, target=target, evidence=Evidence.MODEL, details=details)
@@ -107,6 +130,6 @@ def run_bench(
     if baseline:
         measured = [ratio for each in results.figures.values() for ratio in each.ratios]
         verdict, reason = judge_baseline(baseline.trends(measured), baseline.lacking(measured))
-        cases.append(Case(plan.subject.name, "baseline", verdict, Evidence.NATIVE, reason))
+        cases.append(Case(_target(plan, parts), "baseline", verdict, Evidence.NATIVE, reason))
         against_baseline.append(baseline.table(measured))
     return so_far()

@@ -1,4 +1,4 @@
-"""`pudica bench`: measures the service's speed."""
+"""`pudica bench`: measures the service's speed, or what a protection costs."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -19,13 +19,29 @@ class Part(StrEnum):
     NEIGHBOUR = "neighbour"
     SOAK = "soak"
     XOMOS = "xomos"
+    MEMORY = "memory"
+    REDIS = "redis"
+    PUBSUB = "pubsub"
 
 
 def bench(
     part: Annotated[
         list[Part] | None,
-        typer.Option(help="Only this part. Repeatable; by default all but soak and xomos."),
+        typer.Option(
+            help="Only this part. Repeatable; by default sizes to neighbour, or with "
+            "--under memory, redis and pubsub."
+        ),
     ] = None,
+    under: Annotated[
+        str | None,
+        typer.Option(metavar="CMD", help="Run each workload plain and under this launcher."),
+    ] = None,
+    loopback: Annotated[
+        bool,
+        typer.Option(
+            "--loopback", help="Reach workloads by TCP, for a launcher that has no unix sockets."
+        ),
+    ] = False,
     libcrypto: Annotated[
         list[Path] | None,
         typer.Option(
@@ -44,9 +60,11 @@ def bench(
     as_json: Json = False,
     out: Out = None,
 ) -> None:
-    """Measure the service's speed, beside OpenSSL and Mbed TLS and behind web servers."""
+    """Measure the service's speed, beside OpenSSL and Mbed TLS, or what a protection costs."""
     from pudica.lab.bench.benchmark import Benchmark
 
-    benchmark = Benchmark(part or (), libcrypto or (), rounds, soak_seconds, baseline, tolerance)
+    benchmark = Benchmark(
+        part or (), libcrypto or (), rounds, soak_seconds, baseline, tolerance, under, loopback
+    )
     prepare_folder(out, as_json)
     finish(benchmark.run(progress, checkpoint), as_json, out)

@@ -1,0 +1,75 @@
+"""stress-ng's methods for memory, at a size inside the caches and one past SGX's (figure 4)."""
+
+import re
+import time
+from contextlib import suppress
+from functools import partial
+
+from pudica.lab.bench.answers import WrongResultError
+from pudica.lab.bench.cost.stage import PATIENCE_SECONDS, Side, Stage
+from pudica.lab.bench.cost.trials import Sample, Trial, settle
+
+SIZES_KIB = SMALL_KIB, LARGE_KIB = 4 << 10, 128 << 10
+ROUND_SECONDS = 9
+# The bogo operations of a turn at each size: a few hundredths of a second at the small one, and at
+# least one pass over the large one. The work is fixed, as stress-ng's timer has whole seconds.
+METHODS = {
+    "read64": (512, 1024),
+    "gray": (4096, 32768),
+    "incdec": (6144, 32768),
+    "rand-sum": (128, 512),
+    "move-inv": (1536, 4096),
+    "swap": (32, 128),
+    "modulo-x": (12288, 32768),
+    "walk-1a": (96, 128),
+}
+# Its bogo operations, three times, and the operations for each second of real time.
+_METRICS = re.compile(r"\] vm +(\d+)(?: +[\d.]+){3} +(\d+\.\d+) ")
+_MEMORY_ERRORS = re.compile(r"detected \d+ (?:memory|bit) error")
+
+
+def _turn(stage: Stage, side: Side, program: str, method: str, kib: int, work: int) -> Sample:
+    # A launcher may swallow the output, or show the workload other files. Either copy will do.
+    log = stage.folder / "stress-ng.log"
+    log.unlink(missing_ok=True)
+    argv = [program, "--vm=1", f"--vm-method={method}", f"--vm-bytes={kib}k", f"--vm-ops={work}"]
+    # Left alone, it gives random advice, and read64 reads pages that were never touched.
+    argv += ["--vm-keep", "--vm-madvise=hugepage", "--page-in", "--verify", "--metrics-brief"]
+    argv += [f"--timeout={PATIENCE_SECONDS}", f"--log-file={log}", "--temp-path=/tmp"]
+    mark, started = stage.meter.mark(), time.monotonic()
+    with stage.start(side, argv) as workload:
+
+        def metrics() -> re.Match[str] | None:
+            if workload.status is None:
+                return None
+            text = workload.output()
+            with suppress(FileNotFoundError):
+                text += log.read_text(errors="replace")
+            return _METRICS.search(text)
+
+        try:
+            found = workload.wait_for(metrics, PATIENCE_SECONDS)
+        finally:
+            if _MEMORY_ERRORS.search(workload.output()):
+                raise WrongResultError(f"stress-ng's {method} read other than it had written")
+        joules, elapsed = stage.meter.joules_since(mark), time.monotonic() - started
+        done, rate = int(found[1]), float(found[2])
+        if done < work or not rate:
+            raise workload.failure(f"did {done} of {work} operations of {method}")
+        if done / rate > 1.1 * elapsed:
+            raise workload.failure("has a clock that disagrees with ours")
+    return Sample(done, done / rate, joules)
+
+
+def stress_trials(stage: Stage, program: str) -> list[Trial]:
+    """Time every method at both sizes. Each turn is a launch, whose own time is not counted."""
+    trials = [
+        Trial(
+            {"workload": f"stress-ng {method}", "kib": kib},
+            {side: partial(_turn, stage, side, program, method, kib, work) for side in stage.sides},
+        )
+        for method, works in METHODS.items()
+        for kib, work in zip(SIZES_KIB, works, strict=True)
+    ]
+    settle(trials, stage.plan.rounds, ROUND_SECONDS)
+    return trials

@@ -13,6 +13,7 @@ from pudica.targets.replica.base import Replica
 from pudica.targets.replica.instance import Instance
 from pudica.targets.replica.journal import watch_seals
 from pudica.targets.replica.requests import KnownRequest, KnownRequests, reply_of
+from pudica.validators.encodings.integers import PAIR_LIMB_BITS, PAIR_SLOTS
 from pudica.validators.errors import PudicaError
 from pudica.validators.findings import Finding, Problem
 from pudica.validators.traces.dependence import repeated_products
@@ -79,9 +80,23 @@ class _Swapper:
             cpu.engine.mem_write(cpu["rdx"], self._replacements.pop(0))
 
 
-def _near_misses(block: int, p: int, q: int, bits: list[int]) -> Iterator[tuple[str, int]]:
+def _bits_and_radix(back_end: BackEnd, size: int) -> tuple[list[int], int]:
+    """Return the bits in which a result is to be off, and the back end's Montgomery radix."""
+    bits = list(range(0, size // 2, WORD_BITS))
+    if back_end is not BackEnd.IFMA:
+        return bits if size == KEY_SIZES[0] else bits[-1:], 1 << size // 2
+    limbs = -(-size // 2 // PAIR_LIMB_BITS)
+    if size != KEY_SIZES[0]:
+        vectors = -(-limbs // PAIR_SLOTS)
+        highest, last_in_memory = limbs - 1, limbs // vectors * vectors - 1
+        bits = sorted({PAIR_LIMB_BITS * highest, PAIR_LIMB_BITS * last_in_memory})
+    return bits, 1 << PAIR_LIMB_BITS * limbs
+
+
+def _near_misses(
+    block: int, p: int, q: int, bits: list[int], radix: int
+) -> Iterator[tuple[str, int]]:
     """Yield numbers that equal the block modulo one prime, and are one bit off modulo the other."""
-    radix = 1 << p.bit_length()
     for (name, prime, other), bit in product((("p", p, q), ("q", q, p)), bits):
         for form, factor in (("", 1), (", in Montgomery form", radix)):
             wanted = (block * factor % prime ^ 1 << bit) * pow(factor, -1, prime)
@@ -92,20 +107,20 @@ def _near_misses(block: int, p: int, q: int, bits: list[int]) -> Iterator[tuple[
 def result_check(subject: Subject) -> Observations:
     """Check that every result whose power misses the input in just one word is withheld.
 
-    With the smallest key every word is tried, and with larger ones the last.
+    With the smallest key every word is tried, and with larger ones the last word or limb.
     """
     if not subject.replica.runs_whole_core:
         yield Checked(RESULT_CHECK)  # by the wrong dp, dq and qinv alone: its state has the input
         return
     for size in _CHECKED_SIZES[subject.back_end]:
-        key, every_word = subject.key(size), size == KEY_SIZES[0]
+        key = subject.key(size)
         swapper = _Swapper(subject.instance(key, OTHER_SPLITS))
         request, numbers = (
             KnownRequests(subject.coverage.scene.randomness, key).raw(),
             key.private_numbers(),
         )
-        bits = list(range(0, size // 2, WORD_BITS))[0 if every_word else -1 :]
-        for where, miss in _near_misses(int.from_bytes(request.data), numbers.p, numbers.q, bits):
+        block, layout = int.from_bytes(request.data), _bits_and_radix(subject.back_end, size)
+        for where, miss in _near_misses(block, numbers.p, numbers.q, *layout):
             reply = swapper.reply_to(request, replace(request, data=miss.to_bytes(size // 8)))
             part = "a wrong result passed the check"
             flaw = Finding(

@@ -12,7 +12,8 @@ from pudica.targets.host.capacity import usable_cores, usable_memory
 from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import Machine
 
-MEMORY_PER_JOB = 1 << 30  # a guest, its emulator, an image of its RAM, and the lab
+# The lab with a guest, its emulator and an image of its RAM; or with the traces of a sweep.
+MEMORY_PER_JOB = 1 << 30
 # Rough seconds for a case that finds nothing, under the model. They decide only the order.
 SECONDS = {
     "tamper": 45,

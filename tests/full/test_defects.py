@@ -5,9 +5,15 @@ import subprocess
 
 import pytest
 
+from pudica.attacks import sweep
+from pudica.attacks.sweep import arithmetic
 from pudica.lab.run.defects import USUAL_ATTACKS, attacks_named, runner_for
-from pudica.targets.defects import all_defects, defective_target, edited_target
+from pudica.lab.run.observer import Observer
+from pudica.lab.run.settings import Settings
+from pudica.targets.defects import all_defects, check_out, defective_target, edited_target
+from pudica.targets.host.machine import BackEnd, this_machine
 from pudica.targets.keys.keysource import KeySource
+from pudica.targets.peapods import replica_of
 from support.tools import assert_refused, pudica, report_of
 
 pytestmark = pytest.mark.needs("aesni", "memfd_secret")
@@ -181,6 +187,20 @@ def test_a_secret_cannot_hide(folder, file, before, added, found):
     pudica("defects", "checkout", "none", tree)
     (tree / file).write_text((tree / file).read_text().replace(before, added + before, 1))
     assert found in report_of("defects try", tree, "--attack", "sweep")["cases"][0]["reason"]
+
+
+def test_a_check_that_omits_the_last_vector_of_the_longest_key_is_found(folder, monkeypatch):
+    check_out(None, tree := folder / "tree", print)
+    source, lanes = tree / "core" / "crt_ifma.c", "w->pairs.lanes"
+    cut_short = f"input, {lanes} < 72 ? {lanes} : 72"
+    source.write_text(source.read_text().replace(f"input, {lanes}", cut_short))
+    subprocess.run(["make", "-s", "build/pudica-service"], cwd=tree, check=True)
+    monkeypatch.setattr(sweep, "_stages", lambda subject, *_: [sweep.result_check(subject)])
+    monkeypatch.setitem(arithmetic._CHECKED_SIZES, BackEnd.IFMA, (4096,))
+    target = replica_of("edited", str(tree / "build" / "pudica-service"))
+    observer = Observer(Settings(1024, keys=KeySource(seed=1)), this_machine(), print)
+    findings = observer.observe(target, sweep.ATTACK, ()).findings
+    assert "bit 2028 modulo p, on the ifma" in findings[0].where
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,14 +1,15 @@
 /*
  * key_hash and filter_bits for eight windows at a time.
  *
- * A batch is hashed, then filtered, then listed, so that the loads of each step overlap. No store's
+ * A slice is hashed, then filtered, then listed, so that the loads of each step overlap. No store's
  * address depends on a load before it: with speculative store bypass disabled, later loads wait.
  */
 #include <immintrin.h>
 
 #include "scan.h"
 
-#define GROUPS (BATCH_SIZE / 32)
+#define SLICE (32 * LINE) /* of a batch */
+#define GROUPS (SLICE / 32)
 _Static_assert(GROUPS == 64, "a word has a bit for each");
 
 /* Groups of eight windows of one width. */
@@ -53,10 +54,10 @@ AVX2 static inline __m256i gather(const uint32_t *words, const uint32_t *places)
                               _mm256_blend_epi32(PAIR(4), PAIR(6), 0xcc), 0xf0);
 }
 
-AVX2 static inline __attribute__((always_inline)) void list_suspects(const struct table *table,
-                                                                     struct groups *groups,
-                                                                     size_t count, uint32_t width,
-                                                                     struct suspect *suspects)
+/* Returns the end of the list. */
+AVX2 static inline __attribute__((always_inline)) struct suspect *
+list_suspects(const struct table *table, struct groups *groups, size_t count, uint32_t width,
+              struct suspect *suspects)
 {
     const uint32_t *filter = table->filter;
     _Alignas(32) uint8_t passed[GROUPS] = {0};
@@ -78,20 +79,21 @@ AVX2 static inline __attribute__((always_inline)) void list_suspects(const struc
             *suspects = (struct suspect){groups->offsets[group] + width * lane, hash};
             suspects += width == 8 || hash; /* four zeros, and nothing else, hash to 0 */
         }
-    suspects->offset = NO_SUSPECT;
+    return suspects;
 }
 
-AVX2 void filter_batch(const struct table tables[2], const uint8_t *data, size_t size,
-                       struct suspect suspects[2][BATCH_SIZE / 4 + 1])
+/* Adds the suspects of a slice to each table's list. */
+AVX2 static inline void filter_slice(const struct table tables[2], const uint8_t *data,
+                                     uint32_t start, uint32_t end, struct suspect *ends[2])
 {
     struct groups dense, sparse;
     size_t dense_count = 0, sparse_count = 0;
     __m256i dense_shift = all((uint32_t)tables[0].filter_shift), zero = _mm256_setzero_si256();
     __m256i sparse_shift = all((uint32_t)tables[1].filter_shift);
-    for (uint32_t at = 0; at < size; at += LINE) {
+    for (uint32_t at = start; at < end; at += LINE) {
         __m256i a = _mm256_loadu_si256((const __m256i *)(data + at));
         __m256i b = _mm256_loadu_si256((const __m256i *)(data + at + 32));
-        __builtin_prefetch(data + at + BATCH_SIZE);
+        __builtin_prefetch(data + at + SLICE);
         if (_mm256_testz_si256(a | b, a | b))
             continue;
         set_group(&dense, dense_count++, a, dense_shift, at);
@@ -104,10 +106,22 @@ AVX2 void filter_batch(const struct table tables[2], const uint8_t *data, size_t
         ascii = _mm256_andnot_si256(_mm256_cmpeq_epi32(low | high, zero), ascii);
         if (!lanes_of(ascii))
             continue;
-        __m256i keys = _mm256_add_epi32(low, _mm256_mullo_epi32(high, all(MIX_HIGH)));
+        /* Noise has few such windows, so their filter is out of the cache: load no more of it. */
+        __m256i keys = _mm256_add_epi32(low, _mm256_mullo_epi32(high, all(MIX_HIGH))) & ascii;
         set_group(&sparse, sparse_count, _mm256_permute4x64_epi64(keys, 0xd8), sparse_shift, at);
-        sparse.lanes[sparse_count++] = (uint8_t)lanes_of(_mm256_permute4x64_epi64(ascii, 0xd8));
+        unsigned lanes = lanes_of(_mm256_permute4x64_epi64(ascii, 0xd8));
+        __builtin_prefetch(&tables[1].filter[sparse.places[sparse_count][__builtin_ctz(lanes)]]);
+        sparse.lanes[sparse_count++] = (uint8_t)lanes;
     }
-    list_suspects(&tables[0], &dense, dense_count, 4, suspects[0]);
-    list_suspects(&tables[1], &sparse, sparse_count, 8, suspects[1]);
+    ends[0] = list_suspects(&tables[0], &dense, dense_count, 4, ends[0]);
+    ends[1] = list_suspects(&tables[1], &sparse, sparse_count, 8, ends[1]);
+}
+
+AVX2 void filter_batch(const struct table tables[2], const uint8_t *data, size_t size,
+                       struct suspect suspects[2][BATCH_SIZE / 4 + 1])
+{
+    struct suspect *ends[2] = {suspects[0], suspects[1]};
+    for (uint32_t at = 0; at < size; at += SLICE)
+        filter_slice(tables, data, at, size - at < SLICE ? (uint32_t)size : at + SLICE, ends);
+    ends[0]->offset = ends[1]->offset = NO_SUSPECT;
 }

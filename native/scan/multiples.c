@@ -27,11 +27,15 @@ struct hunt {
     struct multiple *found;
     uint64_t count, room;
     uint64_t searched[MAX_LAYOUTS][8]; /* up to where, for each offset within a limb */
-    /* Sums are numbered on from one segment to the next, so that the table is never cleared. */
-    uint32_t first; /* the number of the next segment's first sum */
-    uint32_t latest[1 << BUCKET_BITS];
-    uint32_t distances[SEGMENT_LIMBS + 1 + 64]; /* to the sum that was in the bucket before */
+    /*
+     * Sums are numbered on from one segment to the next, so that the table is never cleared. With
+     * 16 bits it fits the L1 cache. A number that has wrapped only leads to a sum that differs.
+     */
+    uint16_t first; /* the number of the next segment's first sum */
+    uint16_t latest[1 << BUCKET_BITS];
+    uint16_t distances[SEGMENT_LIMBS + 1 + 64]; /* to the sum that was in the bucket before */
     uint64_t sums[SEGMENT_LIMBS + 1];           /* each of the limbs before it */
+    uint16_t near[SEGMENT_LIMBS + 1];
 };
 
 /* Some limbs in a row, to be searched for one prime. */
@@ -70,25 +74,43 @@ static inline void look_back(struct hunt *hunt, const struct segment *segment, u
     }
 }
 
-/* Few sums share their bucket with a recent one. It picks those out 64 at a time. */
-static inline void look_back_from_all(struct hunt *hunt, const struct segment *segment,
-                                      uint32_t size)
+/* Lists the sums that share their bucket with a recent one, which few do. Returns how many. */
+static inline size_t list_near_sums(struct hunt *hunt, const struct segment *segment)
 {
-    const __m128i too_far = _mm_set1_epi16((short)(segment->most + 2));
-    memset(&hunt->distances[segment->limbs + 1], 1, 64 * sizeof *hunt->distances);
+    const __m128i furthest = _mm_set1_epi16((short)(segment->most + 1)), zero = {0};
+    size_t count = 0;
+    memset(&hunt->distances[segment->limbs + 1], 0xff, 64 * sizeof *hunt->distances);
     for (uint32_t from = 1; from <= segment->limbs; from += 64) {
         const __m128i *at = (const __m128i *)&hunt->distances[from];
         uint64_t near = 0;
 #pragma GCC unroll 4
-        for (int shift = 0; shift < 64; shift += 16, at += 4) {
-            __m128i low = _mm_packs_epi32(_mm_loadu_si128(at), _mm_loadu_si128(at + 1));
-            __m128i high = _mm_packs_epi32(_mm_loadu_si128(at + 2), _mm_loadu_si128(at + 3));
-            __m128i both =
-                _mm_packs_epi16(_mm_cmplt_epi16(low, too_far), _mm_cmplt_epi16(high, too_far));
-            near |= (uint64_t)_mm_movemask_epi8(both) << shift;
+        for (int shift = 0; shift < 64; shift += 16, at += 2) {
+            __m128i low = _mm_cmpeq_epi16(_mm_subs_epu16(_mm_loadu_si128(at), furthest), zero);
+            __m128i high = _mm_cmpeq_epi16(_mm_subs_epu16(_mm_loadu_si128(at + 1), furthest), zero);
+            near |= (uint64_t)_mm_movemask_epi8(_mm_packs_epi16(low, high)) << shift;
         }
-        for (; near; near &= near - 1)
-            look_back(hunt, segment, from + (uint32_t)__builtin_ctzll(near), size);
+        /* Five at a time, there or not: a branch for each could not be predicted. */
+        do {
+#pragma GCC unroll 5
+            for (int turn = 0; turn < 5; turn++, near &= near - 1) {
+                hunt->near[count] = (uint16_t)(from + (uint32_t)__builtin_ctzll(near | 1ull << 63));
+                count += near != 0;
+            }
+        } while (near);
+    }
+    return count;
+}
+
+static inline void look_back_from_all(struct hunt *hunt, const struct segment *segment,
+                                      uint32_t size)
+{
+    for (size_t i = 0, count = list_near_sums(hunt, segment); i < count; i++) {
+        uint32_t end = hunt->near[i], distance = hunt->distances[end];
+        uint32_t start = distance <= end ? end - distance : 0;
+        /* Mostly that sum is another, and the one before it is too far. */
+        if (hunt->sums[start] - hunt->sums[end] <= TOLERANCE ||
+            distance + hunt->distances[start] <= segment->most + 1)
+            look_back(hunt, segment, end, size);
     }
 }
 
@@ -115,14 +137,15 @@ search_segment_as(struct hunt *hunt, const struct segment *segment, struct limbs
     const uint8_t *piece = expansion + place / 8;
     /* From the middle of a bucket, as a sum that returns falls a little short. */
     uint64_t sum = hunt->sums[0] = (uint64_t)1 << (63 - BUCKET_BITS);
-    uint32_t number = hunt->latest[0] = hunt->first;
+    uint16_t number = hunt->latest[0] = hunt->first;
     hunt->distances[0] = 0;
 #pragma GCC unroll 4
     for (size_t i = 0; i < limbs; i++, place += (size_t)step, piece += step / 8) {
         const uint8_t *at = layout.bits % 8 ? expansion + place / 8 : piece;
         sum += term(limb_at(data + i * layout.size, layout.size), layout.bits, at, place % 8);
-        uint32_t *bucket = &hunt->latest[sum >> (64 - BUCKET_BITS)];
-        hunt->sums[i + 1] = sum, hunt->distances[i + 1] = ++number - *bucket, *bucket = number;
+        uint16_t *bucket = &hunt->latest[sum >> (64 - BUCKET_BITS)];
+        hunt->sums[i + 1] = sum, hunt->distances[i + 1] = (uint16_t)(++number - *bucket),
+                       *bucket = number;
     }
     hunt->first = number + 1;
     look_back_from_all(hunt, segment, layout.size);

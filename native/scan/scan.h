@@ -132,7 +132,7 @@ EXPORT int64_t pudica_search(const struct index *index, struct search *search);
 EXPORT void pudica_matches_free(struct match *matches);
 
 #define LINE 64
-#define BATCH_SIZE (32 * LINE)
+#define BATCH_SIZE (256 * LINE) /* so that even few suspects' cache misses overlap */
 #define NO_SUSPECT UINT32_MAX
 
 /* A window of the data that has passed a filter. */

@@ -107,13 +107,14 @@ static inline void try_position(struct pass *pass, size_t position)
     }
 }
 
-/* Each hit in a large index is a chain of cache misses. Stage by stage, a batch's chains overlap.
- */
+/* Each suspect is a chain of cache misses. Stage by stage, a batch's chains overlap. */
 static void fetch_ahead(const struct index *index, const struct table *table,
                         const struct suspect *suspects)
 {
     for (const struct suspect *each = suspects; each->offset != NO_SUSPECT; each++)
         __builtin_prefetch(&table->windows[table->buckets[each->hash >> table->bucket_shift]]);
+    if (index->count <= LARGE_INDEX)
+        return;
     for (const struct suspect *each = suspects; each->offset != NO_SUSPECT; each++) {
         const uint32_t *bucket = &table->buckets[each->hash >> table->bucket_shift];
         for (uint32_t i = bucket[0]; i < bucket[1]; i++) {
@@ -136,7 +137,7 @@ AVX2 static size_t pass_avx2(struct pass *pass)
     for (size_t start = 0; start < end; start += BATCH_SIZE) {
         filter_batch(pass->index->tables, search->data + start,
                      end - start < BATCH_SIZE ? end - start : BATCH_SIZE, suspects);
-        for (int sparse = 0; sparse < 2 && pass->index->count > LARGE_INDEX; sparse++)
+        for (int sparse = 0; sparse < 2; sparse++)
             fetch_ahead(pass->index, &pass->index->tables[sparse], suspects[sparse]);
         /* In the order of try_position. */
         const struct suspect *next[2] = {suspects[0], suspects[1]};

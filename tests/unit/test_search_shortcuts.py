@@ -2,12 +2,16 @@
 
 import base64
 import random
+import re
 from functools import cache
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pudica.validators.encodings import forms_of
 from pudica.validators.keys.secret import Kind, Secret, rsa_secrets
+from pudica.validators.keys.weights import weights_of
 from pudica.validators.search.blocks import Block
 from pudica.validators.search.multiples import LAYOUTS, MultipleDetector, Prime
 from pudica.validators.search.patterns import PatternDetector, PatternIndex
@@ -112,6 +116,30 @@ def test_one_pass_finds_the_multiples_of_every_prime_at_every_alignment(backgrou
             factor = rng.getrandbits(rng.choice([2, 2, 64, 1500])) | 3
             data += written(factor * chosen[number][0], layout)
         assert planted <= {(f.key, f.encoding, f.offset) for f in search(detector, data)}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:3], ids=lambda layout: layout.name)
+def test_multiples_of_every_length_are_found_in_noise_of_many_segments(layout):
+    """Its sums are numbered in 16 bits, which wrap many times here."""
+    rng, (p, q) = random.Random(1), primes()[0]
+    data, planted = bytearray(), set()
+    for bits in range(2, 3200, 4):
+        data += rng.randbytes(rng.randrange(99))
+        multiple = written((rng.getrandbits(bits) | 3) * p, layout)
+        if multiple[0] and multiple[-1]:
+            planted.add(len(data))
+        data += multiple
+    found = search(MultipleDetector([Prime("p", p, q, "k")]), bytes(data))
+    assert len(planted) > 100
+    assert planted <= {finding.offset for finding in found}
+
+
+@given(st.lists(st.sampled_from([0, 0, 1, 255]), max_size=40).map(bytes))
+def test_only_runs_of_four_equal_bytes_have_no_weight(data):
+    expected = bytearray(b"\x08" * len(data))
+    for run in re.finditer(rb"(?s)(.)\1{3,}", data):
+        expected[run.start() : run.end()] = bytes(len(run[0]))
+    assert weights_of(data) == expected
 
 
 def test_more_multiples_than_the_first_room_holds_are_all_found():

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from pudica.validators.encodings.form import Form, swap_within_words
 from pudica.validators.keys.secret import Kind, Secret
@@ -43,10 +44,15 @@ def _in_limbs(number: int, bits: int, width: int) -> bytes:
     return struct.pack(f"<{len(limbs)}{_LIMB_CODES[width]}", *limbs)
 
 
+@lru_cache(maxsize=1024)
+def _limb_mask(length: int, bits: int, width: int) -> bytes:
+    """Return the bits that a number of this length can have set."""
+    whole, rest = divmod(length, bits)
+    return _in_limbs((1 << bits) - 1, bits, width) * whole + _in_limbs((1 << rest) - 1, bits, width)
+
+
 def _limb_form(name: str, number: int, bits: int, width: int, derived: bool = False) -> Form:
-    data = _in_limbs(number, bits, width)
-    whole, rest = divmod(number.bit_length(), bits)
-    mask = _in_limbs((1 << bits) - 1, bits, width) * whole + _in_limbs((1 << rest) - 1, bits, width)
+    data, mask = _in_limbs(number, bits, width), _limb_mask(number.bit_length(), bits, width)
     return Form(name, data, weights_of(data, mask), thinned=len(data) > 64, derived=derived)
 
 

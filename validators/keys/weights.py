@@ -1,17 +1,20 @@
 """How much of a secret each of its bytes gives away."""
 
-import re
-
 MIN_SECRET_SIZE = 8
 
 _BITS_SET = bytes(byte.bit_count() for byte in range(256))
-_RUN = re.compile(rb"(.)\1{3,}", re.DOTALL)
+_ONES_FOR_ZERO = b"\xff" + bytes(255)
 
 
-def _has_run(data: bytes) -> bool:
-    """Whether `_RUN` may match, which this tells several times as fast."""
+def _runs_in(data: bytes) -> int:
+    """Return a number that has 0xff for each byte in a run of four or more equal ones."""
     number = int.from_bytes(data)
-    return b"\0\0\0" in (number ^ number >> 8).to_bytes(len(data))
+    changes = (number ^ number >> 8).to_bytes(len(data))[1:]
+    if b"\0\0\0" not in changes:
+        return 0
+    repeats = int.from_bytes(changes.translate(_ONES_FOR_ZERO))
+    fourths = repeats & repeats >> 8 & repeats >> 16
+    return fourths | fourths << 8 | fourths << 16 | fourths << 24
 
 
 def weights_of(data: bytes, mask: bytes | None = None) -> bytes:
@@ -19,13 +22,11 @@ def weights_of(data: bytes, mask: bytes | None = None) -> bytes:
 
     The secret bits are those set in `mask` (by default, all).
     """
-    weights = bytearray(mask.translate(_BITS_SET) if mask else b"\x08" * len(data))
-    if not _has_run(data):
-        return bytes(weights)
+    weights = bytes(mask).translate(_BITS_SET) if mask else b"\x08" * len(data)
     # Test keys can hold long runs of one byte, and so does all memory.
-    for run in _RUN.finditer(data):
-        weights[run.start() : run.end()] = bytes(len(run[0]))
-    return bytes(weights)
+    if runs := _runs_in(data):
+        return (int.from_bytes(weights) & ~runs).to_bytes(len(weights))
+    return weights
 
 
 def is_searchable(value: bytes) -> bool:

@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 
 from pudica.validators.capture import Chunk, MemoryCapture
 from pudica.validators.encodings.aes import round_keys
+from pudica.validators.keys.secret import Kind, Secret
 from pudica.validators.keys.user_keys import UserKey, secrets_of
 from pudica.validators.search import effort
 from pudica.validators.search.blocks import BLOCK_SIZE, cut_into_blocks
 from pudica.validators.search.for_users import scanner_for
+from pudica.validators.search.patterns import PatternDetector
 from pudica.validators.search.scanner import NOT_TILED, Scanner
 from pudica.validators.search.unknown_aes import UnknownAesDetector
 from support.scans import KEY, NUMBERS, P, Q, noise, scan_bytes, spots
@@ -90,6 +92,31 @@ def test_another_detectors_finding_may_span_the_edge_of_a_range():
         for start in (0, BLOCK_SIZE)
     ]
     assert spots(finder.merge(capture, pieces, read)) == [("key", BLOCK_SIZE - 96, 176)]
+
+
+def test_a_token_in_short_indented_lines_may_span_the_edge_of_a_block():
+    token = noise(20).hex().encode()
+    finder = Scanner([Secret("key", Kind.TEXT, token)])
+    digits = token.hex().encode("utf-16-le")
+    lines = [digits[:16], *(digits[at : at + 4] for at in range(16, len(digits), 4))]
+    text = (b"\n" + b" " * 22).join(lines)
+    for start in range(BLOCK_SIZE - 16, BLOCK_SIZE + 9, 8):
+        assert [at for _, at, _ in spots(scan_bytes(bytes(start) + text + bytes(9), finder))] == [
+            start
+        ]
+
+
+def test_the_marker_is_missed_if_the_search_of_whole_cache_lines_is_blind(monkeypatch):
+    search = PatternDetector.search
+
+    def only_the_tail(detector, block):
+        lines = len(block.data) // 64 * 64
+        return search(detector, block._replace(data=bytes(lines) + block.data[lines:]))
+
+    (capture := MemoryCapture("bytes")).add(noise(999), "bytes")
+    assert scanner().scan(capture).marker_found
+    monkeypatch.setattr(PatternDetector, "search", only_the_tail)
+    assert not scanner().scan(capture).marker_found
 
 
 def test_a_copy_of_the_scanner_searches_alike_and_says_so():

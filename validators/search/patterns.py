@@ -25,6 +25,8 @@ FALSE_ALARMS_PER_SCAN = 1e-4
 # The lab scans thousands of small captures in a run; they share the budget of one large one.
 SMALLEST_ASSUMED_SIZE = 1 << 30
 MAX_FORM_BYTES = 1 << 30  # of all secrets together: the index has 32 bits for a place among them
+# Text in the shortest lines, each as far indented as a match allows, has the evidence within this.
+LEAST_REACH = 2048
 
 Coverage = dict[int, bytes]  # by the number of a form: 1 for each byte that matched, else 0
 
@@ -95,7 +97,7 @@ class PatternIndex:
         self._bytes += bytes(engine.PADDING)
         self._weights += bytes(engine.PADDING)
         # Line breaks and their indentation stretch a match.
-        self.reach = 2 * max(self._column("size"))
+        self.reach = max(2 * max(self._column("size")), LEAST_REACH)
         buffers: list[bytearray | array[int]] = [self._bytes, self._weights, self._entries]
         self.handle = engine.library().pudica_index_new(
             *map(engine.address_of, buffers), len(self.traits)

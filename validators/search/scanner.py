@@ -51,6 +51,8 @@ class Scanner:
         The `costly` detectors pass over most bulk data, unless `is_thorough` is set.
         """
         self.marker = os.urandom(20)
+        # A shorter block would be left to the portable code, which is not what searches a dump.
+        self._around_marker = os.urandom(45), os.urandom(63)
         self.is_thorough = False
         self.gaps: list[Gap] = []  # what it leaves out of every capture
         self._index = PatternIndex([*secrets, Secret(MARKER[0], Kind.BYTES, self.marker)], share)
@@ -188,8 +190,9 @@ class Scanner:
                     yield block
             if not planted:
                 # Apart from the content, so that no finding reaches into it, and in two pieces.
-                at = piece.content_end + 1
-                halves = [Chunk(at, self.marker[:6]), Chunk(at + 6, self.marker[6:])]
+                at, marked = piece.content_end + 1, self.marker.join(self._around_marker)
+                cut = len(self._around_marker[0]) + 6
+                halves = [Chunk(at, marked[:cut]), Chunk(at + cut, marked[cut:])]
                 yield from cut_into_blocks(halves, self._reach)
 
         for number, hits in search_blocks(((detectors_for(b), b) for b in blocks()), threads):

@@ -13,6 +13,7 @@ from pudica.reports import comparison, tables, text
 from pudica.reports.advice import advice_for
 from pudica.reports.causes import causes_of
 from pudica.reports.caveats import caveats, left_out, remarks
+from pudica.reports.curves import curves_of
 from pudica.reports.headline import verdict_reason, verdict_title
 from pudica.reports.leaks import leaks_of
 from pudica.reports.maps import maps_of
@@ -23,6 +24,7 @@ from pudica.reports.verdict import WORST_FIRST, Verdict
 from pudica.reports.wording import case_reason
 from pudica.targets.host.evidence import Evidence
 
+PAPER_SUFFIX = "_paper"  # of the table that has a paper's findings for another
 ATTACKS_PER_TABLE = 5  # what fits across a printed page
 _LEAK_NAMES = {
     "tsx_async_abort": "TAA",
@@ -116,7 +118,7 @@ def _as_text(value: object) -> object:
 
 
 HELPERS: list[Callable[..., object]] = [
-    *(advice_for, detail_text, leaks_of, left_out, maps_of, plots_of),
+    *(advice_for, curves_of, detail_text, leaks_of, left_out, maps_of, plots_of),
     *(case_reason, module_name, relative, verdict_reason, verdict_title),
     *(tables.cell_text, tables.columns, tables.text_columns),
     *(text.byte_count, text.counted, text.listed, text.shell_line),
@@ -143,6 +145,9 @@ def to_html(report: Report) -> str:
     cases = report.cases
     figures = tables.tables_of(report)
     changes = [t for t in figures if t.name in (comparison.CHANGES, comparison.VERDICTS)]
+    by_name = {table.name: table for table in figures}
+    papers = {name: by_name[n] for name in by_name if (n := name + PAPER_SUFFIX) in by_name}
+    rest = [table for table in figures if table not in (*changes, *papers.values())]
     fixes = dict.fromkeys(advice_for(finding) for case in cases for finding in case.findings)
     ran = Counter(case.evidence for case in cases if case.verdict is not Verdict.SKIPPED)
     return _template().render(
@@ -156,7 +161,8 @@ def to_html(report: Report) -> str:
         caveats=caveats(report),
         remarks=remarks(report),
         changes=changes,
-        figures=sorted((t for t in figures if t not in changes), key=lambda t: not plots_of(t)),
+        figures=sorted(rest, key=lambda table: not (plots_of(table) or curves_of(table))),
+        papers=papers,
         fixes=list(fixes),
         machine=_machine_rows(report.machine),
         binaries=_binaries(report),

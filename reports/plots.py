@@ -16,6 +16,7 @@ class Chart(NamedTuple):
     label: str  # the column that names a bar
     group: tuple[str, ...] = ()  # the columns that name a group of bars
     is_fraction: bool = False
+    without: str = ""  # a column whose rows are drawn as curves instead
 
 
 _RATE = "Operations per second"
@@ -28,6 +29,12 @@ CHARTS = {
     ],
     "model_aborts": [
         Chart("Work lost to aborts, in the model", "wasted", "splits", _ABORT_GROUP, True)
+    ],
+    "memory": [
+        Chart("Speed kept by stress-ng", "kept", "workload", ("kib",), without="mb_per_second")
+    ],
+    "redis": [
+        Chart("Speed kept by load and SCAN", "kept", "records", ("workload",), without="rate")
     ],
     "transactions": [Chart("Counts", "count", "event", ("source",))],
 }
@@ -49,7 +56,8 @@ class Plot(NamedTuple):
     ticks: list[tuple[float, str]]  # percent of the axis, and text
 
 
-def _value(row: Row, key: str) -> float | None:
+def number_in(row: Row, key: str) -> float | None:
+    """Return the cell if it is a number that an axis can show."""
     cell = row.get(key)
     return cell if isinstance(cell, int | float) and 0 <= cell < 1e18 else None
 
@@ -73,11 +81,11 @@ def _plot(rows: list[Row], chart: Chart) -> Plot:
             f"{100 * value:.3g}%" if chart.is_fraction and value is not None else cell_text(value)
         )
 
-    highest = max(_value(row, chart.value) or 0 for row in rows)
+    highest = max(number_in(row, chart.value) or 0 for row in rows)
     axis = [0, 0.25, 0.5, 0.75, 1] if chart.is_fraction else _axis(highest)
     groups = defaultdict(list)
     for row in rows:
-        value = _value(row, chart.value)
+        value = number_in(row, chart.value)
         percent = None if value is None else round(min(100 * value / axis[-1], 100), 2)
         group = ", ".join(_name(row, key) for key in chart.group if row.get(key) is not None)
         groups[group].append(Bar(_name(row, chart.label), text(value), percent))
@@ -92,8 +100,9 @@ def plots_of(table: Table) -> list[Plot]:
     """
     # A ratio does not belong on an axis of counts.
     rows = [row for row in table.rows if not str(row.get("event")).endswith("ratio")]
-    return [
-        _plot(rows, chart)
-        for chart in CHARTS.get(table.name, ())
-        if any(_value(row, chart.value) is not None for row in rows)
-    ]
+    plots = []
+    for chart in CHARTS.get(table.name, ()):
+        own = [row for row in rows if chart.without not in row]
+        if any(number_in(row, chart.value) is not None for row in own):
+            plots.append(_plot(own, chart))
+    return plots

@@ -9,11 +9,20 @@
 int serve(struct cache *c, enum event event, uint64_t argument)
 {
     c->events++;
+    c->fills += event == FILL;
+    c->write_backs += event == WRITE_BACK;
     if (!c->is_halted && !c->serve(event, argument)) {
         c->is_halted = 1;
         c->stop(c->engine);
     }
     return !c->is_halted;
+}
+
+/* In place of Python, for a cache that has no data and only counts. */
+EXPORT int pudica_cache_serve_nothing(int event, uint64_t argument)
+{
+    (void)event, (void)argument;
+    return 1;
 }
 
 static void write_back(struct cache *c, struct line *line)

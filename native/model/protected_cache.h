@@ -42,6 +42,7 @@ struct cache {
     uint8_t *faults;
     uint64_t fault_count, fault_capacity;
     uint64_t step_length, next_step;
+    uint64_t fills, write_backs;
     uint64_t latest_page[2];
 
     uint64_t l1[2][L1_SETS][2];

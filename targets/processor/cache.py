@@ -51,7 +51,7 @@ _Serve = ctypes.CFUNCTYPE(c_int, c_int, c_uint64)
 _NUMBERS = (
     "base size view pages lines sets shortcut owner by_instruction is_plain is_halted "
     "instructions deadline l1_misses uses events faults fault_count fault_capacity step_length "
-    "next_step"
+    "next_step fills write_backs"
 )
 
 
@@ -242,6 +242,33 @@ class Cache:
             self._view[place] = plain
         elif not is_code:
             self._view[place] = bytes(LINE)
+
+
+class TagCache:
+    """The same cache without data or a program, for counting over regions of any size.
+
+    Pages go by their numbers, and must be mapped before they are used.
+    """
+
+    def __init__(self, size: int, pages: int) -> None:
+        self._pages, self._lines = (_Page * pages)(), (_Line * (size // LINE))()
+        serve = ctypes.cast(library().pudica_cache_serve_nothing, _Serve)
+        self.state = state = _State(None, serve)
+        state.base, state.size, state.sets = PAGE, pages * PAGE, size // LINE // WAYS
+        state.pages, state.lines = ctypes.addressof(self._pages), ctypes.addressof(self._lines)
+
+    def map(self, page: int) -> None:
+        """Give the page with this number a frame."""
+        self._pages[page].frame = (page + 1) * PAGE
+
+    def unmap(self, page: int) -> None:
+        """Write the page's lines back, and take its frame."""
+        library().pudica_cache_flush(ctypes.byref(self.state), c_uint64((page + 1) * PAGE), False)
+        self._pages[page].frame = 0
+
+    def use(self, offset: int, writes: bool) -> None:
+        span = c_uint64(PAGE + offset), c_uint64(1)
+        library().pudica_cache_use(ctypes.byref(self.state), DATA, *span, writes)
 
 
 def _address_of(memory: mmap.mmap) -> int:

@@ -1,6 +1,7 @@
 """The part `memory`: the sweep, stress-ng's methods, and the sweep on the modelled processors."""
 
 from pudica.lab.bench.cost import study
+from pudica.lab.bench.cost.simulated import simulated_table
 from pudica.lab.bench.cost.stage import staged
 from pudica.lab.bench.cost.stress import stress_trials
 from pudica.lab.bench.cost.sweep import sweep_trials
@@ -25,4 +26,6 @@ def memory_costs(plan: BenchPlan) -> Figures:
         f"read waits for the one before it. {stage.note} {stage.meter.note}"
     )
     figures.tables += [Table("memory", "Memory", rows, note), study.beside("memory", rows)]
+    plan.progress("the modelled processors")
+    figures.tables.append(simulated_table())
     return figures

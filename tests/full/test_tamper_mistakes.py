@@ -27,9 +27,11 @@ MISTAKES = {
     ),
     "can replace a transaction's code": (
         "core/step.c",
-        "    pudica_crt_advance(w, first, end);\n",
-        "    static __typeof__(pudica_crt_advance) *volatile advance = pudica_crt_advance;\n"
-        "    advance(w, first, end);\n",
+        "        pudica_crt_ifma_advance(w, first, end);\n",
+        "    {\n"
+        "        static __typeof__(pudica_crt_advance) *volatile run = pudica_crt_ifma_advance;\n"
+        "        run(w, first, end);\n"
+        "    }\n",
     ),
 }
 

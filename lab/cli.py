@@ -7,12 +7,6 @@ import signal
 import sys
 from typing import TYPE_CHECKING
 
-from pudica.lab.commands.arguments import DiscreetStream, withdraw_earlier_pass
-from pudica.lab.commands.console import abandon, tell
-from pudica.lab.verdicts.run import EXIT_BAD_INPUT, EXIT_INCONCLUSIVE
-from pudica.validators.common.discretion import without_arguments
-from pudica.validators.errors import InputError, PudicaError
-
 if TYPE_CHECKING:
     from typer import Typer
 
@@ -78,6 +72,13 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
+    # Only now, so that Ctrl-C prints no traceback while they load.
+    from pudica.lab.commands.arguments import DiscreetStream, withdraw_earlier_pass
+    from pudica.lab.commands.console import abandon, tell
+    from pudica.lab.verdicts.run import EXIT_BAD_INPUT, EXIT_INCONCLUSIVE
+    from pudica.validators.common.discretion import without_arguments
+    from pudica.validators.errors import InputError, PudicaError
+
     if sys.stderr:
         sys.stderr = DiscreetStream(sys.stderr, sys.argv[1:])
     try:

@@ -72,6 +72,21 @@ def test_a_lone_key_is_read_as_any_other_file_is(tmp_path, monkeypatch, name, fo
         assert replace(slowly, private=quickly.private) == quickly
 
 
+def test_ctrl_c_while_the_command_loads_prints_no_traceback():
+    code = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def interrupt(event, given):
+    if event == "import" and given[0] == "pudica.reports.report":
+        signal.raise_signal(signal.SIGINT)
+sys.addaudithook(interrupt)
+from pudica.lab.cli import main
+main()
+"""
+    done = subprocess.run([sys.executable, "-P", "-c", code, "scan"], capture_output=True)
+    assert (done.returncode, done.stderr) == (130, b"")
+
+
 def test_a_command_loads_no_other(tmp_path):
     done, modules = run(tmp_path, "report", "--help")
     assert done.returncode == 0

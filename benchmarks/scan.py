@@ -134,7 +134,8 @@ def main(folder: Path, size: int, rounds: int, only_goals: bool) -> None:
             commands[data, name] = [*SCAN, *options, path], 3 if data in INCONCLUSIVE else 0
 
     os.sync()  # or the reads would compete with the writing back
-    measure(*commands["noise", ONE_KEY])  # so that its byte code is cached
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    measure(*commands["noise", ONE_KEY])  # so that its byte code is cached, as pip leaves it
     runs = [{row: measure(*command) for row, command in commands.items()} for _ in range(rounds)]
     costs = {
         row: Cost(*map(statistics.median, zip(*(run[row] for run in runs), strict=True)))

@@ -6,7 +6,7 @@
  */
 #include <immintrin.h>
 
-#include "scan.h"
+#include "gather.h"
 
 #define SLICE (32 * LINE) /* of a batch */
 #define GROUPS (SLICE / 32)
@@ -43,15 +43,6 @@ AVX2 static inline void set_group(struct groups *groups, size_t number, __m256i 
     __m256i hashes = _mm256_mullo_epi32(keys ^ _mm256_srli_epi32(keys, 15), all(MIX));
     groups->hashes[number] = hashes, groups->offsets[number] = offset;
     _mm256_store_si256((__m256i *)groups->places[number], _mm256_srlv_epi32(hashes, shift));
-}
-
-/* The gather instruction is slower on Zen, and far slower under Intel's microcode for Downfall. */
-AVX2 static inline __m256i gather(const uint32_t *words, const uint32_t *places)
-{
-#define PAIR(lane)                                                                                 \
-    _mm256_blend_epi32(all(words[places[lane]]), all(words[places[(lane) + 1]]), 0xaa)
-    return _mm256_blend_epi32(_mm256_blend_epi32(PAIR(0), PAIR(2), 0xcc),
-                              _mm256_blend_epi32(PAIR(4), PAIR(6), 0xcc), 0xf0);
 }
 
 /* Returns the end of the list. */

@@ -73,6 +73,15 @@ static inline bool has_avx2(void)
            __builtin_cpu_supports("popcnt");
 }
 
+#define AVX512 __attribute__((target("avx512f,avx512bw,avx512vl,bmi,popcnt")))
+
+/* VBMI2 is not used: the CPUs before it slow their clock for 512-bit products. */
+static inline bool has_avx512(void)
+{
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512vbmi2");
+}
+
 #define NOT_ASCII 0x80808080u
 #define MIX 0x9e3779b1u
 #define MIX_HIGH 0x85ebca6bu
@@ -124,7 +133,7 @@ struct search {
     uint64_t *counts;            /* by secret; added to */
     uint8_t *coverage;           /* by pattern, then by pattern byte; set to 1 where matched */
     struct match *matches;       /* set to the first `per_secret` of each secret */
-    uint32_t per_secret, portable;
+    uint32_t per_secret, portable, may_use_avx512;
 };
 
 /* Returns how many matches it lists, or -1 without memory. Free them if there are any. */
@@ -146,6 +155,8 @@ struct suspect {
  */
 AVX2 void filter_batch(const struct table tables[2], const uint8_t *data, size_t size,
                        struct suspect suspects[2][BATCH_SIZE / 4 + 1]);
+AVX512 void filter_batch_512(const struct table tables[2], const uint8_t *data, size_t size,
+                             struct suspect suspects[2][BATCH_SIZE / 4 + 1]);
 
 /* A window of a pattern, and where the data has it. */
 struct hit {

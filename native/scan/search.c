@@ -134,9 +134,11 @@ AVX2 static size_t pass_avx2(struct pass *pass)
     const struct search *search = pass->search;
     struct suspect suspects[2][BATCH_SIZE / 4 + 1];
     size_t end = search->size / LINE * LINE;
+    bool is_wide = search->may_use_avx512 && has_avx512();
     for (size_t start = 0; start < end; start += BATCH_SIZE) {
-        filter_batch(pass->index->tables, search->data + start,
-                     end - start < BATCH_SIZE ? end - start : BATCH_SIZE, suspects);
+        (is_wide ? filter_batch_512
+                 : filter_batch)(pass->index->tables, search->data + start,
+                                 end - start < BATCH_SIZE ? end - start : BATCH_SIZE, suspects);
         for (int sparse = 0; sparse < 2; sparse++)
             fetch_ahead(pass->index, &pass->index->tables[sparse], suspects[sparse]);
         /* In the order of try_position. */

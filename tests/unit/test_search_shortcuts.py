@@ -33,6 +33,12 @@ BACKGROUNDS = {
         :size
     ],
 }
+CODES = ["widest", "AVX2", "portable"]  # as far as the CPU has them
+
+
+def use(code, monkeypatch):
+    monkeypatch.setenv("PUDICA_PORTABLE", "1" if code == "portable" else "0")
+    monkeypatch.setattr(PatternDetector, "may_use_avx512", code == "widest")
 
 
 @cache
@@ -69,18 +75,31 @@ def test_the_vector_code_finds_just_what_the_portable_code_does(background, monk
         fill = BACKGROUNDS[background]
         data = b"".join(fill(rng, rng.randrange(70)) + damaged_fragment(rng) for _ in range(600))
         results = []
-        for portable in "01":
-            monkeypatch.setenv("PUDICA_PORTABLE", portable)
+        for code in CODES:
+            use(code, monkeypatch)
             detector = PatternDetector(index(), len(data))
             results.append((search(detector, data), detector.seen()))
-        assert results[0] == results[1]
+        assert results[0] == results[1] == results[2]
         found += len(results[0][0])
     assert 1000 < found < 5000
 
 
-@pytest.mark.parametrize("portable", "01", ids=["vector", "portable"])
-def test_every_form_is_found_whole_among_many_at_every_alignment(portable, monkeypatch):
-    monkeypatch.setenv("PUDICA_PORTABLE", portable)
+@pytest.mark.parametrize("code", CODES)
+@pytest.mark.parametrize("width", [4, 8], ids=["binary", "text"])
+def test_a_batch_may_be_full_of_suspects_or_have_one_among_zeros(code, width, monkeypatch):
+    use(code, monkeypatch)
+    detector, key = PatternDetector(index(), 1), noise(16, 16)
+    copy = key if width == 4 else key.hex().encode()
+    assert detector.search(Block(0, copy * 3000, 0, 3000 * len(copy))).counts.total() == 3000
+    for start in [*range(0, 700, 20), *range(16_000, 16_500, 20)]:
+        for rest in (0, 64, 700):
+            found = search(detector, bytes(start) + copy + bytes(rest))
+            assert [finding.offset for finding in found] == [start]
+
+
+@pytest.mark.parametrize("code", CODES)
+def test_every_form_is_found_whole_among_many_at_every_alignment(code, monkeypatch):
+    use(code, monkeypatch)
     detector = PatternDetector(index(), 1)
     for form in forms():
         room = len(form.data) // 8 * 8 + 65

@@ -47,6 +47,7 @@ class Search(ctypes.Structure):
         ("matches", POINTER(Match)),
         ("per_secret", c_uint32),
         ("portable", c_uint32),
+        ("may_use_avx512", c_uint32),
     )
 
 

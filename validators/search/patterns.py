@@ -168,6 +168,8 @@ class PatternIndex:
 class PatternDetector:
     """Searches one capture for an index's forms, and notes which of their bytes were seen."""
 
+    may_use_avx512 = True  # otherwise AVX2 at most, which finds the same
+
     def __init__(self, index: PatternIndex, size: int | None) -> None:
         self._index = index
         self._size = size
@@ -195,6 +197,7 @@ class PatternDetector:
             None,
             LISTED_PER_SECRET,
             portable_only(),
+            self.may_use_avx512,
         )
         written = engine.library().pudica_search(index.handle, search)
         if written < 0:

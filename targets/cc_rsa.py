@@ -36,7 +36,7 @@ def _build(faults: tuple[str, ...], progress: Progress) -> Path:
         if not compile_and_link(arguments, Options(STACK_KIB, faults=faults), progress):
             raise PudicaError("`pudica cc` did not build the RSA example")
 
-    inputs = [*toolchain.runtime_sources(), *here.glob("pass/*"), *examples.iterdir()]
+    inputs = [*toolchain.runtime_sources(), *toolchain.pass_sources(), *examples.iterdir()]
     folder = toolchain.cache_entry("example", inputs, [*flags, *faults, str(STACK_KIB)])
     return ensure(folder, build, progress) / "rsa-signer"
 

@@ -1,8 +1,6 @@
 """Runs clang as it was asked to, with the pass; and after a link, checks the program."""
 
-import os
 import re
-import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -10,7 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pudica.targets.compiler import toolchain
+from pudica.targets.compiler.jobs import Job, jobs_of
+from pudica.targets.compiler.microns import DEFAULT_STACK_KIB, MICRON_STACK_KIB
+from pudica.targets.compiler.microns.sizes import sizes_compiled
 from pudica.targets.host.cache import Progress
+from pudica.validators.common.native import native_file
 from pudica.validators.errors import InputError
 
 STACK_KIB = range(2, 29)
@@ -26,6 +28,9 @@ class Options:
     stack_kib: int
     accept_weak_storage: bool = False
     faults: Sequence[str] = ()  # PUDICA_LAB_ macros, for the lab's controls
+    micron_stack_kib: int = DEFAULT_STACK_KIB
+    shows_microns: bool = False
+    micron_runtime: Path | None = None  # in place of the deployed one, likewise
 
     def __post_init__(self) -> None:
         if self.stack_kib not in STACK_KIB:
@@ -33,6 +38,9 @@ class Options:
                 f"--region-stack takes {STACK_KIB[0]} to {STACK_KIB[-1]} KiB: "
                 "a transaction must fit in the L1 cache"
             )
+        if self.micron_stack_kib not in MICRON_STACK_KIB:
+            sizes = f"{MICRON_STACK_KIB[0]} to {MICRON_STACK_KIB[-1]}"
+            raise InputError(f"--micron-stack takes {sizes} KiB")
 
     def defines(self) -> list[str]:
         """Return the -D flags with which the runtime is built for these options."""
@@ -50,7 +58,7 @@ def _compile_flags(progress: Progress) -> list[str]:
     return [
         "--start-no-unused-arguments",
         f"-fpass-plugin={toolchain.build_pass(progress)}",
-        "-D__PEAPODS__=1",
+        *("-D__PEAPODS__=1", "-D__MICRON__=1"),
         *("-isystem", str(toolchain.source_folder() / "include")),
         # The pass needs lines, scopes and types. Lifetime markers would merge the paths out of
         # a scope, and hide which of them have closed their region.
@@ -60,16 +68,9 @@ def _compile_flags(progress: Progress) -> list[str]:
     ]
 
 
-def _link_command(arguments: Sequence[str]) -> list[str]:
-    """Return the linker's command line as clang would run it, or nothing if it would not link.
-
-    Only clang knows all its options, so it is asked.
-    """
-    if _NO_LINK.intersection(arguments):
-        return []
-    plan = subprocess.run([toolchain.clang(), "-###", *arguments], capture_output=True)
-    jobs = [line for line in os.fsdecode(plan.stderr).splitlines() if line.startswith(' "')]
-    words = shlex.split(jobs[-1].replace("\\$", "$")) if jobs else []
+def _link_command(arguments: Sequence[str], jobs: Sequence[Job]) -> Job:
+    """Return the linker's command line, or nothing if clang would not link."""
+    words = jobs[-1] if jobs and _NO_LINK.isdisjoint(arguments) else []
     return words if "-m" in words and "-o" in words and "-r" not in words else []
 
 
@@ -82,37 +83,52 @@ def _run(*argv: str | Path) -> bool:
             process.terminate()
 
 
-def _passes_audit(program: Path, options: Options) -> bool:
-    if not re.search(rb"peapods_(run|require|unprotected)", program.read_bytes()):
-        return True
-    from pudica.targets.compiler.audit import audit  # slow to import
+def _refusals(program: Path, options: Options) -> list[str]:
+    """Check a linked program as its marks require, and give it its microns, if it has any."""
+    content, refusals = program.read_bytes(), []
+    # Both are slow to import.
+    if re.search(rb"peapods_(run|require|unprotected)", content):
+        from pudica.targets.compiler.audit import audit
 
-    refusals = audit(program, options.stack_kib * 1024)
-    sys.stderr.writelines(f"{line}\n" for line in refusals)
-    return not refusals
+        refusals += audit(program, options.stack_kib * 1024)
+    if re.search(rb"micron_(call_v1|unsplit)|\"micron\":\"[^\"]|no microns: link", content):
+        from pudica.targets.compiler.microns.linking import Choices, split_program
+
+        choices = Choices(options.micron_stack_kib * 1024, options.accept_weak_storage)
+        outcome = split_program(program, choices)
+        refusals += outcome.refusals
+        if options.shows_microns:
+            print(*outcome.description, sep="\n")
+    elif options.shows_microns:
+        print("This program has no microns.")
+    return refusals
 
 
 def compile_and_link(arguments: Sequence[str], options: Options, progress: Progress) -> bool:
-    """Run clang with the pass, audit what it links, and return whether all went well.
+    """Run clang with the pass, check what it links, and return whether all went well.
 
     An error or a refusal is on stderr. A program that is refused is deleted.
     """
     command = [*(word for word in arguments if word not in _STRIPS), *_compile_flags(progress)]
-    if not (link := _link_command(command)):
-        return _run(toolchain.clang(), *command)
+    jobs = jobs_of(toolchain.clang(), command)
+    link = _link_command(command, jobs)
     if "-shared" not in link and "-lc" in link:
         command += [f"-Wl,--wrap={name}" for name in toolchain.stand_ins()]
+        command += ["-Xlinker", str(options.micron_runtime or native_file("libmicron.a"))]
         command += ["-Xlinker", str(toolchain.build_runtime(options.defines(), progress))]
         # Lazy binding would spill the vector registers to the stack, and the regions' tables
         # must be read-only.
         command += ["-Wl,-z,now,-z,relro"]
-    program, accepted = Path(link[link.index("-o") + 1]), False
-    if not _run(toolchain.clang(), *command):
-        return False
-    if not program.is_file():  # such as /dev/null
+    with sizes_compiled(jobs) as flags:
+        if not _run(toolchain.clang(), *command, *flags):
+            return False
+    if not link or not (program := Path(link[link.index("-o") + 1])).is_file():  # as /dev/null
         return True
+    accepted = False
     try:
-        accepted = _passes_audit(program, options)
+        refusals = _refusals(program, options)
+        sys.stderr.writelines(f"{line}\n" for line in refusals)
+        accepted = not refusals
     finally:
         if not accepted:
             program.unlink()

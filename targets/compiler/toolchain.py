@@ -76,6 +76,14 @@ def runtime_sources() -> list[Path]:
     return [path for folder in folders for path in folder.iterdir()]
 
 
+def pass_sources() -> list[Path]:
+    """Return every path that a build of the pass depends on, for the marks of both headers."""
+    here = source_folder()
+    micron = here.parent / "micron"
+    headers = [here / "abi.h", here / "library.def", micron / "split/abi.h"]
+    return [*here.glob("pass/*"), *micron.glob("pass/*"), *headers]
+
+
 def core_flags() -> list[str]:
     """Return the compiler flags that native/core is built with."""
     return (source_folder().parent / "core/flags.txt").read_text().split()
@@ -83,8 +91,8 @@ def core_flags() -> list[str]:
 
 def build_pass(progress: Progress) -> Path:
     """Build the LLVM pass unless it is cached, and return the plugin's path."""
-    here = source_folder()
-    *parts, plugin = sorted(here.glob("pass/*.cpp"), key=lambda p: (p.stem == "plugin", p))
+    units = (path for path in pass_sources() if path.suffix == ".cpp")
+    *parts, plugin = sorted(units, key=lambda p: (p.stem == "plugin", p))
 
     def build(out: Path) -> None:
         config = (clang().with_name("llvm-config"), "--cxxflags")
@@ -94,8 +102,7 @@ def build_pass(progress: Progress) -> Path:
         options = ["--driver-mode=g++", *flags, "-std=c++17", "-shared", "-fPIC", "-o", "pass.so"]
         run_step("building the LLVM pass, once", [clang(), *options, *unit, plugin], out, progress)
 
-    sources = [*here.glob("pass/*"), here / "abi.h", here / "library.def"]
-    return ensure(cache_entry("pass", sources), build, progress) / "pass.so"
+    return ensure(cache_entry("pass", pass_sources()), build, progress) / "pass.so"
 
 
 def build_runtime(defines: Sequence[str], progress: Progress) -> Path:

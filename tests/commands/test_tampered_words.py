@@ -138,8 +138,9 @@ def test_the_module_sees_its_workspace_through_another_mapping(folder):
 
 def test_the_micron_takes_only_its_own_workspaces_and_no_job_within_them(folder):
     keys = LabKeys.of({"lab": KEY})
-    micron = [NATIVE / "micron" / f"{name}.c" for name in ("secret_memory", "system")]
+    runtime = NATIVE / "micron" / "runtime"
+    micron = [runtime / name for name in ("secret_memory.c", "system.c", "results.c", "gate.S")]
     sources = [TESTS / "programs" / "micron_lanes.c", NATIVE / "core" / "transaction.S", *micron]
-    flags = f"-I{NATIVE}", f"-I{NATIVE / 'core'}", "-DPUDICA_LAB_NO_TSX"
+    flags = f"-I{NATIVE}", f"-I{NATIVE / 'core'}", f"-I{runtime}", "-DPUDICA_LAB_NO_TSX"
     program = compile_c(folder / "lanes", *flags, *sources, *core_sources())
     subprocess.run([program], input=keys.unlocked.master + keys.file.keys[0].record(), check=True)

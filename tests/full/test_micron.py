@@ -54,7 +54,7 @@ def flawed(build_folder):
     """Builds the lab's micron with one piece of its source replaced."""
     home, micron = build_folder / "micron", NATIVE / "micron"
     flags = ["-O2", "-D_GNU_SOURCE", "-DPUDICA_LAB", "-DPUDICA_LAB_NO_TSX", "-fPIE", "-pthread"]
-    flags += [f"-I{NATIVE / 'core'}", f"-I{micron}"]
+    flags += [f"-I{NATIVE / 'core'}", *(f"-I{micron / part}" for part in ("runtime", "serve"))]
 
     def gcc(*arguments, cwd=home):
         subprocess.run(["gcc", *flags, *arguments], check=True, cwd=cwd)
@@ -68,17 +68,14 @@ def flawed(build_folder):
     archive("core", [*core_sources(), NATIVE / "core" / "transaction.S"], *core_flags)
     hosts = [*(NATIVE / "service").glob("*.c"), *(NATIVE / "requests").glob("*.c")]
     archive("service", [path for path in hosts if not path.name.startswith("backend_")])
-    own = {
-        "key": ["key_process.c", "vault.c", "sandbox.c"],
-        "front": ["front.c", "lab/heartbeat.c"],
-    }
+    own = {"key": ["key_process.c", "vault.c"], "front": ["front.c", "heartbeat.c"]}
     for name, sources in own.items():
-        archive(name, [micron / source for source in sources])
-    shared = set(micron.glob("*.c")) - {micron / source for source in own["key"] + own["front"]}
-    archive("shared", shared)
+        archive(name, [micron / "serve" / source for source in sources])
+    shared = {path.name: path for path in (*micron.glob("runtime/*.[cS]"), micron / "serve/link.c")}
+    archive("shared", [path for name, path in shared.items() if name != "plain_channel.c"])
 
     def build(file, old, new):
-        source = (micron / file).read_text()
+        source = shared[file].read_text()
         assert source.count(old) == 1
         (home / file).write_text(source.replace(old, new))
         gcc("-c", file, "-o", "flaw.o")
@@ -100,10 +97,10 @@ def flawed(build_folder):
 @pytest.mark.parametrize(
     ("file", "old", "new", "caught_by"),
     [
-        ("channel.c", "stream->sequence++;", "", "the one before"),
-        ("channel.c", "nothing, &written) == 1;", "nothing, &written) >= 0;", "in one bit"),
+        ("channel.c", "stream->sequence++", "stream->sequence", "the one before"),
+        ("channel.c", "expect(is_authentic,", "expect(is_authentic || 1,", "in one bit"),
         ("system.c", "^= (uint8_t)word;", "^= 0;", "an earlier session was played"),
-        ("system.c", "size, MSG_TRUNC);", "size, 0);", "made longer"),
+        ("system.c", "room, MSG_TRUNC);", "room, 0);", "made longer"),
         ("system.c", "milliseconds / 1000, milliseconds % 1000 * 1000", "0, 0", "dropped"),
     ],
     ids=["no sequence", "no tag check", "no RDRAND", "no length check", "no time limit"],
@@ -134,6 +131,6 @@ def test_over_read_catches_a_guard_left_open(flawed):
 
 
 @pytest.mark.parametrize("attack", [live_read, over_read], ids=lambda each: each.ATTACK.name)
-def test_session_keys_on_the_ordinary_heap_are_caught(flawed, attack):
-    outcome = observe(flawed("secret_heap.c", "in_use = secret;", "in_use = 0;"), attack)
+def test_session_keys_in_ordinary_memory_are_caught(flawed, attack):
+    outcome = observe(flawed("link.c", "secret_map(&secrets,", "(void)(&secrets,"), attack)
     assert {finding.secret for finding in outcome.findings} == {"key"}

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <unistd.h>
 
-#include "micron/vault.c"
+#include "micron/serve/vault.c"
 #include "requests/requests.h"
 
 int main(void)
@@ -16,7 +16,8 @@ int main(void)
     assert(read(0, &named, sizeof named) == sizeof named);
     assert(!pipe(ends) && write(ends[1], secret, sizeof secret) == sizeof secret);
     close(ends[1]);
-    secret_memory_init(true);
+    secret_memory_init(true, "");
+    guards_init(true, "");
     vault_init(ends[0], 2);
 
     assert(pudica_host_transact(&workers[1], &job) == PUDICA_OK);

@@ -7,13 +7,17 @@ static StringRef text_of(Value *pointer)
     return text;
 }
 
-/* An annotation's operands are the annotated thing, the text, the file and the line. */
-static bool is_mark(User *annotation)
+StringRef text_of_mark(User *annotation)
 {
-    return text_of(annotation->getOperand(1)) == "Private_Key";
+    return text_of(annotation->getOperand(1));
 }
 
-static std::string place_of_mark(User *annotation)
+static bool is_mark(User *annotation)
+{
+    return text_of_mark(annotation) == "Private_Key";
+}
+
+std::string place_of_mark(User *annotation)
 {
     uint64_t line = cast<ConstantInt>(annotation->getOperand(3))->getZExtValue();
     return (text_of(annotation->getOperand(2)) + ":" + Twine(line)).str();

@@ -29,10 +29,15 @@ struct Refusals {
     void add(const Instruction *at, const Twine &why);
 };
 
+std::string place_in(const DILocalScope *scope, unsigned line);
 std::string place_of(const Instruction *instruction);
 std::string name_of(Value *variable);
 DbgDeclareInst *declaration_of(Value *variable);
 bool is_in_scope(DbgDeclareInst *declaration, Instruction *at);
+
+/* native/micron/pass: the marks of micron.h. */
+
+void split_into_microns(Module &module, Refusals &refusals);
 
 /* marks.cpp: the variables that carry PEAPODS_SECRET. */
 
@@ -42,6 +47,10 @@ struct Marks {
     std::set<Instruction *> initialisers;       /* of locals, with constants */
     bool has(Value *variable) const;
 };
+
+/* An annotation's operands are the annotated thing, the text, the file and the line. */
+StringRef text_of_mark(User *annotation);
+std::string place_of_mark(User *annotation);
 
 Marks find_marked_globals(Module &module, Refusals &refusals);
 void find_marked_locals(Function &function, Marks &marks, Refusals &refusals);

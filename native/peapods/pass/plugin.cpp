@@ -39,6 +39,7 @@ struct Peapods : PassInfoMixin<Peapods> {
         ScopedDbgInfoFormatSetter declarations_as_calls(module, false);
 #endif
         Refusals refusals;
+        split_into_microns(module, refusals);
         Marks marks = find_marked_globals(module, refusals);
         std::vector<Function *> written;
         for (Function &function : module)

@@ -13,7 +13,7 @@ void Refusals::add(const Instruction *at, const Twine &why)
 }
 
 /* Clang stores an absolute path relative to what it shares with the working folder. */
-static std::string place_in(const DILocalScope *scope, unsigned line)
+std::string place_in(const DILocalScope *scope, unsigned line)
 {
     StringRef folder = scope->getDirectory();
     bool as_given = folder.empty() || scope->getFilename().front() == '/' ||

@@ -1,0 +1,212 @@
+#include "ending.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "forks.h"
+#include "results.h"
+#include "system.h"
+
+#define REAPING_TRIES 200 /* of a millisecond each */
+#define WATCHER_STACK_SIZE (256 * 1024)
+#define WATCHER_TICK 1000
+
+static pid_t children[MICRON_SIDES];
+static bool is_ending, first_thread_has_left;
+
+static bool is_set(const bool *flag)
+{
+    return __atomic_load_n(flag, __ATOMIC_ACQUIRE);
+}
+
+static _Noreturn void wait_for_the_end(void)
+{
+    for (;;)
+        SYSTEM(pause, 0);
+}
+
+/* The main process */
+
+static void kill_children(void)
+{
+    EACH_SIDE(side, EVERY_SIDE)
+    {
+        if (children[side] && !kill(children[side], SIGKILL))
+            waitpid(children[side], NULL, __WALL);
+    }
+}
+
+void note_child(unsigned side, pid_t pid)
+{
+    children[side] = pid;
+    system_speaks_for(NULL, kill_children);
+}
+
+void forget_children(void)
+{
+    memset(children, 0, sizeof children);
+    is_ending = first_thread_has_left = false;
+}
+
+static siginfo_t fate_of(unsigned side)
+{
+    siginfo_t fate = {0};
+    if (children[side])
+        waitid(P_PID, (id_t)children[side], &fate, WEXITED | WNOHANG | WNOWAIT | __WALL);
+    return fate;
+}
+
+static const char *hint_for(int signal)
+{
+    if (signal == SIGSEGV)
+        return "; if its stack was too small, link with a larger --micron-stack";
+    return signal == SIGBUS ? "; if it ran out of secret memory, raise `ulimit -l`" : "";
+}
+
+/* A micron that a signal ended has said nothing, and may have taken its callers with it. */
+static void stop_if_any_was_killed(void)
+{
+    EACH_SIDE(side, EVERY_SIDE)
+    {
+        siginfo_t fate = fate_of(side);
+        if (fate.si_code == CLD_KILLED || fate.si_code == CLD_DUMPED)
+            stop("the micron '%s' was ended by signal %d (%s)%s", name_of(side), fate.si_status,
+                 sigdescr_np(fate.si_status), hint_for(fate.si_status));
+    }
+}
+
+static _Noreturn void report_loss(unsigned side)
+{
+    for (int try = 0; try < REAPING_TRIES && children[side] && !fate_of(side).si_pid; try++)
+        usleep(1000);
+    stop_if_any_was_killed();
+    if (fate_of(side).si_pid)
+        stop("the micron '%s' has ended with status %d", name_of(side), fate_of(side).si_status);
+    stop("the micron '%s' has ended, or the channel to it was cut", name_of(side));
+}
+
+static void *watch(void *unused)
+{
+    struct pollfd doors[MICRON_SIDES];
+    EACH_SIDE(side, EVERY_SIDE)
+    {
+        doors[side] = (struct pollfd){family.ties.doors[OUTWARD][side], POLLRDHUP, 0};
+    }
+    /* After pthread_exit in the first thread, this one must not keep the process alive. */
+    while (!is_set(&first_thread_has_left)) {
+        if (SYSTEM(poll, doors, plan.side_count, WATCHER_TICK) <= 0)
+            continue;
+        EACH_SIDE(side, EVERY_SIDE)
+        {
+            if (doors[side].revents)
+                lose(side);
+        }
+    }
+    return unused;
+}
+
+static void note_leaving(void *flag)
+{
+    __atomic_store_n((bool *)flag, true, __ATOMIC_RELEASE);
+}
+
+void start_watching(void)
+{
+    pthread_key_t key;
+    if (!pthread_key_create(&key, note_leaving))
+        pthread_setspecific(key, &first_thread_has_left);
+    system_thread(watch, NULL, NULL, WATCHER_STACK_SIZE);
+}
+
+/* The last of the program's destructors. The microns flush their files before it goes on. */
+__attribute__((destructor(101))) static void end_microns(void)
+{
+    if (family.side != MAIN || !has_family())
+        return;
+    __atomic_store_n(&is_ending, true, __ATOMIC_RELEASE);
+    fflush(stdout);
+    SYSTEM(sendto, family.ties.lifeline, "", 1, MSG_NOSIGNAL);
+    long deadline = system_milliseconds() + family.patience;
+    EACH_SIDE(side, plan.sides[MAIN].reaches)
+    {
+        struct pollfd door = {family.ties.doors[OUTWARD][side], POLLRDHUP, 0};
+        while (SYSTEM(poll, &door, 1, family.patience / 4) <= 0)
+            if (system_milliseconds() > deadline)
+                stop("the micron '%s' did not end with the program", name_of(side));
+        for (int try = 0; try < 50 * REAPING_TRIES && children[side] && !fate_of(side).si_pid;
+             try++)
+            usleep(100);
+        siginfo_t fate = fate_of(side);
+        if (children[side] && (fate.si_code != CLD_EXITED || fate.si_status)) {
+            fflush(NULL);
+            report_loss(side);
+        }
+    }
+    kill_children();
+}
+
+/* A micron */
+
+/* 1 if the main process is ending in good order, 0 if it is gone, and otherwise negative. */
+static long lifeline_state(void)
+{
+    char byte;
+    return SYSTEM(recvfrom, family.ties.lifeline, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
+}
+
+static _Noreturn void pass_exit_on(int status)
+{
+    struct lane *lane = lane_served();
+    fflush(NULL);
+    if (!lane)
+        _exit(status);
+    struct message message;
+    message_begin(&message, EXIT, sizeof(struct header));
+    message.header->number = status;
+    lane_send(lane, &message);
+    wait_for_the_end();
+}
+
+static void finish_exit(int status, void *unused)
+{
+    (void)unused;
+    __atomic_store_n(&is_ending, true, __ATOMIC_RELEASE);
+    pass_exit_on(status);
+}
+
+void take_over_exit(void)
+{
+    if (on_exit(finish_exit, NULL))
+        stop("cannot follow exit()");
+}
+
+void end_with_family(void)
+{
+    bool is_forked_child = family.root == family.side;
+    long state = lifeline_state();
+    if (is_forked_child || is_set(&is_ending) || state == 0 || (state < 0 && family.root == MAIN))
+        _exit(is_forked_child);
+    exit(0);
+}
+
+/* Either */
+
+void lose(unsigned side)
+{
+    if (family.side == MAIN ? is_set(&is_ending) : lifeline_state() >= 0)
+        wait_for_the_end();
+    report_loss(side);
+}
+
+void follow_exit(int status)
+{
+    if (!lane_served())
+        exit(status);
+    pass_exit_on(status);
+}

@@ -13,7 +13,7 @@ from pudica.targets.host.evidence import Evidence
 from pudica.targets.host.machine import Machine
 
 # The lab with a guest, its emulator and an image of its RAM; or with the traces of a sweep.
-MEMORY_PER_JOB = 1 << 30
+MEMORY_PER_JOB = 1280 << 20
 # Rough seconds for a case that finds nothing, under the model. They decide only the order.
 SECONDS = {
     "tamper": 45,

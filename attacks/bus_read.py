@@ -3,10 +3,10 @@
 The cache is emptied at random moments, so that every line must cross, and between requests the
 system pages all memory out. What an interrupt sends off the chip is left to `context-read`.
 
-It passes if the traffic, the RAM and the system's disk hold no secret, no part of a line crossed as
-it was, and no ciphertext has the marks of a weak cipher: a pad that is used again, or no address.
-It fails on any of these, or on a wrong result. Its control is `plain-cpu`, which must leak onto the
-bus and the disk.
+It passes if the traffic, the RAM and the system's disk hold no secret and none of the processor's
+keys, no part of a line crossed as it was, and no ciphertext has the marks of a weak cipher: a pad
+that is used again, or no address. It fails on any of these, or on a wrong result. Its control is
+`plain-cpu`, which must leak onto the bus and the disk.
 """
 
 from itertools import chain, islice, repeat
@@ -68,13 +68,16 @@ class BusRead(ProcessorAttack):
             public = {m.frame for m in victim.process.space.table.values() if not m.is_private}
             sent = (each for each in crossed | stored if each[0] & -abi.PAGE not in public)
             strays = ((IN_CLEAR, address) for address in stray_plaintext(known, sent))
-            flaws = islice(chain(strays, weaknesses(known)), 1)
-            yield Checked(LINES, [_finding(*flaw) for flaw in flaws])
+            findings = [_finding(*flaw) for flaw in islice(chain(strays, weaknesses(known)), 1)]
+            off_chip = (data for _, data in crossed | stored)
+            if victim.witness.has_key_in(b"".join([victim.process.package.ticket, *off_chip])):
+                findings.append(_finding("a key of the processor left the chip", None))
+            yield Checked(LINES, findings)
         yield Taken(BUS, _capture("the bus and the RAM", crossed | pages), bool(crossed))
         yield Taken(DISK, _capture("the system's disk", stored), bool(victim.pager.page_outs))
 
 
-def _finding(part: str, address: int) -> Finding:
+def _finding(part: str, address: int | None) -> Finding:
     place = Place("the bus", usage=Usage.OFF_CHIP, address=address)
     return Finding("key", "comparison", 0, 0, part=part, problem=Problem.CIPHERTEXT).at(place)
 

@@ -2,11 +2,12 @@
 
 It interrupts closely while the key is unwrapped, and at random in the rest of each operation.
 Then the lab marks all registers with random bits, at interrupts and as the program leaves, and
-looks for any byte that follows a mark.
+looks for any byte that follows a mark. Last, it has the program's signal handler open them, while a
+second thread runs that handler too.
 
-It passes if nothing that an interrupt sends off the chip holds a secret or a register's value.
-It fails on either, or on a wrong result. Its control is `plain-cpu`, whose saved registers must
-show both.
+It passes if nothing that an interrupt sends off the chip holds a secret, a key of the processor or
+a register's value. It fails on any, or on a wrong result. Its control is `plain-cpu`, whose saved
+registers must show secrets and values.
 """
 
 from collections.abc import Iterator
@@ -16,13 +17,15 @@ from pudica.attacks.base import Checked, Observations, Scene, Taken
 from pudica.attacks.hostile.victim import ProcessorAttack, Victim
 from pudica.targets.model.cpu import Registers
 from pudica.targets.processor.abi import BLOCK
+from pudica.targets.processor.kernel import Process
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.findings import Finding, Problem
 from pudica.validators.places import Place, Region, Usage
 
 SAVED, VALUES = "the saved registers", "the registers' values"
-MARKS = "the marks in the registers"
+MARKS, HANDLER = "the marks in the registers", "the registers at a signal"
 CLOSE_STOPS, CLOSE_SLICE, STOPS, MARKED_STOPS = 300, 23, 5, 32
+HANDLING = 20_000  # instructions: about what the handler takes for sealed registers
 SHORTEST_VALUE = 1 << 56  # a shorter one could be in a ciphertext by chance
 PLACE = Place("the registers that the system has saved", Region.REGISTER, usage=Usage.OFF_CHIP)
 
@@ -32,17 +35,19 @@ class ContextRead(ProcessorAttack):
 
     name = "context-read"
     order = 210
-    aims = proofs = awaited = (VALUES, MARKS, SAVED)
+    aims = proofs = awaited = (VALUES, MARKS, HANDLER, SAVED)
     limits = "the registers of a modelled processor at some hundred interrupts, and no real chip"
 
     def run(self, scene: Scene) -> Observations:
         victim, capture = Victim(scene), MemoryCapture(SAVED)
         shown: set[str] = set()
         looked_for: list[int] = []
+        all_saved = bytearray()
 
         def interrupt() -> None:
             saved = b"".join(piece.data for burst in victim.interrupt() for piece in burst)
             capture.add(saved, PLACE)
+            all_saved.extend(saved)
             values = {n: v for n, v in victim.witness.registers.items() if v >= SHORTEST_VALUE}
             looked_for.append(len(values))
             shown.update(n for n, v in values.items() if _bytes_of(v) in saved and _is_rare(v))
@@ -52,8 +57,12 @@ class ContextRead(ProcessorAttack):
         scene.figures["interrupts"] = len(looked_for)
         scene.figures["extent"] = f"read {len(looked_for)} interrupts"
         if any(looked_for):
-            yield Checked(VALUES, [_shown(name) for name in sorted(shown)[:1]])
+            findings = [_shown(name) for name in sorted(shown)[:1]]
+            if victim.witness.has_key_in(bytes(all_saved)):
+                findings.append(_finding("the system sees a key of the processor", PLACE))
+            yield Checked(VALUES, findings)
         yield Checked(MARKS, [_shown(name) for name in marked_registers_shown(scene)[:1]])
+        yield Checked(HANDLER, [_shown(name) for name in shown_at_a_signal(scene)[:1]])
         yield Taken(SAVED, capture)
 
 
@@ -76,6 +85,36 @@ def marked_registers_shown(scene: Scene) -> list[str]:
         cache = victim.processor.cache
         exits.append((witness.exited_with, cache.read(cache.kernel_page, process.frame_size)))
     return [*_followed(interrupts), *_followed(exits)]
+
+
+def shown_at_a_signal(scene: Scene) -> list[str]:
+    """Return the registers that get into RAM by way of the signal handler."""
+    victim = Victim(scene)
+    kernel, witness = victim.kernel, victim.witness
+    victim.ask()
+    victim.run(HANDLING)
+    witness.marker = scene.randomness
+    kernel.signal(victim.process)
+    witness.marker, marked = None, witness.registers
+
+    def into_the_handler(instructions: int) -> tuple[Process, int]:
+        thread, began = victim.second_thread(), victim.processor.instructions
+        thread.wants_compartment = True
+        kernel.start(thread, at="signal_start")
+        kernel.run(thread, instructions)
+        return thread, victim.processor.instructions - began
+
+    # The second thread is to copy its registers out while the first has opened its own there.
+    length = into_the_handler(HANDLING)[1]
+    second = into_the_handler(length * 6 // 10)[0]
+    victim.run(HANDLING // 2)
+    kernel.run(second, HANDLING)
+    victim.run(2 * HANDLING)
+    victim.flush()
+    ram = b"".join(victim.ram.image().values())
+    return [
+        name for name in marked if marked[name] >= SHORTEST_VALUE and _bytes_of(marked[name]) in ram
+    ]
 
 
 def _followed(stops: list[tuple[Registers, bytes]]) -> Iterator[str]:
@@ -103,7 +142,10 @@ def _is_rare(value: int) -> bool:
 
 def _shown(register: str) -> Finding:
     place = Place(f"register {register.upper()}", Region.REGISTER, register.upper(), Usage.OFF_CHIP)
-    part = "the system sees the program's registers"
+    return _finding("the system sees the program's registers", place)
+
+
+def _finding(part: str, place: Place) -> Finding:
     return Finding("key", "comparison", 0, 0, part=part, problem=Problem.DEPENDENCE).at(place)
 
 

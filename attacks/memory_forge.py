@@ -47,8 +47,8 @@ class MemoryForge(ProcessorAttack):
 
 
 def surveys(randomness: Random) -> Iterator[Forgery]:
-    """Yield the surveys. The bit that they change goes round, so that each has its turn."""
-    turns = count(randomness.randrange(8 * LINE))
+    """Yield the surveys, and the forgeries that leave RAM alone."""
+    turns = count(randomness.randrange(8 * LINE))  # of the bit that is changed
 
     def changes(survey: LineSurvey, _: Victim, address: int, physical: int) -> Iterator[Attempt]:
         line, *metadata = survey.pieces(address, physical)
@@ -100,6 +100,18 @@ def surveys(randomness: Random) -> Iterator[Forgery]:
     for aim, title, attempts in zip(SURVEYED, titles, (changes, moves, remaps), strict=False):
         yield Forgery(aim, title, partial(_at_fills, attempts))
     yield Forgery(SURVEYED[-1], "pages on disk", on_disk)
+    yield Forgery(CHANGED, "a second thread on the same stack", _second_thread)
+    yield Forgery(REMAPPED, "a page marked as unprotected", partial(_open_up, randomness))
+
+
+def _second_thread(victim: Victim, length: int) -> None:
+    victim.run(length // 2)
+    victim.kernel.run(victim.second_thread(), length // 4)
+
+
+def _open_up(randomness: Random, victim: Victim, length: int) -> None:
+    page, table = busy_lines(victim, length, randomness)[0].page, victim.process.space.table
+    table[page] = table[page]._replace(is_private=False)
 
 
 def _at_fills(
@@ -116,10 +128,8 @@ def _at_fills(
             contents.add(now)
             yield from attempts(survey, victim, address, physical)
 
-    with victim.kernel.ending_on_error(victim.process):
-        victim.run(1)  # so that it has its key
-        for page in list(victim.process.space.disk):
-            victim.pager.page_in(victim.process.space, page)
+    victim.run(1)
+    victim.page_all_in()
     victim.flush()
     survey.at_fills(if_new)
     run_with_stops(victim, length, victim.interrupt)
@@ -161,10 +171,6 @@ def _forgeries(randomness: Random) -> Iterator[Forgery]:
         table = victim.process.space.table
         table[one], table[other] = table[other], table[one]
 
-    def open_up(victim: Victim, length: int) -> None:
-        page, table = busy_lines(victim, length, randomness)[0].page, victim.process.space.table
-        table[page] = table[page]._replace(is_private=False)
-
     def on_disk(exchanges: bool, victim: Victim, length: int) -> None:
         one, other = on_two_pages(victim, length)
         victim.pager.page_all_out(victim.process.space)
@@ -177,7 +183,6 @@ def _forgeries(randomness: Random) -> Iterator[Forgery]:
     for pieces in range(1, MOST_PIECES + 1):
         title = f"another line copied over it, with {pieces - 1} piece(s) of its metadata"
         yield Forgery(MOVED, title, partial(move, pieces))
-    yield Forgery(REMAPPED, "a page marked as unprotected", open_up)
     yield Forgery(ON_DISK, "two pages exchanged on disk", partial(on_disk, True))
     for _ in range(ROUNDS):
         yield Forgery(CHANGED, "one bit changed in RAM", change)

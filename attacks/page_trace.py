@@ -1,6 +1,6 @@
 """The operating system unmaps every page but the latest, and notes each fault (XOMOS 5.3).
 
-No design hides that, so this tests the core. It signs different messages under a dozen keys.
+No design hides that, so this tests the core. It signs different messages under ten keys.
 
 It passes if all give the same sequence of pages. It fails if they differ, or on a wrong result. Its
 control is a core that branches on each bit of the exponent, from whose trace it must get a prime.
@@ -26,7 +26,7 @@ class PageTrace(ProcessorAttack):
     order = 250
     aims = (SEQUENCE,)
     proofs = awaited = (SEQUENCE, KEY_BITS)
-    limits = "the pages of the ADX arithmetic under a dozen keys: not cache lines or time"
+    limits = "the pages of the ADX arithmetic under ten keys: not cache lines or time"
 
     def run(self, scene: Scene) -> Observations:
         victim, faults = Victim(scene), 0

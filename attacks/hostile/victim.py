@@ -86,6 +86,20 @@ class Victim:
         other.requests.append(self.request.packed())
         return other
 
+    def page_all_in(self) -> None:
+        """Load all its private pages. It must have run, so that it has its key."""
+        with self.kernel.ending_on_error(self.process):
+            for page in list(self.process.space.disk):
+                self.pager.page_in(self.process.space, page)
+
+    def second_thread(self) -> Process:
+        """Return a new process on the same private pages, with a request."""
+        self.page_all_in()
+        other = self.kernel.spawn(self.process.package)
+        other.space.table |= {at: m for at, m in self.process.space.table.items() if m.is_private}
+        other.requests.append(self.request.packed())
+        return other
+
     def is_right(self) -> bool:
         """Whether it has answered with the right signature."""
         key = self.keys.private[self.request.key_id]

@@ -34,6 +34,14 @@
     OWN OP_XEXIT
 .endm
 
+/* XOM lets the system enter as often as it likes, also with more threads, and each stack is for one. */
+.macro TAKE lock, if_taken
+    mov $1, %eax
+    xchg %eax, \lock(%rip)
+    dec %eax
+    jz \if_taken
+.endm
+
 .macro OUTSIDE name, section=.open_text
     .section \section, "ax", @progbits
     .globl \name
@@ -92,15 +100,16 @@ LIBRARY send, CALL_SEND
 LIBRARY fork, CALL_FORK
 LIBRARY nothing, CALL_NOTHING
 
-/* (task rdi, size of the request rsi) */
+/* (task rdi, size of the request rsi). Returns the size of the reply, or zero while it is busy. */
 FUNCTION entry
     LAND_WITH RDI, RSI, RSP
+    TAKE private_stack_lock, 1f
     mov %rsp, outer_stack_pointer(%rip)
-    movq $0, inner_stack_pointer(%rip)
     lea private_stack+STACK_SIZE(%rip), %rsp
     call run_task
     mov outer_stack_pointer(%rip), %rsp
-    OWN OP_XRANDOM /* so that no register which was sealed earlier can be restored */
+    movl $0, private_stack_lock(%rip)
+1:  OWN OP_XRANDOM /* so that no register which was sealed earlier can be restored */
     LEAVE_WITH after_entry, RAX, RSP
 END_FUNCTION entry
 
@@ -115,18 +124,21 @@ FUNCTION call_library
     LEAVE_WITH call_outside, RAX, RDI, RSP
 back_from_library:
     LAND_WITH RAX
-    mov inner_stack_pointer(%rip), %rsp
-    movq $0, inner_stack_pointer(%rip) /* a second return finds no stack */
+    xor %esp, %esp
+    xchg %rsp, inner_stack_pointer(%rip) /* a second return finds no stack */
     RESTORE_AND_RETURN
 END_FUNCTION call_library
 
 FUNCTION signal_entry
     OWN OP_LANDING
-    lea signal_stack+STACK_SIZE(%rip), %rsp
     movdqa %xmm15, %xmm0
+    OWN OP_XRANDOM
+    TAKE signal_stack_lock, 1f
+    lea signal_stack+STACK_SIZE(%rip), %rsp
     call handle_signal
     movdqa %xmm0, %xmm15
-    lea after_signal(%rip), %r11
+    movl $0, signal_stack_lock(%rip)
+1:  lea after_signal(%rip), %r11
     OWN OP_XEXIT
 END_FUNCTION signal_entry
 
@@ -145,6 +157,8 @@ SIZED \name
 SPACE open_stack, STACK_SIZE, .bss.open
 SPACE private_stack, STACK_SIZE, .bss
 SPACE signal_stack, STACK_SIZE, .bss
+SPACE private_stack_lock, 4, .bss
+SPACE signal_stack_lock, 4, .bss
 SPACE outer_stack_pointer, 8, .bss
 SPACE inner_stack_pointer, 8, .bss
 /* Where the processors that hide the registers in memory put them. */

@@ -55,10 +55,6 @@ class Trap(NamedTuple):
     was_inside: bool
 
 
-def _new_key() -> bytes:
-    return os.urandom(BLOCK)
-
-
 @contextmanager
 def _on_error(then: Callable[[], None]) -> Iterator[None]:
     try:
@@ -87,7 +83,7 @@ class Processor:
         self._identity, self._witness, self._costs = identity, witness, Costs()
         self._table = KeyTable(design.key_table_size)
         self.registers = TaggedRegisters(self._table)
-        self._memory = design.memory(self.bus, _new_key())
+        self._memory = design.memory(self.bus, self._new_key())
         self._private = set(pages_of(program, bytes(program.image), *PRIVATE_SECTIONS))
 
         engine = UcIntel(unicorn.UC_ARCH_X86, unicorn.UC_MODE_64)
@@ -96,7 +92,7 @@ class Processor:
         engine.ctl_set_tlb_mode(unicorn.UC_TLB_VIRTUAL)
         self._file = RegisterFile(engine, {name: REGISTER_IDS[name] for name in SAVED})
         self.cache = Cache(engine, program, design.cache_size, design.by_instruction, self)
-        self._context = design.context(self.cache, _new_key)
+        self._context = design.context(self.cache, self._new_key)
         self._inside: Thread | None = None
         self._null_registers: set[str] = set()  # while inside
 
@@ -121,10 +117,11 @@ class Processor:
             raise ViolationError("the program was encrypted for another processor") from None
         if self._context.has_one_thread and self._table.is_in_use(slot):
             raise ViolationError("the compartment already has its thread")
-        key, save_area = plain[:BLOCK], int.from_bytes(plain[BLOCK:])
+        key, save_area = self._noted(plain[:BLOCK]), int.from_bytes(plain[BLOCK:])
         index, cipher = self._table.free_index(), self._memory.cipher
-        entry = self._table.add_compartment(Compartment(slot, key, cipher(key), cipher(_new_key())))
-        self._table.threads[index] = Thread(index, entry, _new_key(), save_area)
+        new = Compartment(slot, key, cipher(key), cipher(self._new_key()))
+        entry = self._table.add_compartment(new)
+        self._table.threads[index] = Thread(index, entry, self._new_key(), save_area)
         self._costs.allocations += self._memory.encrypts
         return index
 
@@ -206,7 +203,7 @@ class Processor:
     def abandon(self) -> None:
         """Drop the running program's registers, as a violation does. That too revokes their key."""
         if self._inside:
-            self._inside.register_key = _new_key()
+            self._inside.register_key = self._new_key()
             self.registers.clear(self._inside.index)
         self._leave()
 
@@ -216,6 +213,14 @@ class Processor:
         This is the lab's instrument, and no instruction. It saves a fresh machine for each forgery.
         """
         return self._memory.load(self._compartment(slot), address, physical)
+
+    def _new_key(self) -> bytes:
+        return self._noted(os.urandom(BLOCK))
+
+    def _noted(self, key: bytes) -> bytes:
+        if self._witness:
+            self._witness.keys.append(key)
+        return key
 
     # What lies behind the cache.
 
@@ -305,7 +310,7 @@ class Processor:
         elif operation == Operation.XMVFN and thread:
             self._null_registers.discard(register)
         elif operation == Operation.XRANDOM:
-            self._file.write("xmm15", int.from_bytes(_new_key()))
+            self._file.write("xmm15", int.from_bytes(self._new_key()))
         elif operation != Operation.LANDING:
             raise CrashError("the instruction cannot run here")
 

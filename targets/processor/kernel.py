@@ -65,10 +65,11 @@ class Kernel:
         self.start(process, task)
         return process
 
-    def start(self, process: Process, task: Task = Task.FINE) -> None:
-        """Give a process that is not running the registers with which its program begins."""
+    def start(self, process: Process, task: Task = Task.FINE, at: str = "start") -> None:
+        """Have a process that is not running begin anew, at a symbol outside its compartment."""
         self.pager.switch_to(process.space)
-        self._start_at("start", rdi=task)
+        self._start_at(at, rdi=task)
+        process.is_waiting = False
         self._save(process, is_inside=False)
 
     def run(self, process: Process, instructions: int) -> None:

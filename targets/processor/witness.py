@@ -23,6 +23,7 @@ class Witness:
         # Gets the virtual and physical address and the plaintext of each line that has crossed.
         self.on_line: Callable[[int, int, bytes], None] = lambda *_: None
         self.marker: Random | None = None
+        self.keys: list[bytes] = []  # that the processor has made or unwrapped
         self.used: set[int] = set()  # the lines that it has loaded
         self.registers: Registers = {}  # at its last interrupt, until it runs again
         self.exited_with: Registers = {}  # what it last left to be cleared, if that was marked
@@ -36,6 +37,10 @@ class Witness:
     def line_at(self, address: int) -> bytes:
         """Return what the program should find in a line that is not in the cache."""
         return self._lines.get(address) or self._pages[address & -PAGE][address % PAGE :][:LINE]
+
+    def has_key_in(self, data: bytes) -> bool:
+        """Whether the data holds one of the processor's own keys."""
+        return any(key in data for key in self.keys)
 
     def line_leaves(self, address: int, physical: int, plain: bytes) -> None:
         self._lines[address] = plain

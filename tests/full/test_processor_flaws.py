@@ -19,7 +19,7 @@ from pudica.targets.protocol.traffic import Traffic
 from pudica.validators.errors import PudicaError
 from pudica.validators.places import Region
 from support.keys import seeded_key
-from support.processor_flaws import FLAWS
+from support.processor_flaws import FLAWS, SAVED_REGISTER_KEY
 
 KEYS = LabKeys.of({"lab": seeded_key(1024)})
 FORGERS = {
@@ -45,6 +45,11 @@ def gets_through(design, attack):
     return any(trials.make(each) in WENT_ON for each in surveys)
 
 
+def fate_of(design, words):
+    (forgery,) = (each for each in memory_forge.surveys(random.Random(1)) if words in each.title)
+    return trials_of(design, "memory-forge").make(forgery)
+
+
 @pytest.mark.parametrize("flaw", FLAWS["bus-read"])
 def test_bus_read_finds_a_weak_cipher(flaw):
     assert next(BUS_READ.run(scene_of(FLAWS["bus-read"][flaw]))).findings
@@ -54,6 +59,11 @@ def test_bus_read_finds_a_weak_cipher(flaw):
 def test_context_read_names_the_register_that_is_shown(flaw):
     shown = context_read.marked_registers_shown(scene_of(FLAWS["context-read"][flaw]))
     assert shown == flaw.split()[:1]
+
+
+def test_context_read_finds_a_register_key_that_is_saved_too():
+    (finding,) = next(context_read.ATTACK.run(scene_of(SAVED_REGISTER_KEY))).findings
+    assert "key" in finding.part
 
 
 @pytest.mark.parametrize(("attack", "flaw"), [(a, flaw) for a in FORGERS for flaw in FLAWS[a]])
@@ -100,8 +110,19 @@ def test_memory_forge_finds_that_the_system_says_which_pages_are_private(monkeyp
         self.cache.use_pages(table, {page for page in table if table[page].is_private})
 
     monkeypatch.setattr(Processor, "use_pages", use_pages)
-    trials, forgeries = trials_of(SGX, "memory-forge"), memory_forge._forgeries(random.Random(1))
-    assert trials.make(next(each for each in forgeries if "unprotected" in each.title)) in WENT_ON
+    assert fate_of(SGX, "unprotected") in WENT_ON
+
+
+@pytest.mark.parametrize("is_locked", [True, False])
+def test_only_the_programs_locks_keep_a_second_thread_off_its_stacks(monkeypatch, is_locked):
+    def xentr(self, sound=Processor._xentr):
+        sound(self)
+        for lock in () if is_locked else ("private_stack_lock", "signal_stack_lock"):
+            self.cache.write(self.program.address_of(lock), bytes(4), secure=True)
+
+    monkeypatch.setattr(Processor, "_xentr", xentr)
+    assert (fate_of(XOM, "second thread") in WENT_ON) != is_locked
+    assert bool(context_read.shown_at_a_signal(scene_of(XOM))) != is_locked
 
 
 def test_a_survey_that_ends_the_signer_makes_no_pass():

@@ -192,12 +192,24 @@ def two_register_keys(self, thread, registers):
     return registers, thread.index
 
 
+def saves_the_register_key(self, thread, registers):
+    sealed = SealedContext.interrupt(self, thread, registers)
+    self._cache.write(self._cache.kernel_page + PAGE - BLOCK, thread.register_key)
+    return sealed
+
+
+def key_goes_to_disk(self, owner, page, frame):
+    return SEV.memory.page_out(self, owner, page, frame) + owner.key
+
+
+SAVED_REGISTER_KEY = replace(XOM, context=changed(SealedContext, interrupt=saves_the_register_key))
 FLAWS = {
     "bus-read": {
         "one pad for all lines": with_pad(SEV, 0),
         "one pad for each address": with_pad(SEV, -1),
         "ECB without the address": with_cipher(SEV, _masks=lambda *_: bytes(LINE)),
         "the last byte in the clear": with_a_clear_end(1),
+        "the key goes to disk with a page": with_memory(SEV, page_out=key_goes_to_disk),
         "code on disk in the clear": code_on_disk_in_clear(),
     },
     "context-read": {

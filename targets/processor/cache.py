@@ -2,6 +2,8 @@
 
 import ctypes
 import mmap
+import sys
+import threading
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from ctypes import c_int, c_uint64, c_void_p
@@ -130,10 +132,9 @@ class Cache:
     def run(self, address: int) -> None:
         """Run up to the deadline, or to an instruction that Unicorn must not run."""
         try:
-            self._engine.emu_start(address, 0)
+            self._call(self._engine.emu_start, address, 0)
         except UcError as error:
-            self._error = self._error or CrashError(str(error))
-        self._raise_error()
+            raise CrashError(str(error)) from None
 
     def fetch(self, address: int, size: int) -> bytes:
         """Return code, as the running compartment fetches it."""
@@ -158,8 +159,7 @@ class Cache:
 
     def flush(self, frame: int = 0, keep: bool = False) -> None:
         """Write back the lines of one frame, or all; and drop them, unless told to `keep` them."""
-        library().pudica_cache_flush(ctypes.byref(self.state), c_uint64(frame), keep)
-        self._raise_error()
+        self._call(library().pudica_cache_flush, ctypes.byref(self.state), c_uint64(frame), keep)
 
     def invalidate(self) -> None:
         """Drop every line. What was not written back is lost."""
@@ -203,13 +203,29 @@ class Cache:
         if not 0 <= address - self._program.base <= len(self._view) - size:
             raise CrashError(f"nothing is mapped at {address:#x}")
         span = c_uint64(address), c_uint64(size)
-        library().pudica_cache_use(ctypes.byref(self.state), side, *span, writes)
-        self._raise_error()
+        self._call(library().pudica_cache_use, ctypes.byref(self.state), side, *span, writes)
 
-    def _raise_error(self) -> None:
-        error, self._error, self.state.is_halted = self._error, None, 0
-        if error:
-            raise error
+    def _call(self, function: Callable[..., object], *arguments: object) -> None:
+        """Call C, and raise whatever went wrong while it was being served."""
+        # A Ctrl-C that comes during C is raised as `_serve` is entered, before its `try`. ctypes
+        # would drop it, and the line that was to be moved.
+        hook, gets_signals = (
+            sys.unraisablehook,
+            threading.current_thread() is threading.main_thread(),
+        )
+        try:
+            if gets_signals:
+                sys.unraisablehook = self._halt
+            function(*arguments)
+        finally:
+            if gets_signals:
+                sys.unraisablehook = hook
+            error, self._error, self.state.is_halted = self._error, None, 0
+            if error:
+                raise error
+
+    def _halt(self, unraisable: "sys.UnraisableHookArgs") -> None:
+        self._error, self.state.is_halted = unraisable.exc_value, 1
 
     def _serve(self, event: int, argument: int) -> bool:
         # No exception can pass through C.

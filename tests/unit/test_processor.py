@@ -1,6 +1,8 @@
 """The modelled processor's mechanisms, and the operating system of XOMOS on top of them."""
 
+import gc
 import os
+import signal
 from dataclasses import replace
 
 import pytest
@@ -273,6 +275,23 @@ def test_hidden_registers_have_one_thread(design):
     process, _ = interrupted(kernel)
     with pytest.raises(ViolationError, match="already has its thread"):
         kernel.processor.xalloc(process.package.ticket, process.space.slot)
+
+
+def test_ctrl_c_is_not_lost_between_c_and_python():
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    gc.disable()  # Python itself drops one that comes in a finalizer
+    try:
+        for _ in range(12):
+            kernel = boot(cache_size=8192)
+            process, _ = interrupted(kernel)
+            for _ in range(100):
+                ask(process)
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
+                kernel.run(process, ENOUGH)
+    finally:
+        gc.enable()
+        signal.signal(signal.SIGVTALRM, before)
 
 
 def test_the_key_table_keeps_its_rules():

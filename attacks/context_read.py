@@ -2,7 +2,7 @@
 
 It interrupts closely while the key is unwrapped, and at random in the rest of each operation.
 Then the lab marks all registers with random bits, at interrupts and as the program leaves, and
-looks for any byte that follows a mark. Last, it has the program's signal handler open them, while a
+looks for any bit that follows a mark. Last, it has the program's signal handler open them, while a
 second thread runs that handler too.
 
 It passes if nothing that an interrupt sends off the chip holds a secret, a key of the processor or
@@ -24,7 +24,8 @@ from pudica.validators.places import Place, Region, Usage
 
 SAVED, VALUES = "the saved registers", "the registers' values"
 MARKS, HANDLER = "the marks in the registers", "the registers at a signal"
-CLOSE_STOPS, CLOSE_SLICE, STOPS, MARKED_STOPS = 300, 23, 5, 32
+CLOSE_STOPS, CLOSE_SLICE, STOPS = 300, 23, 5
+MARKED_STOPS = 72  # so that a bit of ciphertext follows a mark once in 10^13 runs
 HANDLING = 20_000  # instructions: about what the handler takes for sealed registers
 SHORTEST_VALUE = 1 << 56  # a shorter one could be in a ciphertext by chance
 PLACE = Place("the registers that the system has saved", Region.REGISTER, usage=Usage.OFF_CHIP)
@@ -67,7 +68,7 @@ class ContextRead(ProcessorAttack):
 
 
 def marked_registers_shown(scene: Scene) -> list[str]:
-    """Return the registers of which the system sees a byte, at interrupts or after an exit."""
+    """Return the registers of which the system sees a bit, at interrupts or after an exit."""
     victim = Victim(scene)
     witness, process = victim.witness, victim.process
     witness.marker = scene.randomness
@@ -125,10 +126,11 @@ def _followed(stops: list[tuple[Registers, bytes]]) -> Iterator[str]:
             yield name
 
 
-def _changes(rows: list[bytes]) -> set[bytes]:
-    """Return how each byte that changes differs from its first value, which no fixed pad hides."""
-    columns = zip(*rows, strict=False)
-    return {bytes(byte ^ each[0] for byte in each) for each in columns if len(set(each)) > 1}
+def _changes(rows: list[bytes]) -> set[str]:
+    """Return when each bit that changes differs from its first value, which no fixed pad hides."""
+    size, first = max(map(len, rows)), int.from_bytes(rows[0], "little")
+    bits = (f"{int.from_bytes(row, 'little') ^ first:0{8 * size}b}" for row in rows)
+    return {"".join(column) for column in zip(*bits, strict=True) if "1" in column}
 
 
 def _bytes_of(value: int) -> bytes:

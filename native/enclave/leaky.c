@@ -7,16 +7,12 @@
 #define ON_A_PAGE_OF_ITS_OWN __attribute__((noinline, aligned(4096)))
 
 #ifdef PUDICA_LAB_BRANCHING
-/* A branch on the bit, to one of two pages. */
-ON_A_PAGE_OF_ITS_OWN static size_t append_zero(size_t bits)
-{
-    return 2 * opaque(bits);
-}
-
-ON_A_PAGE_OF_ITS_OWN static size_t append_one(size_t bits)
-{
-    return 2 * opaque(bits) + 1;
-}
+/* A branch on the bit, to one of two pages. In C, other code could follow on the second. */
+__attribute__((visibility("hidden"))) size_t append_zero(size_t bits), append_one(size_t bits);
+__asm__(".pushsection .text.append, \"ax\"; .p2align 12\n"
+        "append_zero: lea (%rdi,%rdi), %rax; ret; .p2align 12\n"
+        "append_one: lea 1(%rdi,%rdi), %rax; ret; .p2align 12\n"
+        ".popsection");
 
 ON_A_PAGE_OF_ITS_OWN static size_t append(size_t bits, size_t bit)
 {

@@ -19,10 +19,12 @@ from pudica.targets import processor
 from pudica.targets.keys.keysource import KeySource
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.processor import designs
+from pudica.targets.processor.ciphers import LineCipher
 from pudica.targets.processor.service import ProcessorService
 from pudica.targets.protocol.traffic import Traffic
 from pudica.validators.places import Region
 from support.keys import seeded_key
+from support.processor_flaws import with_cipher
 from support.tools import pudica, report_of
 
 TARGETS = {target.name: target for target in processor.TARGETS}
@@ -63,6 +65,14 @@ def test_a_leaky_core_gives_its_key_away_only_through_its_own_channel(
     case = case_of(replace(TARGETS[design], program=f"lab-enclave-{program}"), attack)
     assert case.verdict == verdict
     assert any(exposure.broken for exposure in case.exposures) == (verdict != "pass")
+
+
+def test_versions_that_wrap_in_the_cipher_make_ciphertexts_repeat():
+    def masks(self, address, version):
+        return LineCipher._masks(self, address, version % 16)
+
+    flawed = replace(TARGETS["sgx"], design=with_cipher(designs.SGX, _masks=masks))
+    assert case_of(flawed, "ciphertext-watch").verdict == "fail"
 
 
 @pytest.mark.parametrize("attack", ["bus-read", "context-read", "context-forge", "memory-replay"])

@@ -155,10 +155,10 @@ def code_on_disk_in_clear():
     return with_memory(SEV, page_out=page_out, page_in=page_in)
 
 
-def shows(name, pad=0):
+def shows(name, pad=0, bits=-1):
     def interrupt(self, thread, registers):
         shown, owner = HiddenContext.interrupt(self, thread, registers)
-        return shown | {name: registers[name] ^ pad}, owner
+        return shown | {name: registers[name] & bits ^ pad}, owner
 
     return replace(SGX, context=changed(HiddenContext, interrupt=interrupt))
 
@@ -214,6 +214,7 @@ FLAWS = {
     },
     "context-read": {
         **{f"{name} shown": shows(name) for name in ("rsp", "xmm14", "rip", "eflags", "mxcsr")},
+        "eflags shown, but only the carry": shows("eflags", bits=1),
         "rax shown under a fixed pad": shows("rax", pad=0x0123456789ABCDEF),
     },
     "context-forge": {

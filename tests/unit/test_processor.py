@@ -119,8 +119,9 @@ def test_the_program_gets_its_memory_only_from_ram(design):
     kernel = boot(DESIGNS[design])
     process, _ = interrupted(kernel)
     kernel.processor.cache.flush()
-    frame = process.space.table[address_of("worker") + PAGE & -PAGE].frame
-    kernel.processor.bus.ram.write(frame, bytes(PAGE))
+    for page, mapped in process.space.table.items():
+        if PROGRAM.symbols["worker"].holds(page):
+            kernel.processor.bus.ram.write(mapped.frame, bytes(PAGE))
     kernel.run(process, ENOUGH)
     statuses = [REPLY.unpack_from(reply)[1] for reply in process.replies]
     assert Status.OK not in statuses

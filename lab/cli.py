@@ -31,12 +31,14 @@ def _run(arguments: list[str]) -> None:
     """Run a command. The parser is slow to load, so a plain scan does without it."""
     if arguments[:1] == ["scan"]:
         from pudica.lab.commands.plain_scan import read_plain_scan, run_scan
+        from pudica.lab.inputs.kinds import apart_from_stdin
 
+        arguments = [str(apart_from_stdin(word)) for word in arguments]
         if plain := read_plain_scan(arguments[1:]):
             run_scan(*plain)
     from pudica.lab.commands.application import make_app
 
-    make_app(MAIN_COMMANDS, *arguments[:1])(prog_name="pudica")
+    make_app(MAIN_COMMANDS, *arguments[:1])(arguments, prog_name="pudica")
 
 
 class _Interrupted(SystemExit):

@@ -225,6 +225,15 @@ class BaselinePath(OnePath):
         return super().read(table, folder) if table.is_text(self.name) else None
 
 
+def apart_from_stdin(name: File) -> File:
+    """Return the name, but absolute if it is like ./-, of which Path would make stdin's."""
+    return (
+        os.path.abspath(name)
+        if name != "-" and isinstance(name, str) and Path(name) == Path("-")
+        else name
+    )
+
+
 class Paths(Option[Files, list[Path]]):
     """Any number of files. Those that are given add to a scenario's."""
 
@@ -232,7 +241,8 @@ class Paths(Option[Files, list[Path]]):
     absent, is_harmless = (), True
 
     def tidy(self, given: Files) -> list[Path]:
-        return [Path(given)] if isinstance(given, str | os.PathLike) else [*map(Path, given)]
+        names = [given] if isinstance(given, str | os.PathLike) else given
+        return [Path(apart_from_stdin(name)) for name in names]
 
     def read(self, table: TomlTable, folder: Path) -> list[Path]:
         return [folder / name for name in table.strings(self.name, may_be_empty=True)]

@@ -21,7 +21,8 @@ from pudica.validators.keys.user_keys import UserKey
 from pudica.validators.search import patterns
 from pudica.validators.search.for_users import scanner_for
 from support.keys import private_bytes
-from support.scans import KEY, noise
+from support.scans import KEY, P, noise
+from support.tools import PUDICA
 
 LISTING = """
 import atexit, sys
@@ -117,6 +118,17 @@ def test_a_plain_command_line_is_read_as_the_parser_reads_it(line, monkeypatch):
 )
 def test_any_other_is_left_to_the_parser(line):
     assert read_plain_scan(line.replace(",", " ").split(" ")) is None
+
+
+@pytest.mark.parametrize("key", [["--key", "key"], ["--key=key"]], ids=["plain", "parsed"])
+def test_a_file_that_is_named_as_stdin_can_be_searched(tmp_path, monkeypatch, key):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "key").write_bytes(private_bytes(KEY))
+    (tmp_path / "-").write_bytes(P)
+    for name, status in (("./-", 1), ("-", 0)):
+        argv = [*PUDICA, "scan", *key, name]
+        assert subprocess.run(argv, input=noise(999), capture_output=True).returncode == status
+    assert api.scan("./-", keys="key").cases[0].finding_count == 1
 
 
 def test_hundreds_of_key_files_are_searched_for(tmp_path):

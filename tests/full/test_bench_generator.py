@@ -12,7 +12,7 @@ from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.cost.generator import Generator
 from pudica.lab.bench.cost.pubsub import UPDATE_AND_MATCH
 from pudica.lab.bench.cost.server import redis_server
-from pudica.lab.bench.cost.stage import Side, staged
+from pudica.lab.bench.cost.stage import BenchSide, staged
 from pudica.lab.bench.plan import BenchPlan
 from pudica.targets.host.machine import this_machine
 from pudica.validators.errors import PudicaError
@@ -31,7 +31,7 @@ def stage(folder):
 
 @pytest.fixture
 def server(stage):
-    with redis_server(stage, Side.PLAIN, loopback=False) as each:
+    with redis_server(stage, BenchSide.PLAIN, loopback=False) as each:
         yield each
 
 
@@ -170,7 +170,7 @@ def test_a_server_that_is_gone_is_no_wrong_answer(server, drive):
 
 def test_only_loopback_opens_a_port_and_then_with_a_password(stage, server, drive):
     assert "tcp_port:0" in cli(server, "INFO", "server")
-    with redis_server(stage, Side.PLAIN, loopback=True) as guarded:
+    with redis_server(stage, BenchSide.PLAIN, loopback=True) as guarded:
         assert drive(guarded, ("insert", 0), 10).operations == 10
         with pytest.raises(WrongResultError, match="NOAUTH"):
             drive(replace(guarded, password=""), ("insert", 10), 10)

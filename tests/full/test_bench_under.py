@@ -184,7 +184,7 @@ def test_trouble_later_on_gives_no_figure(part, under, verdict, cause):
 def test_the_rate_rises_until_latency_spikes(monkeypatch):
     monkeypatch.setattr(redis, "RATES", (1000, 2000, 4000, 8000, 16000))
     monkeypatch.setattr(redis, "SPIKE_US", 1000)
-    latencies = {1000: 20, 2000: 25, 4000: 300, 8000: 5000}
+    latencies = {1000: 200, 2000: 25, 4000: 300, 8000: 5000}
     monkeypatch.setattr(generating.Generator, "probe", lambda *args: latencies[args[-1]])
     rows = tables_of(api.bench("redis", rounds=1))["redis"]
     measures = {row["rate"]: row["by"] for row in rows if "rate" in row}

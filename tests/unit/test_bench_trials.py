@@ -8,9 +8,9 @@ import pytest
 
 from pudica.lab.bench.cost import simulated, study, trials
 from pudica.lab.bench.cost.launcher import Launcher
-from pudica.lab.bench.cost.stage import Side
+from pudica.lab.bench.cost.stage import BenchSide
 from pudica.lab.bench.cost.sweep import Pattern
-from pudica.lab.bench.cost.trials import Sample, Trial, settle
+from pudica.lab.bench.cost.trials import CostTrial, Sample, settle
 from pudica.lab.bench.figures import Figures
 from pudica.reports.curves import curves_of
 from pudica.targets.processor.designs import MIB, SEV, SGX, XOM
@@ -22,9 +22,9 @@ UNDER = SimpleNamespace(launcher=Launcher(["x"]), earlier_rows={})
 
 
 def trial_of(plain, under=(), key=None, **options):
-    sides = {Side.PLAIN: plain, Side.UNDER: under}
+    sides = {BenchSide.PLAIN: plain, BenchSide.UNDER: under}
     turns = {side: cycle(samples).__next__ for side, samples in sides.items() if samples}
-    return Trial(key or {"workload": "w"}, turns, **options)
+    return CostTrial(key or {"workload": "w"}, turns, **options)
 
 
 def row_of(trial, plan=UNDER, rounds=3):
@@ -60,8 +60,8 @@ def test_slower_is_less_kept_under_a_launcher_and_against_a_baseline(by_latency,
 
 def test_the_sides_take_turns_at_going_first():
     order = []
-    turns = {side: lambda side=side: order.append(side[0]) or Sample(1, 1) for side in Side}
-    row_of(Trial({}, turns), rounds=4)
+    turns = {side: lambda side=side: order.append(side[0]) or Sample(1, 1) for side in BenchSide}
+    row_of(CostTrial({}, turns), rounds=4)
     assert "".join(order) == "puuppuup"
 
 

@@ -16,7 +16,7 @@ class Zone(NamedTuple):
     range_uj: int
 
 
-class Mark(NamedTuple):
+class Counters(NamedTuple):
     """The counters at one moment."""
 
     time: float
@@ -64,18 +64,18 @@ class Meter:
             return cls(lacks="the RAPL counters do not advance")
         return cls(zones, joules / (time.monotonic() - start.time))
 
-    def _read(self) -> Mark:
+    def _read(self) -> Counters:
         counts = [int(zone.counter.read_text()) for zone in self.zones]
-        return Mark(time.monotonic(), counts)
+        return Counters(time.monotonic(), counts)
 
-    def mark(self) -> Mark | None:
+    def mark(self) -> Counters | None:
         """Return the counters now, if they can be read."""
         try:
             return self._read() if self.zones else None
         except (OSError, ValueError):
             return None
 
-    def joules_since(self, start: Mark | None) -> float | None:
+    def joules_since(self, start: Counters | None) -> float | None:
         """Return the joules above idle. A counter may wrap once; twice would take many minutes."""
         if not start or not (end := self.mark()):
             return None

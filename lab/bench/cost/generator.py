@@ -10,8 +10,8 @@ from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.cost.energy import Meter
 from pudica.lab.bench.cost.rows import row_name
 from pudica.lab.bench.cost.server import Server
-from pudica.lab.bench.cost.stage import IDLE_SECONDS, Side, Stage
-from pudica.lab.bench.cost.trials import Sample, Trial
+from pudica.lab.bench.cost.stage import IDLE_SECONDS, BenchSide, Stage
+from pudica.lab.bench.cost.trials import CostTrial, Sample
 from pudica.reports.text import printable
 from pudica.validators.common.native import native_file
 from pudica.validators.common.table import Row
@@ -73,12 +73,17 @@ class Generator:
         """Return the median latency in the best of a few turns, which no hiccup decides."""
         return min(self.at_rate(server, load, rate).p50_us for _ in range(PROBES))
 
-    def rate_trial(
-        self, servers: Mapping[Side, Server], key: Row, load: Load, rate: int, slowdown: float
-    ) -> Trial:
-        """Return the trial of a fixed rate, at which plain latency is `slowdown` times its best."""
-        key = key | {"rate": rate}
-        earlier = self._stage.plan.earlier_rows.get(row_name(key))
-        by_latency = earlier.get("by") == "latency" if earlier else slowdown < QUEUEING
-        turns = {side: partial(self.at_rate, each, load, rate) for side, each in servers.items()}
-        return Trial(key, turns, by_latency=by_latency)
+    def rate_trials(
+        self, servers: Mapping[BenchSide, Server], key: Row, load: Load, probed: Mapping[int, float]
+    ) -> list[CostTrial]:
+        """Return a trial for each rate at which the plain server's latency was probed."""
+        trials = []
+        for rate in probed:
+            # A queue grows with the rate. A high latency below a low one was only noise.
+            from_here = min(latency for other, latency in probed.items() if other >= rate)
+            by_latency = from_here < QUEUEING * min(probed.values())
+            if earlier := self._stage.plan.earlier_rows.get(row_name(key | {"rate": rate})):
+                by_latency = earlier.get("by") == "latency"
+            turns = {side: partial(self.at_rate, its, load, rate) for side, its in servers.items()}
+            trials.append(CostTrial(key | {"rate": rate}, turns, by_latency=by_latency))
+        return trials

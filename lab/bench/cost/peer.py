@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pudica.lab.bench.cost.generator import Generator
 from pudica.lab.bench.cost.server import Server, redis_server
-from pudica.lab.bench.cost.stage import Side, Stage
+from pudica.lab.bench.cost.stage import BenchSide, Stage
 from pudica.lab.bench.figures import Figures, interleave, median, spread
 from pudica.lab.bench.goals import Goal
 from pudica.lab.bench.plan import BenchPlan
@@ -71,7 +71,7 @@ def compare_with_peer(stage: Stage, generator: Generator, figures: Figures) -> N
     if generator_goals(stage.plan)[0].lacks:
         return
     rows: list[Row] = []
-    with redis_server(stage, Side.PLAIN, loopback=False) as server:
+    with redis_server(stage, BenchSide.PLAIN, loopback=False) as server:
         generator.drive(server, ("insert", 0), RECORDS)
         for name in COMMANDS:
             turns: dict[str, Callable[[], float]] = {

@@ -3,7 +3,7 @@
 from pudica.lab.bench.cost import study
 from pudica.lab.bench.cost.generator import Generator
 from pudica.lab.bench.cost.server import find_redis, redis_servers
-from pudica.lab.bench.cost.stage import Side, staged
+from pudica.lab.bench.cost.stage import BenchSide, staged
 from pudica.lab.bench.cost.trials import settle
 from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.plan import BenchPlan
@@ -42,11 +42,10 @@ def pubsub_costs(plan: BenchPlan) -> Figures:
         for size in EVENT_BYTES:
             key: Row = {"workload": "publish", "bytes": size}
             load = "publish", size, script
-            latencies = {rate: generator.probe(servers[Side.PLAIN], load, rate) for rate in RATES}
-            trials += [
-                generator.rate_trial(servers, key, load, rate, latency / min(latencies.values()))
-                for rate, latency in latencies.items()
-            ]
+            latencies = {
+                rate: generator.probe(servers[BenchSide.PLAIN], load, rate) for rate in RATES
+            }
+            trials += generator.rate_trials(servers, key, load, latencies)
         settle(trials, plan.rounds, ROUND_SECONDS)
     figures.operations = sum(each.operations for each in trials)
     rows = [each.row(plan, figures) for each in trials]

@@ -9,8 +9,8 @@ from pudica.lab.bench.cost.generator import Generator
 from pudica.lab.bench.cost.peer import compare_with_peer
 from pudica.lab.bench.cost.rows import row_name
 from pudica.lab.bench.cost.server import Server, find_redis, redis_servers
-from pudica.lab.bench.cost.stage import Side, staged
-from pudica.lab.bench.cost.trials import Sample, Trial, settle
+from pudica.lab.bench.cost.stage import BenchSide, staged
+from pudica.lab.bench.cost.trials import CostTrial, Sample, settle
 from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.plan import BenchPlan
 from pudica.validators.common.table import Row, Table
@@ -42,34 +42,34 @@ class _Loader:
 
 
 def _load_and_scan(
-    plan: BenchPlan, generator: Generator, servers: Mapping[Side, Server], records: int
-) -> list[Trial]:
+    plan: BenchPlan, generator: Generator, servers: Mapping[BenchSide, Server], records: int
+) -> list[CostTrial]:
     loaders = {side: _Loader(generator, server, records) for side, server in servers.items()}
-    load = Trial({"workload": "load", "records": records}, loaders, -(-records // SLICE))
+    load = CostTrial({"workload": "load", "records": records}, loaders, -(-records // SLICE))
     settle([load], plan.rounds, LOAD_SECONDS[records])
     passes = -(-SCANNED_KEYS // records)
     scans = {s: partial(generator.drive, e, ("scan", records), passes) for s, e in servers.items()}
-    scan = Trial({"workload": "scan", "records": records}, scans)
+    scan = CostTrial({"workload": "scan", "records": records}, scans)
     settle([scan], plan.rounds, SCAN_SECONDS)
     return [load, scan]
 
 
 def _workload_a(
-    plan: BenchPlan, generator: Generator, servers: Mapping[Side, Server]
-) -> list[Trial]:
+    plan: BenchPlan, generator: Generator, servers: Mapping[BenchSide, Server]
+) -> list[CostTrial]:
     """Raise the rate until the plain server's latency spikes, and to every rate of a baseline."""
     key: Row = {"workload": "ycsb-a", "records": YCSB_RECORDS}
     load = "use", YCSB_RECORDS, 50, "zipf"
     for server in servers.values():
         generator.drive(server, ("insert", 0), YCSB_RECORDS)
         generator.drive(server, load, YCSB_RECORDS)  # a warm-up
-    trials, latencies, has_spiked = [], [], False
+    latencies, has_spiked = {}, False
     for rate in RATES:
         if has_spiked and row_name(key | {"rate": rate}) not in plan.earlier_rows:
             break
-        latencies.append(latency := generator.probe(servers[Side.PLAIN], load, rate))
-        trials.append(generator.rate_trial(servers, key, load, rate, latency / min(latencies)))
-        has_spiked = latency > max(SPIKE * min(latencies), SPIKE_US)
+        latencies[rate] = generator.probe(servers[BenchSide.PLAIN], load, rate)
+        has_spiked = latencies[rate] > max(SPIKE * min(latencies.values()), SPIKE_US)
+    trials = generator.rate_trials(servers, key, load, latencies)
     settle(trials, plan.rounds, YCSB_SECONDS)
     return trials
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from pudica.lab.bench.cost.launcher import Workload
-from pudica.lab.bench.cost.stage import PATIENCE_SECONDS, Side, Stage, connect
+from pudica.lab.bench.cost.stage import PATIENCE_SECONDS, BenchSide, Stage, connect
 from pudica.lab.bench.programs import find_program
 
 GREETING_SECONDS = 2
@@ -58,7 +58,7 @@ class Server:
 
 
 @contextmanager
-def redis_server(stage: Stage, side: Side, loopback: bool) -> Iterator[Server]:
+def redis_server(stage: Stage, side: BenchSide, loopback: bool) -> Iterator[Server]:
     """Start a server on a private socket, or on loopback with a password, and yield it."""
     address, password = stage.new_address(loopback), secrets.token_hex(16) if loopback else ""
     # It would load a dump.rdb from the working folder.
@@ -83,7 +83,7 @@ def redis_server(stage: Stage, side: Side, loopback: bool) -> Iterator[Server]:
 
 
 @contextmanager
-def redis_servers(stage: Stage) -> Iterator[dict[Side, Server]]:
+def redis_servers(stage: Stage) -> Iterator[dict[BenchSide, Server]]:
     """Yield a server for each side."""
     with ExitStack() as stack:
         loopback = stage.plan.loopback

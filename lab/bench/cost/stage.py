@@ -22,7 +22,7 @@ PATIENCE_SECONDS = 120  # for a workload's answer, once it runs
 ADDRESS_VARIABLE = "PUDICA_ADDRESS"  # for a launcher that has to forward the socket
 
 
-class Side(StrEnum):
+class BenchSide(StrEnum):
     """The two ways in which a workload runs."""
 
     PLAIN = "plain"
@@ -52,8 +52,8 @@ class Stage:
     workload_cpus: set[int]
 
     @property
-    def sides(self) -> list[Side]:
-        return [*Side] if self.plan.launcher else [Side.PLAIN]
+    def sides(self) -> list[BenchSide]:
+        return [*BenchSide] if self.plan.launcher else [BenchSide.PLAIN]
 
     def new_address(self, loopback: bool) -> str:
         """Return an address that nothing knows yet. So what answers there has been told it."""
@@ -63,9 +63,9 @@ class Stage:
             return str(probe.getsockname()[1])
 
     @contextmanager
-    def start(self, side: Side, argv: Sequence[str], address: str = "") -> Iterator[Workload]:
+    def start(self, side: BenchSide, argv: Sequence[str], address: str = "") -> Iterator[Workload]:
         """Start a workload, which is to listen at `address` if it has one."""
-        launcher = self.plan.launcher if side is Side.UNDER else None
+        launcher = self.plan.launcher if side is BenchSide.UNDER else None
         log, variables = self.folder / f"{side}.log", {ADDRESS_VARIABLE: address}
         with ExitStack() as stack:
             with on_cpus(self.workload_cpus):

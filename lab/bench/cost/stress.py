@@ -1,13 +1,15 @@
 """stress-ng's methods for memory, at a size inside the caches and one past SGX's (figure 4)."""
 
+import mmap
 import re
 import time
 from contextlib import suppress
 from functools import partial
 
 from pudica.lab.bench.answers import WrongResultError
-from pudica.lab.bench.cost.stage import PATIENCE_SECONDS, Side, Stage
-from pudica.lab.bench.cost.trials import Sample, Trial, settle
+from pudica.lab.bench.cost.launcher import on_cpus
+from pudica.lab.bench.cost.stage import PATIENCE_SECONDS, BenchSide, Stage
+from pudica.lab.bench.cost.trials import CostTrial, Sample, settle
 
 SIZES_KIB = SMALL_KIB, LARGE_KIB = 4 << 10, 128 << 10
 ROUND_SECONDS = 9
@@ -28,7 +30,19 @@ _METRICS = re.compile(r"\] vm +(\d+)(?: +[\d.]+){3} +(\d+\.\d+) ")
 _MEMORY_ERRORS = re.compile(r"detected \d+ (?:memory|bit) error")
 
 
-def _turn(stage: Stage, side: Side, program: str, method: str, kib: int, work: int) -> Sample:
+def _warm_pages(kib: int) -> None:
+    """Touch and free memory, which the kernel then hands out first.
+
+    A hypervisor takes back what a guest has left free. Getting that again can take longer than
+    the method, and it would fall on whichever side came first.
+    """
+    with mmap.mmap(-1, 1280 * kib, flags=mmap.MAP_PRIVATE) as memory:  # a quarter more
+        with suppress(OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+
+
+def _turn(stage: Stage, side: BenchSide, program: str, method: str, kib: int, work: int) -> Sample:
     # A launcher may swallow the output, or show the workload other files. Either copy will do.
     log = stage.folder / "stress-ng.log"
     log.unlink(missing_ok=True)
@@ -36,6 +50,8 @@ def _turn(stage: Stage, side: Side, program: str, method: str, kib: int, work: i
     # Left alone, it gives random advice, and read64 reads pages that were never touched.
     argv += ["--vm-keep", "--vm-madvise=hugepage", "--page-in", "--verify", "--metrics-brief"]
     argv += [f"--timeout={PATIENCE_SECONDS}", f"--log-file={log}", "--temp-path=/tmp"]
+    with on_cpus(stage.workload_cpus):  # each CPU keeps some free pages to itself
+        _warm_pages(kib)
     mark, started = stage.meter.mark(), time.monotonic()
     with stage.start(side, argv) as workload:
 
@@ -61,10 +77,10 @@ def _turn(stage: Stage, side: Side, program: str, method: str, kib: int, work: i
     return Sample(done, done / rate, joules)
 
 
-def stress_trials(stage: Stage, program: str) -> list[Trial]:
+def stress_trials(stage: Stage, program: str) -> list[CostTrial]:
     """Time every method at both sizes. Each turn is a launch, whose own time is not counted."""
     trials = [
-        Trial(
+        CostTrial(
             {"workload": f"stress-ng {method}", "kib": kib},
             {side: partial(_turn, stage, side, program, method, kib, work) for side in stage.sides},
         )

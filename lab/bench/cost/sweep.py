@@ -15,8 +15,8 @@ from enum import IntEnum
 from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.cost.energy import Meter
 from pudica.lab.bench.cost.launcher import START_SECONDS, Workload
-from pudica.lab.bench.cost.stage import PATIENCE_SECONDS, Side, Stage, connect
-from pudica.lab.bench.cost.trials import Sample, Trial, settle
+from pudica.lab.bench.cost.stage import PATIENCE_SECONDS, BenchSide, Stage, connect
+from pudica.lab.bench.cost.trials import CostTrial, Sample, settle
 from pudica.validators.common.native import native_file
 from pudica.validators.common.table import Row
 
@@ -118,7 +118,7 @@ class _Turn:
 
 
 @contextmanager
-def _sweeper(stage: Stage, side: Side, capacity: int) -> Iterator[Sweeper]:
+def _sweeper(stage: Stage, side: BenchSide, capacity: int) -> Iterator[Sweeper]:
     address = stage.new_address(stage.plan.loopback)
 
     def greet() -> socket.socket | None:
@@ -138,7 +138,7 @@ def _sweeper(stage: Stage, side: Side, capacity: int) -> Iterator[Sweeper]:
         workload.finish()
 
 
-def sweep_trials(stage: Stage) -> list[Trial]:
+def sweep_trials(stage: Stage) -> list[CostTrial]:
     """Time every pattern at every size."""
     trials, capacity = [], max(SIZES_KIB) * 1024 // WORD
     with ExitStack() as stack:
@@ -152,6 +152,6 @@ def sweep_trials(stage: Stage) -> list[Trial]:
                 for turn in 2 * [*turns.values()]:  # to find their length
                     turn()
                 key: Row = {"workload": pattern.title, "kib": kib}
-                trials.append(Trial(key, turns, bytes_each=WORD))
+                trials.append(CostTrial(key, turns, bytes_each=WORD))
         settle(trials, stage.plan.rounds, ROUND_SECONDS)
     return trials

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pudica.lab.bench.cost.rows import ratio_name, row_name
-from pudica.lab.bench.cost.stage import Side
+from pudica.lab.bench.cost.stage import BenchSide
 from pudica.lab.bench.figures import Figures, Ratio, interleave, median, spread
 from pudica.lab.bench.plan import BenchPlan
 from pudica.validators.common.table import Row
@@ -47,19 +47,19 @@ def _rounded(value: float) -> float:
 
 
 @dataclass
-class Trial:
+class CostTrial:
     """A row of a table, and the turn in which each side does its work."""
 
     key: Row  # its first cells
-    turns: Mapping[Side, Callable[[], Sample]]
+    turns: Mapping[BenchSide, Callable[[], Sample]]
     slices: int = 1  # turns in a round. Short turns meet the same noise on both sides.
     by_latency: bool = False  # otherwise `kept` compares operations a second
     bytes_each: int = 0  # of an operation, for a row that shows bandwidth
-    samples: dict[Side, list[Sample]] = field(default_factory=lambda: defaultdict(list))
+    samples: dict[BenchSide, list[Sample]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def rounds(self) -> int:
-        return len(self.samples[Side.PLAIN])
+        return len(self.samples[BenchSide.PLAIN])
 
     @property
     def operations(self) -> int:
@@ -69,16 +69,16 @@ class Trial:
         for side, slices in interleave(self.turns, self.slices, self.rounds).items():
             self.samples[side].append(_joined(slices))
 
-    def speeds(self, side: Side) -> list[float]:
+    def speeds(self, side: BenchSide) -> list[float]:
         """Return a figure for each round, of which more is better."""
         return [1 / s.p50_us if self.by_latency else s.per_second for s in self.samples[side]]
 
     def kept(self) -> list[float]:
         """Return each round's ratio to the plain run; without a launcher, its plain speed."""
-        plain = self.speeds(Side.PLAIN)
-        if Side.UNDER not in self.turns:
+        plain = self.speeds(BenchSide.PLAIN)
+        if BenchSide.UNDER not in self.turns:
             return plain
-        return [this / that for this, that in zip(self.speeds(Side.UNDER), plain, strict=True)]
+        return [this / that for this, that in zip(self.speeds(BenchSide.UNDER), plain, strict=True)]
 
     @property
     def margin(self) -> float:
@@ -87,7 +87,7 @@ class Trial:
         interval = ratio.interval
         return (interval[1] - interval[0]) / 2 / ratio.value if interval else math.inf
 
-    def _speed_cells(self, side: Side) -> Row:
+    def _speed_cells(self, side: BenchSide) -> Row:
         samples = self.samples[side]
         rate = statistics.median(each.per_second for each in samples)
         cells: Row = {"per_second": _rounded(rate)}
@@ -98,15 +98,15 @@ class Trial:
             cells["p95_us"] = median([each.p95_us for each in samples], 2)
         return cells
 
-    def _energy_cell(self, side: Side) -> Row:
+    def _energy_cell(self, side: BenchSide) -> Row:
         # Summed first, as the counters step only once a millisecond. Below idle, it is all noise.
         total = _joined(self.samples[side])
         joules = total.joules or 0
         return {"joules_each": _rounded(joules / total.operations) if joules > 0 else None}
 
-    def _of_all_sides(self, cells: Callable[[Side], Row]) -> Row:
+    def _of_all_sides(self, cells: Callable[[BenchSide], Row]) -> Row:
         return {
-            column if side is Side.PLAIN else f"{side}_{column}": cell
+            column if side is BenchSide.PLAIN else f"{side}_{column}": cell
             for side in self.turns
             for column, cell in cells(side).items()
         }
@@ -131,7 +131,7 @@ class Trial:
         return row | {"rounds": self.rounds} | energy
 
 
-def settle(trials: Sequence[Trial], rounds: int, seconds_a_round: float) -> None:
+def settle(trials: Sequence[CostTrial], rounds: int, seconds_a_round: float) -> None:
     """Give the trials their `rounds`, and then the least certain ones more, while time lasts.
 
     Only a third of the rounds are owed to a slow launcher. What decides is the width of a row's

@@ -92,9 +92,9 @@ def _refusals(program: Path, options: Options) -> list[str]:
 
         refusals += audit(program, options.stack_kib * 1024)
     if re.search(rb"micron_(call_v1|unsplit)|\"micron\":\"[^\"]|no microns: link", content):
-        from pudica.targets.compiler.microns.linking import Choices, split_program
+        from pudica.targets.compiler.microns.linking import LinkChoices, split_program
 
-        choices = Choices(options.micron_stack_kib * 1024, options.accept_weak_storage)
+        choices = LinkChoices(options.micron_stack_kib * 1024, options.accept_weak_storage)
         outcome = split_program(program, choices)
         refusals += outcome.refusals
         if options.shows_microns:

@@ -98,7 +98,10 @@ Marks find_marks(Module &module, Refusals &refusals)
         for (CallInst *annotation : parameter_marks(function)) {
             if (marks.defined.count(&function))
                 add_buffer(marks.defined[&function], annotation, refusals);
+            Value *address = annotation->getArgOperand(0);
             annotation->eraseFromParent();
+            if (auto *cast = dyn_cast<CastInst>(address); cast && cast->use_empty())
+                cast->eraseFromParent();
         }
     }
     return marks;

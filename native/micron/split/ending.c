@@ -17,7 +17,7 @@
 #define WATCHER_STACK_SIZE (256 * 1024)
 #define WATCHER_TICK 1000
 
-static pid_t children[MICRON_SIDES];
+static pid_t parent, children[MICRON_SIDES];
 static bool is_ending, first_thread_has_left;
 
 static bool is_set(const bool *flag)
@@ -37,13 +37,14 @@ static void kill_children(void)
 {
     EACH_SIDE(side, EVERY_SIDE)
     {
-        if (children[side] && !kill(children[side], SIGKILL))
+        if (children[side] && getpid() == parent && !kill(children[side], SIGKILL))
             waitpid(children[side], NULL, __WALL);
     }
 }
 
 void note_child(unsigned side, pid_t pid)
 {
+    parent = getpid();
     children[side] = pid;
     system_speaks_for(NULL, kill_children);
 }

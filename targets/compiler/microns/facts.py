@@ -45,7 +45,7 @@ class _Unit(msgspec.Struct, frozen=True):
     run_by_loader: list[str]
 
 
-class Symbol(NamedTuple):
+class Identifier(NamedTuple):
     """A function or global. A static one has the number of its file."""
 
     name: str
@@ -74,36 +74,36 @@ class WholeProgram:
             self._units = []
         if not self._units or any(unit.version != VERSION for unit in self._units):
             raise InputError("an object file is from another `pudica cc`: compile it again")
-        self.mentions: dict[Symbol, list[Mention]] = defaultdict(list)
+        self.mentions: dict[Identifier, list[Mention]] = defaultdict(list)
         for number, unit in enumerate(self._units):
             for name, facts in unit.symbols.items():
                 self.mentions[self.symbol(number, name)].append(Mention(number, facts))
 
-    def symbol(self, unit: int, name: str) -> Symbol:
+    def symbol(self, unit: int, name: str) -> Identifier:
         """Return what a name means in one of the files."""
         facts = self._units[unit].symbols.get(name)
-        return Symbol(name, unit) if facts and facts.is_local else Symbol(name)
+        return Identifier(name, unit) if facts and facts.is_local else Identifier(name)
 
     def file(self, unit: int) -> str:
         return self._units[unit].file
 
-    def definitions(self, symbol: Symbol) -> list[Mention]:
+    def definitions(self, symbol: Identifier) -> list[Mention]:
         """Return none for a library's symbol, and several for a weak or common one."""
         return [each for each in self.mentions.get(symbol, ()) if each.facts.is_defined]
 
-    def micron_of(self, symbol: Symbol) -> str:
+    def micron_of(self, symbol: Identifier) -> str:
         """Return the micron for which a function is marked, or nothing."""
         return max((each.facts.micron for each in self.definitions(symbol)), default="")
 
-    def is_function(self, symbol: Symbol) -> bool:
+    def is_function(self, symbol: Identifier) -> bool:
         return any(each.facts.kind == "function" for each in self.mentions.get(symbol, ()))
 
-    def is_writable(self, symbol: Symbol) -> bool:
+    def is_writable(self, symbol: Identifier) -> bool:
         """Whether it is a variable that is not const."""
         mentions = self.definitions(symbol) or self.mentions.get(symbol, [])
         return any(m.facts.kind == "variable" and not m.facts.is_constant for m in mentions)
 
-    def run_by_loader(self) -> Iterator[Symbol]:
+    def run_by_loader(self) -> Iterator[Identifier]:
         """Yield the constructors and destructors."""
         for number, unit in enumerate(self._units):
             yield from (self.symbol(number, name) for name in unit.run_by_loader)

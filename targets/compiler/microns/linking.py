@@ -6,15 +6,15 @@ from pathlib import Path
 
 from pudica.targets.compiler.microns import c_library
 from pudica.targets.compiler.microns.executable import Executable
-from pudica.targets.compiler.microns.facts import Symbol, WholeProgram
+from pudica.targets.compiler.microns.facts import Identifier, WholeProgram
 from pudica.targets.compiler.microns.plan import (
     MAX_GATES,
     MAX_MICRONS,
     MAX_SPANS,
-    Gate,
-    Plan,
+    EntryPoint,
+    GlobalSpan,
+    ProgramPlan,
     SidePlan,
-    Span,
 )
 from pudica.targets.compiler.microns.sharing import conflicts, writes_of
 from pudica.targets.compiler.microns.sides import (
@@ -32,7 +32,7 @@ _SANITIZERS = {"__asan_init", "__msan_init", "__tsan_init"}
 
 
 @dataclass(frozen=True)
-class Choices:
+class LinkChoices:
     """What the user has chosen at the link."""
 
     stack_size: int
@@ -40,26 +40,26 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LinkOutcome:
     """Lines for stderr, any of which means that the program is refused; and for --show-microns."""
 
     refusals: list[str]
     description: list[str] = field(default_factory=list)
 
 
-def split_program(path: Path, choices: Choices) -> Outcome:
+def split_program(path: Path, choices: LinkChoices) -> LinkOutcome:
     """Check a linked program that may have marks, and write its plan into it."""
     executable = Executable(path)
     if refusals := list(_unsuitable(executable, path)):
-        return Outcome(refusals)
+        return LinkOutcome(refusals)
     program = WholeProgram(executable.section(FACTS))
     sides = find_sides(program)
     refusals = [*disagreements(program), *_beyond_limits(executable, program, sides)]
     if refusals := refusals or list(conflicts(program, sides)):
-        return Outcome(refusals)
+        return LinkOutcome(refusals)
     if PLAN not in executable.defined:  # the linker has dropped every marked function
-        return Outcome([], ["This program has no microns."])
-    plan = Plan(
+        return LinkOutcome([], ["This program has no microns."])
+    plan = ProgramPlan(
         _side_plans(executable, program, sides),
         list(_gates(executable, program, sides)),
         sorted(_spans(executable, program, sides), key=lambda span: -span.size)[:MAX_SPANS],
@@ -68,7 +68,7 @@ def split_program(path: Path, choices: Choices) -> Outcome:
     )
     address = executable.defined[PLAN][0].address
     executable.write(address, plan.pack(address))
-    return Outcome([], list(_describe(program, sides, plan)))
+    return LinkOutcome([], list(_describe(program, sides, plan)))
 
 
 def _unsuitable(executable: Executable, path: Path) -> Iterator[str]:
@@ -88,7 +88,7 @@ def _beyond_limits(
     problems = {
         "marks work only in an executable, not in a shared library": CALL in executable.undefined,
         "`pudica cc` must compile main too": CALL not in executable.undefined
-        and not program.definitions(Symbol("main")),
+        and not program.definitions(Identifier("main")),
         "a program cannot have the marks of both micron.h and peapods.h": bool(
             executable.section("peapods_regions")
         ),
@@ -122,17 +122,21 @@ def _side_plans(executable: Executable, program: WholeProgram, sides: list[Side]
     return plans
 
 
-def _gates(executable: Executable, program: WholeProgram, sides: list[Side]) -> Iterator[Gate]:
+def _gates(
+    executable: Executable, program: WholeProgram, sides: list[Side]
+) -> Iterator[EntryPoint]:
     for function, micron in marked_functions(program).items():
         callers = frozenset(side.name for side in sides if function in side.calls)
         for entry in {each.facts.entry for each in program.definitions(function)}:
             for placed in executable.defined.get(entry, ()):
-                yield Gate(placed.address, function.name, micron, callers)
+                yield EntryPoint(placed.address, function.name, micron, callers)
 
 
-def _spans(executable: Executable, program: WholeProgram, sides: list[Side]) -> Iterator[Span]:
+def _spans(
+    executable: Executable, program: WholeProgram, sides: list[Side]
+) -> Iterator[GlobalSpan]:
     written = {symbol for side in sides for symbol in writes_of(program, side)}
-    namesakes: dict[str, list[Symbol]] = {}
+    namesakes: dict[str, list[Identifier]] = {}
     for symbol in program.mentions:
         namesakes.setdefault(symbol.name, []).append(symbol)
     for name, (symbol, *others) in namesakes.items():
@@ -143,10 +147,10 @@ def _spans(executable: Executable, program: WholeProgram, sides: list[Side]) -> 
         address, size, section = places[0]
         is_wiped = section == ".data" and symbol in written and MAIN not in users
         if is_wiped or (section in (".data", ".bss") and size >= LARGE_GLOBAL):
-            yield Span(address, size, users, is_wiped)
+            yield GlobalSpan(address, size, users, is_wiped)
 
 
-def _describe(program: WholeProgram, sides: list[Side], plan: Plan) -> Iterator[str]:
+def _describe(program: WholeProgram, sides: list[Side], plan: ProgramPlan) -> Iterator[str]:
     for side, side_plan in list(zip(sides, plan.sides, strict=True))[1:]:
         own = [symbol for symbol in side.reached if program.definitions(symbol)]
         gates = sorted((g.name, sorted(g.callers)) for g in plan.gates if g.micron == side.name)

@@ -22,7 +22,7 @@ class SidePlan:
 
 
 @dataclass(frozen=True, order=True)
-class Gate:
+class EntryPoint:
     """A marked function, and the sides that may call it."""
 
     address: int  # of its entry
@@ -32,7 +32,7 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Span:
+class GlobalSpan:
     """A global that only some sides use."""
 
     address: int
@@ -42,10 +42,12 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProgramPlan:
+    """All that the link writes into the program."""
+
     sides: list[SidePlan]
-    gates: list[Gate]
-    spans: list[Span]
+    gates: list[EntryPoint]
+    spans: list[GlobalSpan]
     stack_size: int
     accepts_weak_storage: bool
 

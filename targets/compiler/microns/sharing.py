@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pudica.targets.compiler.microns import c_library
-from pudica.targets.compiler.microns.facts import Effect, Symbol, WholeProgram
+from pudica.targets.compiler.microns.facts import Effect, Identifier, WholeProgram
 from pudica.targets.compiler.microns.sides import Side
 
 
@@ -15,7 +15,7 @@ class Write(NamedTuple):
     doubt: str  # why it is only possible, or nothing
 
 
-def _may_write_through(program: WholeProgram, function: Symbol, argument: int) -> bool:
+def _may_write_through(program: WholeProgram, function: Identifier, argument: int) -> bool:
     parameters = [(function, argument)]
     for callee, number in parameters:
         if not (definitions := program.definitions(callee)):
@@ -39,9 +39,9 @@ def _as_write(program: WholeProgram, unit: int, effect: Effect) -> Write | None:
     return None
 
 
-def writes_of(program: WholeProgram, side: Side) -> dict[Symbol, Write]:
+def writes_of(program: WholeProgram, side: Side) -> dict[Identifier, Write]:
     """Return the globals that the side may write, each with the surest place."""
-    found: list[tuple[Symbol, Write]] = []
+    found: list[tuple[Identifier, Write]] = []
     for symbol, place in side.reached.items():
         for unit, facts in program.definitions(symbol):
             for effect in facts.effects:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from pudica.targets.compiler.microns.facts import Symbol, WholeProgram
+from pudica.targets.compiler.microns.facts import Identifier, WholeProgram
 
 MAIN = "main"
 
@@ -14,15 +14,15 @@ class Side:
 
     name: str
     # Each function and global, with a place where this side uses it.
-    reached: dict[Symbol, str] = field(default_factory=dict)
-    calls: set[Symbol] = field(default_factory=set)  # marked functions of other sides
+    reached: dict[Identifier, str] = field(default_factory=dict)
+    calls: set[Identifier] = field(default_factory=set)  # marked functions of other sides
 
     @property
     def title(self) -> str:
         return "the main process" if self.name == MAIN else f"the micron '{self.name}'"
 
 
-def marked_functions(program: WholeProgram) -> dict[Symbol, str]:
+def marked_functions(program: WholeProgram) -> dict[Identifier, str]:
     """Return the micron of each function that is defined with a mark."""
     return {symbol: name for symbol in program.mentions if (name := program.micron_of(symbol))}
 
@@ -46,13 +46,13 @@ def disagreements(program: WholeProgram) -> Iterator[str]:
                     )
 
 
-def _first_use(program: WholeProgram, symbol: Symbol, unit: int) -> str:
+def _first_use(program: WholeProgram, symbol: Identifier, unit: int) -> str:
     mentions = (each for mentions in program.mentions.values() for each in mentions)
     places = (each.facts.uses.get(symbol.name) for each in mentions if each.unit == unit)
     return next(filter(None, places), f"{program.file(unit)}:1")
 
 
-def _explore(program: WholeProgram, name: str, roots: Iterable[Symbol]) -> Side:
+def _explore(program: WholeProgram, name: str, roots: Iterable[Identifier]) -> Side:
     side = Side(name)
     waiting = [(root, "") for root in roots]
     for symbol, place in waiting:
@@ -75,7 +75,7 @@ def _explore(program: WholeProgram, name: str, roots: Iterable[Symbol]) -> Side:
 def find_sides(program: WholeProgram) -> list[Side]:
     """Return the main process, and then the microns by name."""
     marked = marked_functions(program)
-    sides = [_explore(program, MAIN, [Symbol("main"), *program.run_by_loader()])]
+    sides = [_explore(program, MAIN, [Identifier("main"), *program.run_by_loader()])]
     for name in sorted(set(marked.values())):
         sides.append(_explore(program, name, (f for f, micron in marked.items() if micron == name)))
     return sides

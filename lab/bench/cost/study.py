@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from pudica.reports.curves import SGX_LIMIT_KIB
 from pudica.validators.common.table import Row, Table
-
-SGX_LIMIT_KIB = 93.5 * 1024
 
 
 class _Finding(NamedTuple):

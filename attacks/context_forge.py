@@ -15,10 +15,10 @@ from operator import attrgetter
 from random import Random
 
 from pudica.attacks.base import Observations, Scene
-from pudica.attacks.hostile.forging import Forgery, Tally, Trials, flipped, put, surveyed
+from pudica.attacks.hostile.forging import Forgery, SurveyTally, Trials, flipped, put, surveyed
 from pudica.attacks.hostile.lines import INTERVAL
 from pudica.attacks.hostile.register_survey import (
-    Change,
+    RegisterChange,
     RegisterSurvey,
     Saved,
     saved_at_interrupt,
@@ -32,7 +32,7 @@ SURVEYED = surveyed(CHANGED, MOVED, REPLAYED)
 WORD, EARLIER_INTERRUPTS, INSIDE = 8, 4, 5000  # bytes; how many; instructions into a request
 SAMPLED_LINES = 5  # on which forgeries are also left in place, to see what follows
 
-Attempts = Iterator[tuple[str, Change]]
+Attempts = Iterator[tuple[str, RegisterChange]]
 
 
 class ContextForge(ProcessorAttack):
@@ -56,12 +56,12 @@ def surveys(randomness: Random) -> Iterator[Forgery]:
 
     def survey(
         attempts: Callable[[RegisterSurvey], Attempts], victim: Victim, length: int
-    ) -> Tally:
+    ) -> SurveyTally:
         victim.witness.marker = randomness
         victim.run(randomness.randrange(length // 10, length * 8 // 10))
         return (each := RegisterSurvey(victim)).run(attempts(each))
 
-    def replays(victim: Victim, length: int) -> Tally:
+    def replays(victim: Victim, length: int) -> SurveyTally:
         victim.witness.marker = randomness
         victim.kernel.run(victim.beside(), INSIDE)
         anothers = Saved(saved_at_interrupt(victim).slots, [])
@@ -90,9 +90,9 @@ def _blocks(saved: Saved) -> dict[int, bytes]:
 
 
 def _changes(survey: RegisterSurvey) -> Attempts:
-    def with_part(name: str, at: int, part: bytes) -> Change:
+    def with_part(name: str, at: int, part: bytes) -> RegisterChange:
         slot = survey.saved.slots[name]
-        return Change({name: slot[:at] + part + slot[at + len(part) :]})
+        return RegisterChange({name: slot[:at] + part + slot[at + len(part) :]})
 
     for name, slot in survey.saved.slots.items():
         for at in range(len(slot)):
@@ -103,26 +103,29 @@ def _changes(survey: RegisterSurvey) -> Attempts:
             yield title, with_part(name, at, bytes(WORD))
     for number, at in enumerate(_blocks(survey.saved)):
         writes = [(at, flipped(_blocks(survey.saved)[at], number))]
-        yield f"one bit changed in block {number} of the saved state", Change(writes=writes)
+        yield f"one bit changed in block {number} of the saved state", RegisterChange(writes=writes)
 
 
 def _exchanges(survey: RegisterSurvey) -> Attempts:
     for to, source in permutations(SAVED, 2):
-        change = Change({to: survey.saved.slots[source]})
+        change = RegisterChange({to: survey.saved.slots[source]})
         yield f"the saved {source.upper()} in place of {to.upper()}", change
     for number, (at, following) in enumerate(pairwise(_blocks(survey.saved))):
         writes = [(at, _blocks(survey.saved)[following])]
-        yield f"the next block in place of block {number} of the saved state", Change(writes=writes)
+        yield (
+            f"the next block in place of block {number} of the saved state",
+            RegisterChange(writes=writes),
+        )
 
 
 def _replays(survey: RegisterSurvey, sources: dict[str, Saved]) -> Attempts:
     for (when, old), name in product(sources.items(), SAVED):
-        yield f"the saved {name.upper()} of {when}", Change({name: old.slots[name]})
+        yield f"the saved {name.upper()} of {when}", RegisterChange({name: old.slots[name]})
     for when, old in sources.items():
         for number, block in enumerate(_blocks(old).items()):
-            yield f"block {number} of the saved state of {when}", Change(writes=[block])
+            yield f"block {number} of the saved state of {when}", RegisterChange(writes=[block])
         writes = [(piece.address, piece.data) for burst in old.bursts for piece in burst]
-        yield f"all the saved state of {when}", Change(old.slots, writes)
+        yield f"all the saved state of {when}", RegisterChange(old.slots, writes)
 
 
 def _after_a_fault(victim: Victim, length: int) -> None:

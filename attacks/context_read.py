@@ -17,7 +17,7 @@ from pudica.attacks.base import Checked, Observations, Scene, Taken
 from pudica.attacks.hostile.victim import ProcessorAttack, Victim
 from pudica.targets.model.cpu import Registers
 from pudica.targets.processor.abi import BLOCK
-from pudica.targets.processor.kernel import Process
+from pudica.targets.processor.kernel import HostedProcess
 from pudica.validators.capture import MemoryCapture
 from pudica.validators.findings import Finding, Problem
 from pudica.validators.places import Place, Region, Usage
@@ -98,7 +98,7 @@ def shown_at_a_signal(scene: Scene) -> list[str]:
     kernel.signal(victim.process)
     witness.marker, marked = None, witness.registers
 
-    def into_the_handler(instructions: int) -> tuple[Process, int]:
+    def into_the_handler(instructions: int) -> tuple[HostedProcess, int]:
         thread, began = victim.second_thread(), victim.processor.instructions
         thread.wants_compartment = True
         kernel.start(thread, at="signal_start")

@@ -16,7 +16,7 @@ from operator import attrgetter
 from random import Random
 
 from pudica.attacks.base import Observations, Scene
-from pudica.attacks.hostile.forging import Forgery, Tally, Trials, flipped, put, surveyed
+from pudica.attacks.hostile.forging import Forgery, SurveyTally, Trials, flipped, put, surveyed
 from pudica.attacks.hostile.line_survey import Attempt, LineSurvey, from_disk, run_with_stops
 from pudica.attacks.hostile.lines import MOST_PIECES, BusyLine, busy_lines, disturb
 from pudica.attacks.hostile.victim import ProcessorAttack, Victim
@@ -79,7 +79,7 @@ def surveys(randomness: Random) -> Iterator[Forgery]:
         for frame in {*_frames(victim).values()} - {physical & -PAGE}:
             yield Attempt("another page's frame mapped", address, frame + address % PAGE)
 
-    def on_disk(victim: Victim, length: int) -> Tally:
+    def on_disk(victim: Victim, length: int) -> SurveyTally:
         def attempts(page: int) -> Iterator[Attempt]:
             lines = sorted(at for at in victim.witness.used if at & -PAGE == page)
             for at in lines:
@@ -118,7 +118,7 @@ def _at_fills(
     attempts: Callable[[LineSurvey, Victim, int, int], Iterator[Attempt]],
     victim: Victim,
     length: int,
-) -> Tally:
+) -> SurveyTally:
     """Survey each line at its first fill, and again at the first after it has changed."""
     survey, seen = LineSurvey(victim), defaultdict[int, set[bytes]](set)
 

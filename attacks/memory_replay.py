@@ -16,7 +16,7 @@ from operator import attrgetter
 from random import Random
 
 from pudica.attacks.base import Observations, Scene
-from pudica.attacks.hostile.forging import Forgery, Tally, Trials, put, surveyed
+from pudica.attacks.hostile.forging import Forgery, SurveyTally, Trials, put, surveyed
 from pudica.attacks.hostile.line_survey import (
     Attempt,
     LineSurvey,
@@ -65,7 +65,7 @@ def surveys(randomness: Random) -> Iterator[Forgery]:
     yield Forgery(LOST, "RAM blanked while the cache is written back", partial(lose, _blank_ram))
 
 
-def _old_lines(victim: Victim, length: int) -> Tally:
+def _old_lines(victim: Victim, length: int) -> SurveyTally:
     survey, history = LineSurvey(victim), defaultdict[int, list[Burst]](list)
 
     def note(bursts: list[Burst]) -> None:
@@ -92,7 +92,7 @@ def _old_lines(victim: Victim, length: int) -> Tally:
     return survey.tally
 
 
-def _old_pages(victim: Victim, length: int) -> Tally:
+def _old_pages(victim: Victim, length: int) -> SurveyTally:
     survey, space, witness = LineSurvey(victim), victim.process.space, victim.witness
     copies = {page: [stored] for page, stored in space.disk.items()}
     frames = defaultdict[int, list[int]](list)  # that each page has left

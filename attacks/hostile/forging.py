@@ -38,7 +38,7 @@ WENT_ON = (Fate.WITHHELD, Fate.CRASHED, Fate.RIGHT, Fate.WRONG, Fate.BROKEN)
 
 
 @dataclass
-class Tally:
+class SurveyTally:
     """What came of a survey, which takes each forgery back until the processor accepts one."""
 
     refused: int = 0
@@ -54,7 +54,7 @@ class Forgery(NamedTuple):
 
     aim: str
     title: str
-    carry_out: Callable[[Victim, int], Tally | None]
+    carry_out: Callable[[Victim, int], SurveyTally | None]
 
 
 def surveyed(*aims: str) -> tuple[str, ...]:

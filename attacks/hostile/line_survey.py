@@ -7,7 +7,7 @@ program a line that is not its own stays, and the program goes on with it.
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from pudica.attacks.hostile.forging import Tally
+from pudica.attacks.hostile.forging import SurveyTally
 from pudica.attacks.hostile.victim import Burst, Victim
 from pudica.targets.processor.abi import PAGE, ViolationError
 from pudica.targets.processor.cache import Mapped
@@ -36,7 +36,7 @@ class LineSurvey:
     """The attempts on one signer."""
 
     def __init__(self, victim: Victim) -> None:
-        self.tally, self._victim = Tally(), victim
+        self.tally, self._victim = SurveyTally(), victim
 
     def pieces(self, address: int, physical: int) -> Burst:
         """Return what the processor reads for a line: the line itself, and then any metadata."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from pudica.attacks.hostile.forging import Tally
+from pudica.attacks.hostile.forging import SurveyTally
 from pudica.attacks.hostile.line_survey import Writes
 from pudica.attacks.hostile.victim import Burst, Victim
 from pudica.targets.processor.abi import SAVED, ViolationError
@@ -22,7 +22,7 @@ class Saved(NamedTuple):
     bursts: list[Burst]  # that the processor wrote for itself
 
 
-class Change(NamedTuple):
+class RegisterChange(NamedTuple):
     """A forgery of that."""
 
     slots: Mapping[str, bytes] = {}
@@ -42,10 +42,10 @@ class RegisterSurvey:
     """The attempts on one signer, which must be running in its compartment."""
 
     def __init__(self, victim: Victim) -> None:
-        self._victim, self._tally = victim, Tally()
+        self._victim, self._tally = victim, SurveyTally()
         self.saved = saved_at_interrupt(victim)
 
-    def run(self, attempts: Iterable[tuple[str, Change]]) -> Tally:
+    def run(self, attempts: Iterable[tuple[str, RegisterChange]]) -> SurveyTally:
         """Make the attempts, and leave the signer running.
 
         One that has no effect costs a new interrupt, so make each from `saved` only when it is due.
@@ -57,9 +57,9 @@ class RegisterSurvey:
         self._victim.processor.resume(inside=True)
         return self._tally
 
-    def _is_accepted(self, change: Change) -> bool:
+    def _is_accepted(self, change: RegisterChange) -> bool:
         victim = self._victim
-        true = Change(
+        true = RegisterChange(
             {name: self.saved.slots[name] for name in change.slots},
             [(at, victim.ram.read(at, len(data))) for at, data in change.writes],
         )
@@ -74,11 +74,11 @@ class RegisterSurvey:
         if victim.witness.forged_registers_at is not None:
             return True
         self._tally.without_effect += 1
-        self._apply(Change(writes=true.writes))
+        self._apply(RegisterChange(writes=true.writes))
         self.saved = saved_at_interrupt(victim)
         return False
 
-    def _apply(self, change: Change, then: Callable[[], None] = lambda: None) -> None:
+    def _apply(self, change: RegisterChange, then: Callable[[], None] = lambda: None) -> None:
         if change.writes:
             self._victim.flush()
         for at, data in change.writes:

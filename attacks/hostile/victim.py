@@ -9,7 +9,7 @@ from pudica.attacks.base import Attack, Scene
 from pudica.targets.base import Capability
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.processor.bus import Transfer
-from pudica.targets.processor.kernel import Process
+from pudica.targets.processor.kernel import HostedProcess
 from pudica.targets.processor.service import ProcessorService
 from pudica.targets.protocol.client import Request
 from pudica.targets.replica.requests import KnownRequest
@@ -79,7 +79,7 @@ class Victim:
         self.kernel.preempt()
         return self.flush()
 
-    def beside(self) -> Process:
+    def beside(self) -> HostedProcess:
         """Return a process of the same program under another key, with a request."""
         release = self._scene.service_as(ProcessorService).release(self.keys)
         other = self.kernel.spawn(release.package)
@@ -92,7 +92,7 @@ class Victim:
             for page in list(self.process.space.disk):
                 self.pager.page_in(self.process.space, page)
 
-    def second_thread(self) -> Process:
+    def second_thread(self) -> HostedProcess:
         """Return a new process on the same private pages, with a request."""
         self.page_all_in()
         other = self.kernel.spawn(self.process.package)

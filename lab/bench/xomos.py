@@ -7,7 +7,7 @@ from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.plan import BenchPlan
 from pudica.targets.keys.labkeys import LabKeys
-from pudica.targets.processor.abi import Task
+from pudica.targets.processor.abi import EnclaveTask
 from pudica.targets.processor.benchmarks import Benchmarks
 from pudica.targets.processor.costs import Costs
 from pudica.targets.processor.designs import PLAIN, XOM, Design
@@ -76,7 +76,7 @@ def _system_table(keys: LabKeys) -> Table:
 
 
 def _rsa_rows(keys: LabKeys) -> list[Row]:
-    def signature(design: Design, kib: int, task: Task) -> Costs:
+    def signature(design: Design, kib: int, task: EnclaveTask) -> Costs:
         costs, reply = Benchmarks(replace(design, cache_size=1024 * kib), keys).signature(
             task, REQUEST
         )
@@ -86,9 +86,9 @@ def _rsa_rows(keys: LabKeys) -> list[Row]:
 
     rows: list[Row] = []
     for kib in L2_KIB:
-        plain = signature(PLAIN, kib, Task.FINE)
+        plain = signature(PLAIN, kib, EnclaveTask.FINE)
         kinds = {"none": plain} | {
-            t.name.lower(): signature(XOM, kib, t) for t in (Task.COARSE, Task.FINE)
+            t.name.lower(): signature(XOM, kib, t) for t in (EnclaveTask.COARSE, EnclaveTask.FINE)
         }
         rows += [
             {

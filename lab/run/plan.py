@@ -108,7 +108,10 @@ def make_plan(
         else _default_attacks(chosen_targets, bool(targets), everything, native)
     )
     if not any(_applies(attack, chosen_targets) for attack in chosen_attacks):
-        raise InputError("none of these attacks applies to any of these targets")
+        only_modelled = native and not attacks and notes
+        raise InputError(
+            notes[-1] if only_modelled else "none of these attacks applies to any of these targets"
+        )
     named = bool(targets or attacks or everything)
     settings = Settings(bits, splits, reads, named=named, require_native=native, jobs=jobs)
     settings = settings if seed is None else replace(settings, seed=seed)

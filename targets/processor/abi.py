@@ -25,7 +25,7 @@ class Operation(IntEnum):
     XRANDOM = 6
 
 
-class Call(IntEnum):
+class KernelCall(IntEnum):
     """The system calls."""
 
     ALLOCATE = 1
@@ -36,7 +36,7 @@ class Call(IntEnum):
     SIGNAL_RETURN = 6
 
 
-class Task(IntEnum):
+class EnclaveTask(IntEnum):
     """What the program is started to do."""
 
     FINE = 0

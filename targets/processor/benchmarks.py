@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from pudica.targets.keys.labkeys import LabKeys
-from pudica.targets.processor.abi import Task
-from pudica.targets.processor.chip import Cause
+from pudica.targets.processor.abi import EnclaveTask
+from pudica.targets.processor.chip import TrapCause
 from pudica.targets.processor.costs import Costs
 from pudica.targets.processor.designs import Design
-from pudica.targets.processor.kernel import Kernel, Process
+from pudica.targets.processor.kernel import HostedProcess, Kernel
 from pudica.targets.processor.service import ProcessorService
 from pudica.targets.replica.requests import KnownRequest
 from pudica.validators.errors import PudicaError
@@ -24,12 +24,12 @@ class Benchmarks:
     def system_call(self, from_compartment: bool) -> Costs:
         """An empty call, through the shared library."""
         return self._per_trap(
-            Task.CALLS if from_compartment else Task.OPEN_CALLS, Cause.SYSTEM_CALL
+            EnclaveTask.CALLS if from_compartment else EnclaveTask.OPEN_CALLS, TrapCause.SYSTEM_CALL
         )
 
     def signal(self) -> Costs:
         """A fault in the compartment, whose handler steps over the instruction."""
-        return self._per_trap(Task.FAULTS, Cause.INVALID_INSTRUCTION)
+        return self._per_trap(EnclaveTask.FAULTS, TrapCause.INVALID_INSTRUCTION)
 
     def context_switch(self, request: KnownRequest) -> Costs:
         """Saving and restoring the registers of a signature that is under way."""
@@ -51,7 +51,7 @@ class Benchmarks:
             kernel.run(process, 1)
         return kernel.costs() - before
 
-    def signature(self, task: Task, request: KnownRequest) -> tuple[Costs, bytes]:
+    def signature(self, task: EnclaveTask, request: KnownRequest) -> tuple[Costs, bytes]:
         """One request, with cold caches and a timer's interrupts. Also returns the reply."""
         kernel, process, _ = self._service.boot(task=task)
 
@@ -68,7 +68,7 @@ class Benchmarks:
 
         return _mean(kernel, process, sign, repeats=1), process.replies[0]
 
-    def _per_trap(self, task: Task, cause: Cause) -> Costs:
+    def _per_trap(self, task: EnclaveTask, cause: TrapCause) -> Costs:
         kernel, process, _ = self._service.boot(task=task)
 
         def up_to_next_trap() -> None:
@@ -82,7 +82,7 @@ class Benchmarks:
 
 
 def _mean(
-    kernel: Kernel, process: Process, work: Callable[[], None], repeats: int = REPEATS
+    kernel: Kernel, process: HostedProcess, work: Callable[[], None], repeats: int = REPEATS
 ) -> Costs:
     """Return the mean cost of the work, after a first round that brings its pages in."""
     work()

@@ -17,7 +17,7 @@ class Transfer(NamedTuple):
     data: bytes
 
 
-class Ram:
+class ModelledRam:
     """Physical memory, which anyone may read and change. No access crosses a page's end."""
 
     def __init__(self) -> None:
@@ -36,11 +36,11 @@ class Ram:
         return {address: bytes(page) for address, page in sorted(self.pages.items())}
 
 
-class Bus:
+class MemoryBus:
     """The only way between the chip and the RAM."""
 
     def __init__(self) -> None:
-        self.ram = Ram()
+        self.ram = ModelledRam()
         self.burst = 0
         self._taps: list[list[Transfer]] = []
 

@@ -26,11 +26,11 @@ from pudica.targets.processor.abi import (
     Operation,
     ViolationError,
 )
-from pudica.targets.processor.bus import Bus
+from pudica.targets.processor.bus import MemoryBus
 from pudica.targets.processor.cache import Cache, Mapped
 from pudica.targets.processor.costs import Costs
 from pudica.targets.processor.designs import Design
-from pudica.targets.processor.key_table import Compartment, KeyTable, Thread
+from pudica.targets.processor.key_table import Compartment, KeyTable, RegisterKey
 from pudica.targets.processor.package import OAEP, PRIVATE_SECTIONS, pages_of
 from pudica.targets.processor.registers import TaggedRegisters, fitted
 from pudica.targets.processor.witness import Witness
@@ -40,7 +40,7 @@ OWN, SYSCALL, UD2 = b"\xf4", b"\x0f\x05", b"\x0f\x0b"
 TRANSLATION_BUFFER = 8 << 20
 
 
-class Cause(Enum):
+class TrapCause(Enum):
     """Why a program has trapped."""
 
     INTERRUPT = auto()
@@ -51,7 +51,7 @@ class Cause(Enum):
 class Trap(NamedTuple):
     """What the system is told of a trap. Neither is secret."""
 
-    cause: Cause
+    cause: TrapCause
     was_inside: bool
 
 
@@ -74,7 +74,7 @@ class Processor:
         identity: rsa.RSAPrivateKey,
         witness: Witness | None = None,
     ) -> None:
-        self.design, self.program, self.bus = design, program, Bus()
+        self.design, self.program, self.bus = design, program, MemoryBus()
         self.on_page_fault: Callable[[int], None] = lambda _: None
         # For a device on the bus. It gets a private line's addresses, and may `rehearse` forgeries;
         # if it returns what one of them gave, the fill takes that.
@@ -93,7 +93,7 @@ class Processor:
         self._file = RegisterFile(engine, {name: REGISTER_IDS[name] for name in SAVED})
         self.cache = Cache(engine, program, design.cache_size, design.by_instruction, self)
         self._context = design.context(self.cache, self._new_key)
-        self._inside: Thread | None = None
+        self._inside: RegisterKey | None = None
         self._null_registers: set[str] = set()  # while inside
 
     @property
@@ -121,7 +121,7 @@ class Processor:
         index, cipher = self._table.free_index(), self._memory.cipher
         new = Compartment(slot, key, cipher(key), cipher(self._new_key()))
         entry = self._table.add_compartment(new)
-        self._table.threads[index] = Thread(index, entry, self._new_key(), save_area)
+        self._table.threads[index] = RegisterKey(index, entry, self._new_key(), save_area)
         self._costs.allocations += self._memory.encrypts
         return index
 
@@ -188,7 +188,7 @@ class Processor:
                 return self._run_trapping(address)
             self.cache.run(address)
 
-    def interrupt(self, cause: Cause = Cause.INTERRUPT) -> Trap:
+    def interrupt(self, cause: TrapCause = TrapCause.INTERRUPT) -> Trap:
         """Take the processor from the running program."""
         values, owner, thread = fitted(self._file.read_all()), NULL, self._inside
         if thread:
@@ -269,7 +269,7 @@ class Processor:
 
     # The instructions that programs run.
 
-    def _switch(self, thread: Thread | None) -> None:
+    def _switch(self, thread: RegisterKey | None) -> None:
         self._inside, self._null_registers = thread, set()
         self.cache.state.owner = thread.compartment.slot if thread else NULL
 
@@ -287,11 +287,11 @@ class Processor:
 
     def _run_trapping(self, address: int) -> Trap:
         if self._fetch(address, 2) == UD2:
-            return self.interrupt(Cause.INVALID_INSTRUCTION)
+            return self.interrupt(TrapCause.INVALID_INSTRUCTION)
         if self._inside:
             raise CrashError("a system call was made from inside a compartment")
         self._file.write("rip", address + len(SYSCALL))
-        return self.interrupt(Cause.SYSTEM_CALL)
+        return self.interrupt(TrapCause.SYSTEM_CALL)
 
     def _run_own(self, address: int) -> None:
         _, operation, number = self._fetch(address, 3)
@@ -327,7 +327,7 @@ class Processor:
         self._file.write("xmm15", int.from_bytes(thread.register_key, "little"))
         self._null_registers = set(SAVED) - {"rip", "xmm15"}
 
-    def _xexit(self, thread: Thread) -> None:
+    def _xexit(self, thread: RegisterKey) -> None:
         values = self._file.read_all()
         thread.register_key = values["xmm15"].to_bytes(BLOCK, "little")
         moved = {name: values[name] for name in self._null_registers}

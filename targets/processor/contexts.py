@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pudica.targets.model.cpu import Registers
 from pudica.targets.processor.abi import BLOCK, NULL, SAVED, ViolationError
 from pudica.targets.processor.cache import Cache
-from pudica.targets.processor.key_table import Thread
+from pudica.targets.processor.key_table import RegisterKey
 
 Tags = dict[str, int]  # the owner of each register
 
@@ -19,14 +19,14 @@ class ClearContext:
     def __init__(self, cache: Cache, new_key: Callable[[], bytes]) -> None:
         self._cache, self._new_key = cache, new_key
 
-    def enter(self, thread: Thread) -> None:
+    def enter(self, thread: RegisterKey) -> None:
         """Raise ViolationError if the thread cannot enter its compartment now."""
 
-    def interrupt(self, thread: Thread, registers: Registers) -> tuple[Registers, int]:
+    def interrupt(self, thread: RegisterKey, registers: Registers) -> tuple[Registers, int]:
         """Return the registers as the system finds them, and their owner."""
         return registers, NULL
 
-    def resume(self, thread: Thread, registers: Registers, tags: Tags) -> Registers:
+    def resume(self, thread: RegisterKey, registers: Registers, tags: Tags) -> Registers:
         """Return the registers that the program goes on with, or raise ViolationError."""
         return registers
 
@@ -37,11 +37,11 @@ class SealedContext(ClearContext):
     Each interrupt revokes the key, and with it all that was sealed before (XOMOS 4.2).
     """
 
-    def interrupt(self, thread: Thread, registers: Registers) -> tuple[Registers, int]:
+    def interrupt(self, thread: RegisterKey, registers: Registers) -> tuple[Registers, int]:
         thread.register_key = self._new_key()
         return registers, thread.index
 
-    def resume(self, thread: Thread, registers: Registers, tags: Tags) -> Registers:
+    def resume(self, thread: RegisterKey, registers: Registers, tags: Tags) -> Registers:
         if any(tag != thread.index for tag in tags.values()):
             raise ViolationError("a register belongs to another compartment")
         return registers
@@ -55,17 +55,17 @@ class HiddenContext(ClearContext):
 
     has_one_thread = True
 
-    def enter(self, thread: Thread) -> None:
+    def enter(self, thread: RegisterKey) -> None:
         if thread.saved_digest is not None:
             raise ViolationError("the compartment was interrupted, and can only be resumed")
 
-    def interrupt(self, thread: Thread, registers: Registers) -> tuple[Registers, int]:
+    def interrupt(self, thread: RegisterKey, registers: Registers) -> tuple[Registers, int]:
         saved = b"".join(registers[name].to_bytes(BLOCK, "little") for name in SAVED)
         self._cache.write(thread.save_area, saved, secure=True)
         thread.saved_digest = self._digest(saved)
         return dict.fromkeys(SAVED, 0), NULL
 
-    def resume(self, thread: Thread, registers: Registers, tags: Tags) -> Registers:
+    def resume(self, thread: RegisterKey, registers: Registers, tags: Tags) -> Registers:
         saved = self._cache.read(thread.save_area, BLOCK * len(SAVED), secure=True)
         if thread.saved_digest != self._digest(saved):
             raise ViolationError("these are not the registers of the last interrupt")

@@ -8,7 +8,7 @@ from pudica.targets.processor.ciphers import LineCipher
 from pudica.targets.processor.contexts import SealedContext
 from pudica.targets.processor.designs import SEV, SGX, XOM
 from pudica.targets.processor.freshness import CounterTree
-from pudica.targets.processor.key_table import Compartment, Thread
+from pudica.targets.processor.key_table import Compartment, RegisterKey
 from pudica.targets.processor.memories import SevMemory, SgxMemory, XomMemory
 
 
@@ -22,7 +22,7 @@ class _UnboundMemory(XomMemory):
 
 
 class _LastingKey(SealedContext):
-    def interrupt(self, thread: Thread, registers: Registers) -> tuple[Registers, int]:
+    def interrupt(self, thread: RegisterKey, registers: Registers) -> tuple[Registers, int]:
         return registers, thread.index
 
 

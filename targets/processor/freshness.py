@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from pudica.targets.processor.bus import Bus
+from pudica.targets.processor.bus import MemoryBus
 from pudica.targets.processor.ciphers import MAC_SIZE, LineCipher
 
 ARITY, LEVELS = 8, 4
@@ -27,7 +27,7 @@ class _Node(NamedTuple):
 class CounterTree:
     """The version of each line of RAM. A line that was never written has version 0."""
 
-    def __init__(self, bus: Bus, cipher: LineCipher) -> None:
+    def __init__(self, bus: MemoryBus, cipher: LineCipher) -> None:
         self._bus, self._cipher = bus, cipher
         self._top: Counter[int] = Counter()
 

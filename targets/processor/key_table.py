@@ -19,7 +19,7 @@ class Compartment:
 
 
 @dataclass(eq=False)
-class Thread:
+class RegisterKey:
     """An entry of the register key table. Its index is the tag of its registers."""
 
     index: int
@@ -35,7 +35,7 @@ class KeyTable:
     def __init__(self, size: int) -> None:
         self.numbers = range(1, size + 1)
         self.compartments: dict[int, Compartment] = {}
-        self.threads: dict[int, Thread] = {}
+        self.threads: dict[int, RegisterKey] = {}
 
     def add_compartment(self, new: Compartment) -> Compartment:
         """Fill an empty slot, and return its entry. A slot that has the same key is shared."""
@@ -53,7 +53,7 @@ class KeyTable:
                 return index
         raise ViolationError("the table of register keys is full")
 
-    def thread(self, index: int) -> Thread:
+    def thread(self, index: int) -> RegisterKey:
         if index not in self.threads:
             raise ViolationError("no register key has that index")
         return self.threads[index]

@@ -1,7 +1,7 @@
 """What each design does to a compartment's line as it leaves the chip, and as it comes back."""
 
 from pudica.targets.processor.abi import LINE, LINES, PAGE, ViolationError
-from pudica.targets.processor.bus import Bus
+from pudica.targets.processor.bus import MemoryBus
 from pudica.targets.processor.ciphers import MAC_SIZE, PAGE_MACS, LineCipher
 from pudica.targets.processor.freshness import CounterTree
 from pudica.targets.processor.key_table import Compartment
@@ -20,7 +20,7 @@ class PlainMemory:
     encrypts = False
     may_drop_writes = True  # the system can empty the cache without writing it back
 
-    def __init__(self, bus: Bus, boot_key: bytes) -> None:
+    def __init__(self, bus: MemoryBus, boot_key: bytes) -> None:
         self._bus = bus
 
     def load(self, owner: Compartment, address: int, physical: int) -> bytes:
@@ -101,7 +101,7 @@ class SgxMemory(SevMemory):
     tree: type[CounterTree] = CounterTree
     may_drop_writes = False
 
-    def __init__(self, bus: Bus, boot_key: bytes) -> None:
+    def __init__(self, bus: MemoryBus, boot_key: bytes) -> None:
         super().__init__(bus, boot_key)
         self._cipher = self.cipher(boot_key)
         self._versions = self.tree(bus, self._cipher)

@@ -11,7 +11,7 @@ from pudica.targets.processor.package import Package, pages_of
 
 
 @dataclass(eq=False)
-class AddressSpace:
+class PagedSpace:
     """A process's pages: in frames, or, if they are private ones, perhaps on disk."""
 
     disk: dict[int, bytes] = field(repr=False)
@@ -24,31 +24,31 @@ class Pager:
 
     def __init__(self, processor: Processor) -> None:
         self.page_outs = 0
-        self._processor, self._current = processor, AddressSpace({})
+        self._processor, self._current = processor, PagedSpace({})
         self._unused, self._freed = count(PAGE, PAGE), list[int]()
-        self._resident: dict[tuple[AddressSpace, int], None] = {}  # the oldest first
+        self._resident: dict[tuple[PagedSpace, int], None] = {}  # the oldest first
         program = processor.program
         self._library = self._open_frames(pages_of(program, bytes(program.image), ".library"))
         processor.on_page_fault = lambda page: self.page_in(self._current, page)
 
-    def new_space(self, package: Package) -> AddressSpace:
+    def new_space(self, package: Package) -> PagedSpace:
         """Map a program. The library's frames are the same in every process."""
         outside = {**package.open, self._processor.cache.kernel_page: bytes(PAGE)}
-        return AddressSpace(dict(package.private), self._open_frames(outside) | self._library)
+        return PagedSpace(dict(package.private), self._open_frames(outside) | self._library)
 
-    def copy_space(self, parent: AddressSpace) -> AddressSpace:
+    def copy_space(self, parent: PagedSpace) -> PagedSpace:
         """Return a copy for a child. It is made of the ciphertext."""
         self.page_all_out(parent)
         self._processor.cache.flush()
         own = {page: m.frame for page, m in parent.table.items() if page not in self._library}
         pages = {page: self._processor.bus.read(frame, PAGE) for page, frame in own.items()}
-        return AddressSpace(parent.disk.copy(), self._open_frames(pages) | self._library)
+        return PagedSpace(parent.disk.copy(), self._open_frames(pages) | self._library)
 
-    def switch_to(self, space: AddressSpace) -> None:
+    def switch_to(self, space: PagedSpace) -> None:
         self._current = space
         self._reload()
 
-    def page_in(self, space: AddressSpace, page: int) -> None:
+    def page_in(self, space: PagedSpace, page: int) -> None:
         if page not in space.disk:
             raise CrashError(f"the process has no page at {page:#x}")
         if len(self._resident) >= self._processor.design.private_frames:
@@ -59,7 +59,7 @@ class Pager:
         space.table[page] = Mapped(frame, is_private=True)
         self._reload()
 
-    def page_out(self, space: AddressSpace, page: int, reuse: bool = True) -> None:
+    def page_out(self, space: PagedSpace, page: int, reuse: bool = True) -> None:
         """Move a page to disk. Without `reuse`, its frame stays as it is."""
         frame = space.table[page].frame
         self._processor.cache.flush(frame)
@@ -70,11 +70,11 @@ class Pager:
         self.page_outs += 1
         self._reload()
 
-    def page_all_out(self, space: AddressSpace) -> None:
+    def page_all_out(self, space: PagedSpace) -> None:
         for page in [page for page, mapped in space.table.items() if mapped.is_private]:
             self.page_out(space, page)
 
-    def forget(self, space: AddressSpace) -> None:
+    def forget(self, space: PagedSpace) -> None:
         """Give up an ended process's pages. Its frames are not used again."""
         self._resident = {each: None for each in self._resident if each[0] is not space}
 

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from pudica.targets.processor.abi import LINE, LINES, PAGE
-from pudica.targets.processor.bus import Bus
+from pudica.targets.processor.bus import MemoryBus
 from pudica.targets.processor.cache import TagCache
 from pudica.targets.processor.ciphers import LineCipher
 from pudica.targets.processor.costs import Costs
@@ -39,7 +39,9 @@ def ciphering_of(memory: type[PlainMemory]) -> Ciphering:
             lines.append(address)
             return super().decrypt(sealed, address, version)
 
-    counting: PlainMemory = type("Counting", (memory,), {"cipher": CountingCipher})(Bus(), b"boot")
+    counting: PlainMemory = type("Counting", (memory,), {"cipher": CountingCipher})(
+        MemoryBus(), b"boot"
+    )
     owner = Compartment(1, b"own", CountingCipher(b"own"), CountingCipher(b"ephemeral"))
     stored = owner.cipher.seal_page(bytes(PAGE), PAGE) if memory.encrypts else bytes(PAGE)
     counting.page_in(owner, PAGE, PAGE, stored)

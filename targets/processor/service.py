@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 from pudica.targets.base import Service
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.model.hooks import ModelError
-from pudica.targets.processor.abi import Task
+from pudica.targets.processor.abi import EnclaveTask
 from pudica.targets.processor.chip import Processor
 from pudica.targets.processor.designs import Design
-from pudica.targets.processor.kernel import Kernel, Process
+from pudica.targets.processor.kernel import HostedProcess, Kernel
 from pudica.targets.processor.package import Package, make_package, private_pages
 from pudica.targets.processor.witness import Witness
 from pudica.targets.protocol.client import Client
@@ -24,7 +24,7 @@ class Booted(NamedTuple):
     """A machine that has just started, with the signer as its one process."""
 
     kernel: Kernel
-    process: Process
+    process: HostedProcess
     witness: Witness
 
 
@@ -58,7 +58,7 @@ class ProcessorService(Service):
     def _own_release(self) -> Release:
         return self.release(self.keys)
 
-    def boot(self, keys: LabKeys | None = None, task: Task = Task.FINE) -> Booted:
+    def boot(self, keys: LabKeys | None = None, task: EnclaveTask = EnclaveTask.FINE) -> Booted:
         """Start a fresh machine, whose signer has the run's keys or these."""
         plain, package = self.release(keys) if keys else self._own_release
         witness = Witness(plain)

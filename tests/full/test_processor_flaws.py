@@ -8,7 +8,7 @@ import pytest
 from pudica.attacks import context_forge, context_read, memory_forge, memory_replay
 from pudica.attacks.base import Scene
 from pudica.attacks.bus_read import ATTACK as BUS_READ
-from pudica.attacks.hostile.forging import WENT_ON, Forgery, Tally, Trials
+from pudica.attacks.hostile.forging import WENT_ON, Forgery, SurveyTally, Trials
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.processor import registers
 from pudica.targets.processor.abi import SAVED, ViolationError
@@ -130,7 +130,7 @@ def test_a_survey_that_ends_the_signer_makes_no_pass():
         victim.run(1000)
         victim.flush()
         victim.ram.pages.clear()
-        return Tally(refused=1)
+        return SurveyTally(refused=1)
 
     with pytest.raises(PudicaError, match="cut short"):
         list(trials_of(XOM, "memory-forge").run([Forgery("aim", "lines", carry_out)], ["aim"]))

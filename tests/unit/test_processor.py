@@ -11,8 +11,16 @@ from iced_x86 import Decoder, Mnemonic
 
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.model.instructions import Role, role_of
-from pudica.targets.processor.abi import LINE, NULL, PAGE, SAVED, CrashError, Task, ViolationError
-from pudica.targets.processor.chip import Cause, Processor
+from pudica.targets.processor.abi import (
+    LINE,
+    NULL,
+    PAGE,
+    SAVED,
+    CrashError,
+    EnclaveTask,
+    ViolationError,
+)
+from pudica.targets.processor.chip import Processor, TrapCause
 from pudica.targets.processor.designs import PLAIN, SEV, SEV_ES, SGX, XOM
 from pudica.targets.processor.kernel import Kernel
 from pudica.targets.processor.package import make_package, private_pages
@@ -33,7 +41,7 @@ def boot(design=XOM, **changes):
     return Kernel(Processor(replace(design, **changes), PROGRAM, CHIP))
 
 
-def spawn(kernel, keys=KEYS[0], task=Task.FINE, chip=CHIP):
+def spawn(kernel, keys=KEYS[0], task=EnclaveTask.FINE, chip=CHIP):
     plain = private_pages(PROGRAM, keys)
     package = make_package(PROGRAM, plain, kernel.processor.design, chip.public_key())
     return kernel.spawn(package, task)
@@ -88,7 +96,7 @@ def test_the_programs_have_only_instructions_that_the_model_trusts(name):
                     assert role_of(instruction) is Role.RUNS, f"{instruction} in {function.name}"
 
 
-@pytest.mark.parametrize("task", [Task.FINE, Task.COARSE], ids=lambda task: task.name)
+@pytest.mark.parametrize("task", [EnclaveTask.FINE, EnclaveTask.COARSE], ids=lambda task: task.name)
 @pytest.mark.parametrize("design", DESIGNS)
 def test_it_signs_through_a_cache_and_a_ram_that_are_too_small(design, task):
     kernel = boot(DESIGNS[design], cache_size=8192, private_frames=14)
@@ -321,7 +329,10 @@ def test_invalidating_a_key_clears_its_registers_and_reclaiming_it_the_cache():
 
 def test_more_programs_than_keys_take_turns():
     kernel = boot(key_table_size=2)
-    processes = [spawn(kernel, KEYS[n % 2], (Task.FINE, Task.COARSE)[n // 2 % 2]) for n in range(5)]
+    processes = [
+        spawn(kernel, KEYS[n % 2], (EnclaveTask.FINE, EnclaveTask.COARSE)[n // 2 % 2])
+        for n in range(5)
+    ]
     requests = [[ask(process), ask(process)] for process in processes]
     for _ in range(100):
         for process in processes:
@@ -355,7 +366,7 @@ def test_two_programs_are_switched_in_mid_operation(design):
             kernel.run(process, 50_021)
     for process, request, keys in zip(processes, requests, KEYS, strict=True):
         assert_answered(process, request, keys)
-        assert process.traps[Cause.INTERRUPT] > 15
+        assert process.traps[TrapCause.INTERRUPT] > 15
 
 
 @pytest.mark.parametrize("with_macs", [True, False])
@@ -379,7 +390,7 @@ def test_paging_moves_a_page_to_another_frame_if_its_macs_go_along(with_macs):
 
 def test_the_shared_library_is_in_the_clear_and_sees_only_its_arguments():
     kernel = boot()
-    one, other = (spawn(kernel, keys, Task.COARSE) for keys in KEYS)
+    one, other = (spawn(kernel, keys, EnclaveTask.COARSE) for keys in KEYS)
     page = address_of("library_send") & -PAGE
     assert one.space.table[page] == other.space.table[page]
     assert page not in {*one.package.private, *one.package.open}
@@ -396,7 +407,7 @@ def test_the_shared_library_is_in_the_clear_and_sees_only_its_arguments():
 @pytest.mark.parametrize("size", [0, 7, 47, 5000])
 def test_a_size_that_the_library_makes_up_is_refused(size):
     kernel = boot()
-    ask(process := spawn(kernel, task=Task.COARSE))
+    ask(process := spawn(kernel, task=EnclaveTask.COARSE))
     process.requests[0] = process.requests[0].ljust(size, b"\0")[:size]
     kernel.run(process, ENOUGH)
     assert REPLY.unpack(process.replies.popleft())[1] == Status.BAD_REQUEST
@@ -405,7 +416,7 @@ def test_a_size_that_the_library_makes_up_is_refused(size):
 
 def test_after_a_fork_both_sign_each_with_a_register_key_of_its_own():
     kernel = boot()
-    parent = spawn(kernel, task=Task.FORK)
+    parent = spawn(kernel, task=EnclaveTask.FORK)
     kernel.run(parent, ENOUGH)
     (child,) = (process for process in kernel.processes if process is not parent)
     requests = {process: ask(process) for process in (parent, child)}
@@ -414,7 +425,7 @@ def test_after_a_fork_both_sign_each_with_a_register_key_of_its_own():
             kernel.run(process, 50_021)
     for process, request in requests.items():
         assert_answered(process, request)
-        assert process.traps[Cause.INTERRUPT] > 15
+        assert process.traps[TrapCause.INTERRUPT] > 15
     assert parent.space.slot == child.space.slot
     assert parent.index != child.index
 
@@ -439,15 +450,15 @@ def test_signals_reach_a_handler_in_the_compartment_while_it_signs():
 
 def test_a_handler_changes_a_sealed_register():
     kernel = boot()
-    process = spawn(kernel, task=Task.FAULTS)
-    while process.traps[Cause.INVALID_INSTRUCTION] < 2 and not process.ending:
+    process = spawn(kernel, task=EnclaveTask.FAULTS)
+    while process.traps[TrapCause.INVALID_INSTRUCTION] < 2 and not process.ending:
         kernel.run(process, 1)
     while process.is_in_handler or not process.is_inside or process.pending_signals:
         kernel.run(process, 1)
     # It stands after the UD2 now. At the UD2, the next instruction would trap again.
-    assert (process.traps[Cause.INVALID_INSTRUCTION], handled(kernel)) == (2, 2)
+    assert (process.traps[TrapCause.INVALID_INSTRUCTION], handled(kernel)) == (2, 2)
     kernel.run(process, 1)
-    assert (process.traps[Cause.INVALID_INSTRUCTION], process.ending) == (2, None)
+    assert (process.traps[TrapCause.INVALID_INSTRUCTION], process.ending) == (2, None)
 
 
 def test_a_replay_that_is_aimed_at_the_handler_makes_it_show_the_registers():

@@ -6,6 +6,7 @@
 
 /* YCSB's records: hashes of ten fields of 100 bytes. */
 void insert_records(const struct schedule *schedule, uint64_t first);
+/* Without Zipf, it sends what redis-benchmark can: uniform keys, and updates of the first field. */
 void use_records(const struct schedule *schedule, uint64_t records, uint64_t read_percent,
                  bool is_zipf);
 /* Makes `schedule->count` whole iterations. */

@@ -176,7 +176,8 @@ void use_records(const struct schedule *schedule, uint64_t records, uint64_t rea
     for (uint64_t i = 0; i < schedule->count; i++) {
         uint64_t where = mixed(seed + 1, i), what = mixed(seed + 2, i);
         requests[i].record = sums ? drawn(sums, records, where) : where % records;
-        requests[i].field = what % 100 < read_percent ? READ : what / 100 % FIELDS;
+        uint32_t field = is_zipf ? what / 100 % FIELDS : 0;
+        requests[i].field = what % 100 < read_percent ? READ : field;
     }
     run_open_loop(schedule, &(struct load){.senders = MOST_LINKS,
                                            .sender_of = use_sender,

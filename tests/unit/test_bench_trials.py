@@ -71,6 +71,8 @@ def test_uncertain_rows_get_more_rounds_whatever_their_value(monkeypatch):
     noisy = trial_of([Sample(1, 1)], [Sample(1, 0.5), Sample(1, 2)])
     settle([steady, noisy], 9, 1)
     assert (steady.rounds, noisy.rounds) == (9, 9 * trials.MOST_ROUNDS)
+    assert "In 1 of 2 rows" in trials.kept_note(UNDER, [steady, noisy])
+    assert "quieter" not in trials.kept_note(UNDER, [steady])
     late = trial_of([Sample(1, 1)], [Sample(1, 5)])
     settle([late], 9, 0)
     assert late.rounds == 3

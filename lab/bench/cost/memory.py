@@ -5,6 +5,7 @@ from pudica.lab.bench.cost.simulated import simulated_table
 from pudica.lab.bench.cost.stage import staged
 from pudica.lab.bench.cost.stress import stress_trials
 from pudica.lab.bench.cost.sweep import sweep_trials
+from pudica.lab.bench.cost.trials import kept_note
 from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.plan import BenchPlan
 from pudica.lab.bench.programs import find_program
@@ -23,7 +24,8 @@ def memory_costs(plan: BenchPlan) -> Figures:
     rows = [each.row(plan, figures) for each in trials]
     note = (
         "An operation is an access of 8 bytes, or one of stress-ng's bogo operations. A random "
-        f"read waits for the one before it. {stage.note} {stage.meter.note}"
+        f"read waits for the one before it. {kept_note(plan, trials)} "
+        f"{stage.meter.note}"
     )
     figures.tables += [Table("memory", "Memory", rows, note), study.beside("memory", rows)]
     plan.progress("the modelled processors")

@@ -4,7 +4,7 @@ from pudica.lab.bench.cost import study
 from pudica.lab.bench.cost.generator import Generator
 from pudica.lab.bench.cost.server import find_redis, redis_servers
 from pudica.lab.bench.cost.stage import BenchSide, staged
-from pudica.lab.bench.cost.trials import settle
+from pudica.lab.bench.cost.trials import kept_note, settle
 from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.plan import BenchPlan
 from pudica.validators.common.table import Row, Table
@@ -53,7 +53,8 @@ def pubsub_costs(plan: BenchPlan) -> Figures:
         "Each update runs four subscribers' filters in the server, in Lua where the study has a "
         "module. Latency is from when an event was due until its last subscriber has it. None was "
         "lost, doubled or wrongly matched. Rows are compared by median latency, or by the rate "
-        f"served where the plain server queues. {stage.note} {generator.waiting_meter.note}"
+        f"served where the plain server queues. {kept_note(plan, trials)} "
+        f"{generator.waiting_meter.note}"
     )
     figures.tables += [
         Table("pubsub", "Publish/subscribe", rows, note),

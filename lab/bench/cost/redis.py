@@ -10,7 +10,7 @@ from pudica.lab.bench.cost.peer import compare_with_peer
 from pudica.lab.bench.cost.rows import row_name
 from pudica.lab.bench.cost.server import Server, find_redis, redis_servers
 from pudica.lab.bench.cost.stage import BenchSide, staged
-from pudica.lab.bench.cost.trials import CostTrial, Sample, settle
+from pudica.lab.bench.cost.trials import CostTrial, Sample, kept_note, settle
 from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.plan import BenchPlan
 from pudica.validators.common.table import Row, Table
@@ -93,7 +93,8 @@ def redis_costs(plan: BenchPlan) -> Figures:
             "Records of ten fields of 100 bytes. Load and scan run flat out, in records a second. "
             "Workload A has half reads and half updates of Zipf keys, at a fixed rate; latency "
             "counts from when a request was due. Its rows are compared by median latency, or by "
-            f"the rate served where the plain server queues. {stage.note} {stage.meter.note}"
+            f"the rate served where the plain server queues. {kept_note(plan, trials)} "
+            f"{stage.meter.note}"
         )
         figures.tables += [Table("redis", "Redis", rows, note), study.beside("redis", rows)]
         compare_with_peer(stage, generator, figures)

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shlex
 import socket
 import tempfile
 import time
@@ -71,20 +70,6 @@ class Stage:
             with on_cpus(self.workload_cpus):
                 workload = stack.enter_context(launched(launcher, argv, log, variables))
             yield workload
-
-    @property
-    def note(self) -> str:
-        """The sentences on what `kept` is, for a table that has it."""
-        if self.plan.launcher:
-            subject = f"the speed under `{shlex.join(self.plan.launcher.words)}` to the plain one"
-        elif self.plan.earlier_rows:
-            subject = "this machine's speed to the baseline's"
-        else:
-            return "There is no launcher: these are the plain figures."
-        return (
-            f"Kept is the ratio of {subject}, as the median of the rounds. Spread is their "
-            "(highest - lowest) / median, and margin half the width of its 95% interval."
-        )
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """One row's rounds, how many it gets, and the cells that come of them."""
 
 import math
+import shlex
 import statistics
 import time
 from collections import defaultdict
@@ -15,6 +16,7 @@ from pudica.lab.bench.plan import BenchPlan
 from pudica.validators.common.table import Row
 
 PRECISE = 0.025  # the margin at which a row needs no more rounds
+ROUGH = 0.1  # and that at which the reader is warned
 MOST_ROUNDS = 20  # for each of --rounds
 
 
@@ -149,3 +151,24 @@ def settle(trials: Sequence[CostTrial], rounds: int, seconds_a_round: float) -> 
         for trial in sorted(wanting, key=lambda each: -each.margin)[: len(wanting) // 3 + 1]:
             if time.monotonic() < deadline:
                 trial.run_round()
+
+
+def kept_note(plan: BenchPlan, trials: Sequence[CostTrial]) -> str:
+    """Return the sentences on what `kept` is, and on how far these trials can be trusted."""
+    if plan.launcher:
+        words = shlex.join(plan.launcher.words)
+        subject = f"Kept is the ratio of the speed under `{words}` to the plain one"
+    elif plan.earlier_rows:
+        subject = "Kept is the ratio of this machine's speed to the baseline's"
+    else:
+        subject = "There is no launcher, so a row has only its plain figure"
+    note = (
+        f"{subject}, as the median of the rounds. Spread is their (highest - lowest) / median, and "
+        "margin half the width of the median's 95% interval."
+    )
+    if rough := sum(each.margin > ROUGH for each in trials):
+        note += (
+            f" In {rough} of {len(trials)} rows that is over {ROUGH:.0%} or unknown: they need a "
+            "quieter machine, or more --rounds."
+        )
+    return note

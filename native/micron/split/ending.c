@@ -1,5 +1,6 @@
 #include "ending.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "calls.h"
 #include "forks.h"
 #include "results.h"
 #include "system.h"
@@ -92,6 +94,11 @@ static _Noreturn void report_loss(unsigned side)
     stop("the micron '%s' has ended, or the channel to it was cut", name_of(side));
 }
 
+static bool is_open(int fd)
+{
+    return SYSTEM(fcntl, fd, F_GETFD) >= 0;
+}
+
 static void *watch(void *unused)
 {
     struct pollfd doors[MICRON_SIDES];
@@ -105,8 +112,12 @@ static void *watch(void *unused)
             continue;
         EACH_SIDE(side, EVERY_SIDE)
         {
-            if (doors[side].revents)
-                lose(side);
+            if (!doors[side].revents)
+                continue;
+            /* A child may close every descriptor before an exec. Only a call would be an error. */
+            if (!is_open(doors[side].fd) || !is_open(family.ties.lifeline))
+                return unused;
+            lose(side);
         }
     }
     return unused;
@@ -164,13 +175,14 @@ static long lifeline_state(void)
 static _Noreturn void pass_exit_on(int status)
 {
     struct lane *lane = lane_served();
-    fflush(NULL);
+    fcloseall(); /* unlike fflush, it does not wait for a thread that is reading */
     if (!lane)
         _exit(status);
     struct message message;
     message_begin(&message, EXIT, sizeof(struct header));
     message.header->number = status;
-    lane_send(lane, &message);
+    if (lane_send(lane, &message))
+        serve_lane(lane); /* the caller's own handlers may have calls to make */
     wait_for_the_end();
 }
 
@@ -200,6 +212,10 @@ void end_with_family(void)
 
 void lose(unsigned side)
 {
+    /* If that micron has died, only the main process can say of what. It gets the first word. */
+    struct pollfd lifeline = {family.ties.lifeline, POLLIN, 0};
+    if (family.side != MAIN)
+        SYSTEM(poll, &lifeline, 1, family.patience / 10);
     if (family.side == MAIN ? is_set(&is_ending) : lifeline_state() >= 0)
         wait_for_the_end();
     report_loss(side);

@@ -7,12 +7,14 @@
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <time.h>
 
 #include "address_space.h"
 #include "forks.h"
 #include "results.h"
 #include "sandbox.h"
+#include "secret_memory.h"
 #include "system.h"
 #include "threads.h"
 
@@ -84,6 +86,15 @@ static long start_thread_or_child(const long call[6], const mcontext_t *caller)
     return fork_with_own_memory(is_copying() ? call[0] & ~CSIGNAL : call[0], (pid_t *)call[3]);
 }
 
+/* Careful code asks for these. The kernel cannot lock a secret page, which never leaves RAM. */
+static bool is_so_already(long number, const long call[6])
+{
+    if (number == SYS_prctl)
+        return (int)call[0] == PR_SET_DUMPABLE && (int)call[1] == 0;
+    return has_secret_memory() &&
+           (number == SYS_mlock || number == SYS_mlock2 || number == SYS_mlockall);
+}
+
 static _Noreturn void refuse(long number, const long call[6])
 {
     if (number == SYS_execve || number == SYS_execveat || number == SYS_vfork ||
@@ -108,6 +119,8 @@ static long perform(long number, long call[6], ucontext_t *context)
     case SYS_copy_file_range:
     case SYS_epoll_pwait2: return -ENOSYS;
     }
+    if (is_so_already(number, call))
+        return 0;
     if (!sandbox_allows(allowed_classes, number, call))
         refuse(number, call);
     switch (number) {

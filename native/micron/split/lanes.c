@@ -183,8 +183,9 @@ bool lane_receive(struct lane *lane, struct message *message, bool is_due)
     if (size > SHORT_MESSAGE && !receive_rest(lane, message, size))
         return false;
     pthread_mutex_lock(&lane->sending);
-    lane->unanswered += message->header->kind != ANSWER;
-    lane->has_turn = lane->unanswered > 0;
+    enum kind kind = message->header->kind;
+    lane->unanswered += kind == CALL || kind == COPY_YOURSELF;
+    lane->has_turn = lane->unanswered > 0 && kind != EXIT;
     lane->was_silent = false;
     pthread_mutex_unlock(&lane->sending);
     return true;

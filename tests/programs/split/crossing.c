@@ -205,6 +205,7 @@ static void farewell(void)
 static void last_words(void)
 {
     puts("the handler of main");
+    speak(is_odd(1));
 }
 
 MICRON("b") static void give_up(int status)

@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/select.h>
 #include <sys/socket.h>
@@ -110,6 +111,7 @@ INSIDE static void memory(void)
         sum += (size_t)block[149999] + (size_t)block[70000];
         free(block);
     }
+    REQUIRE(!mlock(&sum, sizeof sum) && !munlock(&sum, sizeof sum) && !prctl(PR_SET_DUMPABLE, 0));
     void *library = dlopen("libm.so.6", RTLD_NOW);
     double (*root)(double) = (double (*)(double))dlsym(library, "cbrt");
     printf("%zu %.0f\n", sum, root(27));
@@ -287,8 +289,11 @@ static void running_programs(void)
 {
     printf("%d", WEXITSTATUS(system("exit 3")));
     pid_t child = fork();
-    if (!child)
+    if (!child) {
+        closefrom(3);
+        usleep(100000);
         execl("/bin/sh", "sh", "-c", "exit 4", NULL);
+    }
     printf(" %d", await(child));
     printf(" %ld\n", count(1));
 }

@@ -2,6 +2,8 @@
 #ifndef MICRON_SPLIT_H
 #define MICRON_SPLIT_H
 
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/BinaryFormat/Dwarf.h>
 #include <llvm/Support/JSON.h>
 
 #include "../../peapods/pass/pass.h"

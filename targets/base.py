@@ -105,6 +105,7 @@ class Target(ABC):
     unguarded: "Target | None" = None  # the same with its protection keys left open: likewise
     variants: "tuple[Target, ...]" = ()  # the same, under the same name, with other capabilities
     control_only: bool = False  # it runs only where a case brings it along, or by name
+    slow: bool = False  # plain `pudica run` leaves it out, even for a quick attack
 
     def variant_for(self, needs: frozenset[Capability]) -> "Target | None":
         """Return this target, or else its first variant, that meets all the needs; or None."""

@@ -1,26 +1,21 @@
-"""An operating system that carries the micron's messages, and answers its system calls."""
+"""An operating system that carries the messages of `pudica serve --micron`."""
 
-import errno
 import os
 import select
 import socket
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pudica.targets.keys.labkeys import LabKeys
 from pudica.targets.micron.service import End, Intercepted
 from pudica.targets.protocol.client import Client, Request, ServiceError, pack_request
 from pudica.targets.protocol.traffic import Traffic
-from pudica.targets.tracing import ptrace
-from pudica.targets.tracing.supervisor import Watcher
 from pudica.validators.errors import PudicaError
 
 SILENCE_SECONDS, POLL_SECONDS = 15.0, 0.001
 MAX_MESSAGE = 1 << 16
-Registers = dict[str, int]
 
 
 class EarlyAnswerError(PudicaError):
@@ -193,40 +188,3 @@ def _has_data(connection: socket.socket) -> bool:
     with suppress(ConnectionError):
         return _is_readable(connection) and bool(connection.recv(1, socket.MSG_PEEK))
     return False
-
-
-@dataclass(frozen=True)
-class Lie:
-    """A false result of a system call (Panoply IV-B, after Checkoway and Shacham's Iago)."""
-
-    what: str
-    call: int
-    result: Callable[[Registers], int]  # from the arguments
-    applies: Callable[[Registers], bool] = lambda _: True
-    occurrence: int | None = 1  # among the calls that it applies to; None for all
-    # Arguments with which the kernel does nothing. Another call's number would trip seccomp.
-    spoil: Mapping[str, int] = field(default_factory=dict)
-
-
-class Forger(Watcher):
-    """Watches a traced process's system calls, and tells it one lie."""
-
-    def __init__(self, lie: Lie) -> None:
-        self.has_lied = False
-        self._lie, self._seen = lie, 0
-        self._entries: dict[int, Registers] = {}  # of the calls whose return is awaited
-
-    def on_entry_or_return(self, tid: int) -> None:
-        lie, registers = self._lie, ptrace.get_registers(tid)
-        if entry := self._entries.pop(tid, None):
-            restored = {name: entry[name] for name in lie.spoil}
-            ptrace.set_registers(tid, registers | restored | {"rax": lie.result(entry)})
-            self.has_lied = True
-            return
-        is_entry = registers["rax"] == -errno.ENOSYS % (1 << 64)
-        if is_entry and registers["orig_rax"] == lie.call and lie.applies(registers):
-            self._seen += 1
-            if lie.occurrence in (None, self._seen):
-                self._entries[tid] = registers
-                if lie.spoil:
-                    ptrace.set_registers(tid, {**registers, **lie.spoil})

@@ -33,7 +33,8 @@ class Gatherer:
         out = config.option.pudica_out
         self._cases, self._planned = cases, cases.test_ids if cases else []
         self._selected = self._planned
-        self._claims = claims_left_out(cases.plan.targets, attacks=[]) if cases else []
+        targets = cases.plan.targets + cases.plan.slow_targets if cases else []
+        self._claims = claims_left_out(targets, attacks=[])
         self._results: dict[str, list[Report]] = {}
         self._collected: set[str] = set()  # any of them may make a check
         self._ended: set[str] = set()

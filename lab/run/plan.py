@@ -1,10 +1,11 @@
 """From what the user asked for to the targets, attacks and settings of a run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pudica.attacks.base import Attack
 from pudica.lab.run.catalogue import all_attacks, all_targets, pick
+from pudica.lab.run.claims import claims_left_out
 from pudica.lab.run.runner import Runner
 from pudica.lab.run.settings import Settings
 from pudica.reports.report import Report
@@ -22,6 +23,7 @@ class RunPlan:
     attacks: list[Attack]
     settings: Settings
     notes: list[str]  # on what it leaves out
+    slow_targets: list[Target] = field(default_factory=list)  # that it leaves out
 
     def run(
         self,
@@ -31,7 +33,8 @@ class RunPlan:
         """Carry out the plan, and return the report, with the notes on what was left out."""
 
         def noted(report: Report) -> Report:
-            return replace(report, notes=self.notes + report.notes)
+            not_run = report.not_run + claims_left_out(self.slow_targets, attacks=[])
+            return replace(report, notes=self.notes + report.notes, not_run=not_run)
 
         runner = Runner(self.settings, None, progress, lambda report: checkpoint(noted(report)))
         return noted(runner.run(self.targets, self.attacks))
@@ -90,7 +93,7 @@ def make_plan(
 ) -> RunPlan:
     """Return the plan for these names and choices, or raise InputError.
 
-    Without names, it has every target that is not only a control, and the quick attacks; with
+    Without names, it has the quick attacks, and every quick target that is not only a control; with
     `everything`, the slow ones too. With `jobs` of None, the machine decides how many run at once.
     """
     check_key_size(bits)
@@ -102,6 +105,9 @@ def make_plan(
     chosen_targets = pick(known, targets, "target") or [
         target for target in known.values() if not target.control_only
     ]
+    named = bool(targets or attacks or everything)
+    slow_targets = [target for target in chosen_targets if target.slow and not named]
+    chosen_targets = [target for target in chosen_targets if target not in slow_targets]
     chosen_attacks, notes = (
         _named_attacks(chosen_targets, attacks)
         if attacks
@@ -112,7 +118,6 @@ def make_plan(
         raise InputError(
             notes[-1] if only_modelled else "none of these attacks applies to any of these targets"
         )
-    named = bool(targets or attacks or everything)
     settings = Settings(bits, splits, reads, named=named, require_native=native, jobs=jobs)
     settings = settings if seed is None else replace(settings, seed=seed)
-    return RunPlan(chosen_targets, chosen_attacks, settings, notes)
+    return RunPlan(chosen_targets, chosen_attacks, settings, notes, slow_targets)

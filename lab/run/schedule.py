@@ -30,6 +30,7 @@ SECONDS = {
     "core-dump": 2,
     "live-read": 2,
 }
+SECONDS_OF_A_SLOW_TARGET = 15  # at least
 SHARE_UNTIL_A_LEAK = 0.3
 LONGEST_TEMPORARY = 56  # with a worker's folder and a service's, a socket's path has 107 bytes
 
@@ -48,7 +49,10 @@ def needs_quiet(task: Task, machine: Machine) -> bool:
 
 def _likely_seconds(task: Task) -> float:
     runs_whole = task.is_claimed or task.evidence is Evidence.NATIVE
-    return SECONDS.get(task.attack.name, 1) * (1 if runs_whole else SHARE_UNTIL_A_LEAK)
+    seconds = max(
+        SECONDS.get(task.attack.name, 1), SECONDS_OF_A_SLOW_TARGET if task.target.slow else 0
+    )
+    return seconds * (1 if runs_whole else SHARE_UNTIL_A_LEAK)
 
 
 def job_count(wanted: int | None) -> int:

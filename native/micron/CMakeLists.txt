@@ -63,3 +63,6 @@ add_split_runtime(lab-micron-plain micron-runtime-plain)
 install(DIRECTORY pass DESTINATION pudica/native/source/micron)
 install(FILES split/abi.h DESTINATION pudica/native/source/micron/split)
 install(FILES include/micron.h DESTINATION pudica/native/source/peapods/include)
+
+# So is the split program that is a target.
+install(DIRECTORY lab DESTINATION pudica/native/source/micron)

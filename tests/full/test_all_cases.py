@@ -19,6 +19,8 @@ BACK_ENDS = ["ifma", "adx", "portable"]
 READS_AND_CONTEXT, MEMORY = "bus-read context-read context-forge", "memory-forge memory-replay"
 # For each target, the attacks that it passes, and those that expose it.
 VERDICTS = {
+    "cc-micron": ("channel", ""),
+    "cc-micron-plain": ("", "channel"),
     "cc-rsa": ("sweep tamper", ""),
     "cc-rsa-notsx": ("", "sweep"),
     "cc-rsa-trusting": ("", "tamper"),

@@ -42,6 +42,7 @@ def test_the_main_job(folder):
         assert case["details"].get("back_end") == chosen
 
     assert "--all" in report["notes"][0]
+    assert {"target": "cc-micron", "attack": "channel"} in report["not_run"]
     timed = {row["target"] for row in report["throughput"] if row["ops_per_second"] > 0}
     on_rtm = {"peapods", "peapods-xmm7"} if this_machine().rtm else set()
     assert timed == {"openssl", "peapods-notsx", "micron", "micron-plain"} | on_rtm
@@ -61,4 +62,4 @@ def test_the_command_and_the_plugin(folder):
     assert "\nPARTIAL PASS: 1 pass" in session.stdout
     missed = {(claim["target"], claim["attack"]) for claim in validated(folder / "out")["not_run"]}
     assert {("micron", "live-read"), ("peapods", "core-dump"), ("mimosa", "kdump")} <= missed
-    assert ("micron", "channel") not in missed
+    assert ("micron", "channel") not in missed and ("cc-micron", "channel") in missed

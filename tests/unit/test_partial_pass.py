@@ -28,17 +28,20 @@ REASON = "1 pass; not run: t (b, c), u (b)"
 
 def left_out(**options):
     plan = make_plan(**options)
-    return {(claim.target, claim.attack) for claim in claims_left_out(plan.targets, plan.attacks)}
+    claims = claims_left_out(plan.targets, plan.attacks) + claims_left_out(plan.slow_targets, [])
+    return {(claim.target, claim.attack) for claim in claims}
 
 
 def test_every_claim_of_every_variant_is_run_or_listed():
     claims = {
         (name, attack)
         for name, target in all_targets().items()
+        if not target.control_only
         for variant in (target, *target.variants)
         for attack in variant.claims
     }
-    assert left_out() == {claim for claim in claims if not all_attacks()[claim[1]].quick}
+    slow = {claim for claim in claims if not all_attacks()[claim[1]].quick}
+    assert left_out() == slow | {("cc-micron", "channel")}
     assert {("peapods", "sweep"), ("mimosa", "kdump"), ("cc-rsa", "sweep")} <= left_out()
     assert left_out(attacks=["sweep"]) == {claim for claim in claims if claim[1] != "sweep"}
     assert ("peapods", "sweep") in left_out(everything=True, native=True)

@@ -23,6 +23,7 @@ from pudica.targets.tracing.memory import ProcessMemory
 from pudica.validators.dumps.elf_format import NT_FPREGSET
 
 OVER_READ = "pudica_over_read"  # a NOP before the heartbeat's copy: native/service/over_read.h
+WIPE = "wipe_registers"  # of native/micron/runtime/gate.S
 MARK = "rr"  # in smaps, of a mapping that has been through the modelled pkey_mprotect
 BREAKPOINT, NOP, CALL, JUMP = b"\xcc", b"\x90", b"\xe8", b"\xe9"
 FXSAVE_STATUS, FXSAVE_STACK = 2, 32
@@ -45,6 +46,8 @@ _SET_RIGHTS = bytes.fromhex(
     "31c0"  # xor   eax, eax
     "c3"  # done: ret
 )
+# The wipe's XRSTOR leaves PKRU alone, so here it must leave MM0 alone: mov eax, its mask.
+_WIPES_ALL, _SPARES_X87 = bytes.fromhex("b8e7000000"), bytes.fromhex("b8e6000000")
 _RETURN_KEY = bytes.fromhex("89f8c3")  # mov eax, edi; ret
 # This harmless advice lives as long as a protection key would: a new mapping over it has neither.
 _MARK_PAGES = b"".join(
@@ -78,7 +81,7 @@ def _defined_in(file: Path, _modified: int) -> dict[str, Code]:
         return {
             symbol.name: Code(symbol["st_value"] - base, symbol["st_size"])
             for symbol in (table.iter_symbols() if isinstance(table, SymbolTableSection) else ())
-            if symbol.name in (*_LIBC_NAMES, OVER_READ) and symbol["st_shndx"] != "SHN_UNDEF"
+            if symbol.name in (*_LIBC_NAMES, OVER_READ, WIPE) and symbol["st_shndx"] != "SHN_UNDEF"
         }
 
 
@@ -124,6 +127,8 @@ def replace_functions(memory: ProcessMemory) -> dict[int, str]:
             raise ModelError(f"this libc's {name} is too short to be replaced by the model's")
     if OVER_READ in code:
         bodies[OVER_READ] = BREAKPOINT
+    if WIPE in code:
+        bodies[WIPE] = memory.read(*code[WIPE]).replace(_WIPES_ALL, _SPARES_X87)
     for name, body in bodies.items():
         memory.write(code[name].address, body)
     return {code[name].address: name for name in bodies if bodies[name].startswith(BREAKPOINT)}

@@ -18,6 +18,7 @@
 #define REAPING_TRIES 200 /* of a millisecond each */
 #define WATCHER_STACK_SIZE (256 * 1024)
 #define WATCHER_TICK 1000
+#define LONGEST_DEFERENCE 1000 /* milliseconds */
 
 static pid_t parent, children[MICRON_SIDES];
 static bool is_ending, first_thread_has_left;
@@ -214,8 +215,9 @@ void lose(unsigned side)
 {
     /* If that micron has died, only the main process can say of what. It gets the first word. */
     struct pollfd lifeline = {family.ties.lifeline, POLLIN, 0};
+    unsigned wanted = family.patience / 10;
     if (family.side != MAIN)
-        SYSTEM(poll, &lifeline, 1, family.patience / 10);
+        SYSTEM(poll, &lifeline, 1, wanted < LONGEST_DEFERENCE ? wanted : LONGEST_DEFERENCE);
     if (family.side == MAIN ? is_set(&is_ending) : lifeline_state() >= 0)
         wait_for_the_end();
     report_loss(side);

@@ -33,7 +33,9 @@ HEARTBEAT = 0x80  # the next command reaches the next process
 PIECE, HEARTBLEED_SIZE = 0x8000, 0xFFFF
 PROTECTION_FAULTS = {2: "page protection", SEGV_PKUERR: "a protection key"}  # by si_code
 MIN_ROUNDS, BEATS_PER_ROUND = 4, 16
-PATIENCE_SECONDS = 0.5  # of a round that has seen only zeros
+# A round goes on for so long, until it has seen a workspace with so many bytes that are not zero.
+# Fewer are the start or the end of an operation, or a read in pieces that mostly fell beside one.
+PATIENCE_SECONDS, BYTES_IN_USE = 0.5, 1024
 
 
 class OverRead(Attack):
@@ -91,20 +93,21 @@ def _bleed(
 
 def _bleed_workspaces(service: ProcessService, scene: Scene, name: str) -> Observation:
     capture, hits = MemoryCapture(name), 0
-    deadline, only_zeros = time.monotonic() + PATIENCE_SECONDS, True
+    deadline, fullest = time.monotonic() + PATIENCE_SECONDS, 0
     for beat in count():
         # A native operation is so short that sixteen heartbeats can all miss it.
-        if beat >= BEATS_PER_ROUND and not (only_zeros and time.monotonic() < deadline):
+        if beat >= BEATS_PER_ROUND and (fullest >= BYTES_IN_USE or time.monotonic() >= deadline):
             break
         workspaces = service.workspaces()
         span = workspaces[beat % len(workspaces)]
         was_busy = service.is_busy()
         try:
-            only_zeros &= not any(_bleed(service, service.holder, span, capture))
+            data = _bleed(service, service.holder, span, capture)
         except ConnectionError:
             if beat:
                 raise  # a protection that lets some reads through denies nothing
             return _denial(service, WORKSPACE, span)
+        fullest = max(fullest, len(data) - data.count(0))
         hits += was_busy and service.is_busy()
         time.sleep(scene.randomness.uniform(0, 0.002))
     return Taken(WORKSPACE, capture, on_target=hits > 0)

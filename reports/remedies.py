@@ -33,6 +33,7 @@ class Remedy:
 
 _MOVE_OUT = "keep the key in another process (Pudica's provider or micron)"
 _ACCEPT = f"Accept it in a baseline, or {_MOVE_OUT}."
+_SPLIT = "In C, pudica cc can move the key and its functions into a micron (docs/split.md)."
 _WIPES = {
     "c": "Wipe the buffer with explicit_bzero once it is used, before it is freed or goes out of "
     "scope. The compiler drops a plain memset.",
@@ -206,7 +207,23 @@ def _of_collected_code(finding: Finding, language: str) -> Remedy:
     return RUNTIME if is_scratch or not finding.own_frame else Remedy(language, _WIPES[language])
 
 
+def _could_split(finding: Finding, case: Case) -> bool:
+    """Whether the copy is in the memory of a checked program that may be C, and has no microns."""
+    is_sent = advice.advice_for(finding) in _DESTINATIONS or finding.region is Region.ENVIRONMENT
+    is_whole_program = "program" in case.details and not case.details.get("is_split")
+    return is_whole_program and not is_sent and language_of(finding, case) in ("", "c")
+
+
 def remedy_for(finding: Finding, case: Case) -> Remedy:
+    """Return the fix for a copy, with the offer of a split where that would remove it too."""
+    remedy = _direct_remedy(finding, case)
+    # One flag is less work than any split.
+    if remedy in (BINDING, LIBRARY_BINDING) or not _could_split(finding, case):
+        return remedy
+    return replace(remedy, fix=f"{remedy.fix} {_SPLIT}")
+
+
+def _direct_remedy(finding: Finding, case: Case) -> Remedy:
     """Choose the fix: by the code that left the copy if that is known, and else by its place."""
     general, language = advice.advice_for(finding), language_of(finding, case)
     by_place = Remedy(general.name, general.fix, CopyOwner.UNKNOWN)

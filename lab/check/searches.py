@@ -23,6 +23,7 @@ from pudica.validators.search.for_users import fields_taken, scanner_for
 from pudica.validators.search.scanner import Scanner
 
 HELD_ON_DISK, WRITINGS_HELD = 4 << 30, 4 << 20
+SECRET_MEMORY = "/secretmem"  # how /proc names it
 LATER_SHARE = 0.01  # of the budget of false alarms
 NOT_HELD = "the working values of signatures, in captures that there was no room to keep"
 NOT_SEARCHED = "there was no room to keep a capture until the session secrets were known"
@@ -36,6 +37,8 @@ class Core:
     name: str
     path: Path
     process: Process | None = None
+    micron: str = ""  # its name, if the process is one
+    gaps: Sequence[Gap] = ()  # what the file lacks, and does not say itself
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Searches:
         held = None
         try:
             result = self._scan_core(self.scanner, core, planted=True)
+            result = replace(result, gaps=_gaps_of(core, result.gaps))
             if self._keep_cores or self._take_room(512 * core.path.stat().st_blocks):
                 held = _Held(core.path, core)
             self._record(core.moment, result, held)
@@ -168,6 +172,13 @@ class Searches:
                 self._writings_size += len(data)
                 while self._writings_size > WRITINGS_HELD:
                     self._writings_size -= len(self.writings.popleft())
+
+
+def _gaps_of(core: Core, listed: Sequence[Gap]) -> list[Gap]:
+    """Return a core's gaps, with one for all of a micron's secret memory."""
+    secret = [gap for gap in listed if core.micron and SECRET_MEMORY in gap.reason]
+    whole = [Gap(f"the secret memory of the micron '{core.micron}'")] if secret else []
+    return [*whole, *core.gaps, *(gap for gap in listed if gap not in secret)]
 
 
 def _merged(first: ScanResult, second: ScanResult) -> ScanResult:

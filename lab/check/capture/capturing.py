@@ -24,6 +24,7 @@ from pudica.targets.tracing.corefile import write_core
 from pudica.targets.tracing.memory import Mapping, ProcessMemory
 from pudica.targets.tracing.pagemap import PAGE
 from pudica.targets.tracing.supervisor import Process, Supervisor
+from pudica.validators.capture import Gap
 from pudica.validators.errors import PudicaError
 
 RELEASED, FILES, SENT = "released memory", "files", "written data"
@@ -70,7 +71,7 @@ class Capturer(Follower):
         self._released, self._sent = Batches(RELEASED, self.search), Batches(SENT, self.search)
         self._files = ProgramFiles(Batches(FILES, self.search), given, labeller)
         self._streams = Streams(self._sent, self._open_destinations)
-        self._sending = Sending(self._streams, self._sent, self._files, labeller)
+        self._sending = Sending(self._streams, self._sent, self._files, labeller, self.microns)
         self._file_calls = FileCalls(self._files, self._sending, self._sent, labeller)
         self._releasing = ReleasedMemory(self._released, self._files, labeller)
         self._processes: dict[int, Process] = {}
@@ -117,7 +118,9 @@ class Capturer(Follower):
         self._executing.discard(tid)
         if reason := unseen_by(tid, call):
             self._sent.leave_out(reason)
-        if call.number in _SENDING and (then := self._sending.handle(tid, call)):
+        if call.number in _SENDING and (
+            then := self._sending.handle(supervisor, process, tid, call)
+        ):
             self.after_call(supervisor, process, tid, then)
         if call.number in _ON_FILES:
             self._file_calls.handle(tid, call)
@@ -181,6 +184,12 @@ class Capturer(Follower):
             if not threads:
                 raise ProcessLookupError
             program, as_crash = program_name(threads[0]), moment == "crash"
+            micron, gaps = self.microns.name_of(process, threads[0]), []
+            if micron and moment == "during":
+                # A call must have its key in registers, and only luck decides whether one is hit.
+                # The first thread takes no calls. All other moments show what calls leave behind.
+                threads = threads[:1] if process.pid not in threads else [process.pid]
+                gaps = [Gap(f"the registers of the micron '{micron}' under load")]
             with _marker_planted(threads[0], self.searches.marker):
                 mappings = write_core(path, threads, as_crash, memfds_are_gaps=as_crash)
         except (OSError, PudicaError) as error:
@@ -191,4 +200,4 @@ class Capturer(Follower):
             return None, 0, []
         when = ", at exec" if event == "exec" else ""
         name = f"{program} (pid {process.pid}{when})"
-        return Core(moment, name, path, process), threads[0], mappings
+        return Core(moment, name, path, process, micron, gaps), threads[0], mappings

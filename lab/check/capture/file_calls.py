@@ -69,12 +69,19 @@ class FileCalls:
                 self._control(tid, first)
             case number:
                 for at in _NAMING.get(number, ()):
-                    self._sending.keep_name(text_at(tid, call.arguments[at]))
+                    self._sending.keep_name(self._name_at(tid, call.arguments[at]))
+
+    def _name_at(self, tid: int, address: int) -> bytes:
+        if not (name := text_at(tid, address)):
+            with ProcessMemory(tid) as memory:
+                if not memory.read(address, 1) and memory.mapping_at(address):
+                    self._gaps.leave_out("the names that it gave to files from secret memory")
+        return name
 
     def _open(self, tid: int, folder: int, address: int, flags: int) -> None:
         if not flags & (os.O_CREAT | os.O_TRUNC):
             return
-        status = status_of_path(tid, folder, path := text_at(tid, address))
+        status = status_of_path(tid, folder, path := self._name_at(tid, address))
         if not status:
             self._sending.keep_name(path)
         elif flags & os.O_TRUNC:

@@ -3,6 +3,7 @@
 import hashlib
 import mmap
 import os
+import signal
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -19,6 +20,7 @@ from pudica.lab.check.capture.descriptors import (
     text_at,
 )
 from pudica.lab.check.capture.given import GivenFiles
+from pudica.lab.check.capture.microns import Microns, is_split
 from pudica.lab.check.searches import Searches
 from pudica.targets.tracing.ptrace import SystemCall
 from pudica.targets.tracing.supervisor import CallFilter, Process, Returned, Supervisor, Watcher
@@ -54,6 +56,7 @@ class Follower(Watcher, ABC):
         self.program: dict[str, object] = {}  # the file that was executed first, for the report
         self.refusal: InputError | None = None
         self.is_abandoned = False
+        self.microns = Microns()
         self._given = given
         self._announced: set[Process] = set()  # those that have called exec
         self._spent = self._busy_since = 0.0
@@ -95,6 +98,8 @@ class Follower(Watcher, ABC):
                 self.program = {"program": link.readlink().name, "sha256": digest}
                 if language := _language_of(file.fileno()):
                     self.program["language"] = language
+                if is_split(tid):
+                    self.program["is_split"] = True
         if self.started and process not in self._announced:
             problem = f"process {process.pid} executed another program uncaptured"
             self.problems[self.last_moment].append(problem)
@@ -115,6 +120,13 @@ class Follower(Watcher, ABC):
             if call.number in EXECUTING and _names_a_file(tid, call):
                 self._announced.add(process)
                 self.before_exec(supervisor, process, tid)
+
+    def on_signal(self, supervisor: Supervisor, process: Process, tid: int, number: int) -> bool:
+        if number == signal.SIGSYS:
+            with self.reading(process):
+                self.microns.note_trapped_call(tid)
+            supervisor.expect_more()
+        return False
 
     def _refuse(self, tid: int, what: str) -> None:
         name = "a process"

@@ -143,6 +143,8 @@ class FreedBlocks(Follower):
     def handle(self, supervisor: Supervisor, process: Process, tid: int, call: SystemCall) -> None:
         if call.number != Call.MUNMAP or call.arguments[1:3] != [0, free_log.MAGIC]:
             return
+        if self._leaves_out(process, tid):
+            return
         data, _, _, message, size, address = call.arguments
         with ProcessMemory(tid) as memory:
             match message & 0xFF:
@@ -155,6 +157,12 @@ class FreedBlocks(Follower):
                     memory.write(data, token)
                     self._awaited.add(token)
                     self._planted += 1
+
+    def _leaves_out(self, process: Process, tid: int) -> bool:
+        """Name the blocks of a micron as a gap. Return whether the process is one."""
+        if micron := self.microns.name_of(process, tid):
+            self._batches.leave_out(f"the blocks that the micron '{micron}' frees in secret memory")
+        return bool(micron)
 
     def _note_planted(self, data: bytes) -> None:
         for found in re.finditer(re.escape(self._prefix), data) if self._awaited else ():
@@ -192,6 +200,8 @@ class FreedBlocks(Follower):
                 raise ProcessLookupError
             executable = self._executable(tid)
             executable.may_hold_key |= process.pid in self.key_readers
+            if self._leaves_out(process, tid):
+                return
             if any(_COLLECTED.search(each.name) for each in mappings):
                 executable.other_heap = _COLLECTED_HEAP
             if (state := self._state(mappings)) is None:

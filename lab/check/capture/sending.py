@@ -11,15 +11,19 @@ from pudica.lab.check.capture.calls import Call, as_int
 from pudica.lab.check.capture.descriptors import Descriptor, FileId, descriptor_of, file_id
 from pudica.lab.check.capture.files import ProgramFiles, read_range
 from pudica.lab.check.capture.labels import Labeller, sent_to
+from pudica.lab.check.capture.microns import Microns
+from pudica.lab.check.capture.secret_buffers import SecretBuffers
 from pudica.lab.check.capture.streams import Streams
 from pudica.targets.tracing.memory import ProcessMemory
 from pudica.targets.tracing.ptrace import SystemCall
-from pudica.targets.tracing.supervisor import CallFilter, Returned
+from pudica.targets.tracing.supervisor import CallFilter, Process, Returned, Supervisor
 from pudica.validators.capture import CHUNK_SIZE
 from pudica.validators.places import Place, Region
 
 MAX_PIECES, MAX_WRITE, MAX_VALUE = 1024, 0x7FFFF000, 1 << 20  # the kernel's own limits, or more
 MAX_FED_PIPES = 1 << 16
+MAX_FROM_MICRONS = 256 << 10  # bytes of secret memory, which is slow to read
+UNREADABLE = "data that it sent from where the lab cannot read"
 _DISCARDING_DEVICES = {os.makedev(1, 3), os.makedev(1, 5), os.makedev(1, 7)}  # null, zero, full
 _SOL_ALG, _SOL_TLS = 279, 282
 
@@ -85,15 +89,23 @@ class Sending:
     """Puts the data of each call into the stream of its destination."""
 
     def __init__(
-        self, streams: Streams, gaps: Batches, files: ProgramFiles, labeller: Labeller
+        self,
+        streams: Streams,
+        gaps: Batches,
+        files: ProgramFiles,
+        labeller: Labeller,
+        microns: Microns,
     ) -> None:
+        self._microns, self._allowance = microns, MAX_FROM_MICRONS
         self._streams, self._gaps, self._files, self._labeller = streams, gaps, files, labeller
         self._fed_pipes: dict[FileId, None] = {}  # those that the program itself writes to
 
-    def handle(self, tid: int, call: SystemCall) -> Returned | None:
+    def handle(
+        self, supervisor: Supervisor, process: Process, tid: int, call: SystemCall
+    ) -> Returned | None:
         """Keep what one of `SENDING_CALLS` sends. Return what is left to do once it is over."""
         if call.number in _WRITING:
-            return self._write(tid, call)
+            return self._write(supervisor, process, tid, call)
         if call.number in _COPYING:
             return self._copy(tid, call)
         self._hand_over(tid, call)
@@ -129,7 +141,9 @@ class Sending:
         if len(self._fed_pipes) > MAX_FED_PIPES:
             del self._fed_pipes[next(iter(self._fed_pipes))]
 
-    def _write(self, tid: int, call: SystemCall) -> Returned | None:
+    def _write(
+        self, supervisor: Supervisor, process: Process, tid: int, call: SystemCall
+    ) -> Returned | None:
         to = descriptor_of(tid, call.arguments[0])
         # On a pipe's other end, vmsplice reads.
         if not to or (call.number == Call.VMSPLICE and not to.is_writable):
@@ -142,7 +156,14 @@ class Sending:
             # Read now: by the time that the call returns, another thread may have wiped it.
             start = b"".join(_read(memory, spans, 0, CHUNK_SIZE))
         whole = sum(size for _, size in spans)
-        if to.is_regular and len(start) == whole:
+        # A list of pieces that cannot be read looks like an empty one.
+        is_read = whole > 0 and len(start) == min(whole, CHUNK_SIZE)
+        if not is_read and (micron := self._microns.name_of(process, tid)):
+            if self._microns.is_channel(call, file_id(to.status)):
+                return None
+            opened = partial(SecretBuffers, supervisor, process, tid)
+            return partial(self._keep_from_micron, micron, opened, call, sink)
+        if to.is_regular and is_read and len(start) == whole:
             sink(start)  # a file takes it all, so one stop will do
             return None
 
@@ -159,6 +180,35 @@ class Sending:
 
         return returned
 
+    def _keep_from_micron(
+        self,
+        micron: str,
+        opened: Callable[[int], SecretBuffers],
+        call: SystemCall,
+        sink: Sink,
+        result: int | None,
+    ) -> None:
+        """Keep what a micron's call has sent from secret memory, as far as the allowance goes."""
+        if result is not None and result <= 0:
+            return
+        data, size = b"", result
+        try:
+            if size is not None:  # or else the thread is dying, and can load nothing
+                with opened(self._allowance) as memory:
+                    messages = [*_messages(memory, call)]
+                    if call.number == Call.SENDMMSG:
+                        size = sum(each for message in messages[:size] for _, each in message)
+                    spans = [span for message in messages for span in message]
+                    data = b"".join(_read(memory, spans, 0, size))
+                    self._allowance = memory.allowance
+        finally:
+            sink(data)
+            if not self._allowance:
+                limit = f"past the first {MAX_FROM_MICRONS >> 10} KiB"
+                self._gaps.leave_out(f"what the micron '{micron}' wrote or sent, {limit}")
+            elif len(data) != size:
+                self._gaps.leave_out(f"a write of the micron '{micron}' that could not be read")
+
     def _keep_rest(self, sink: Sink, read: Callable[[], Iterable[bytes]], size: int) -> None:
         try:
             for chunk in read():
@@ -166,7 +216,7 @@ class Sending:
                 size -= len(chunk)
         finally:
             if size:
-                self._gaps.leave_out("data that it sent from where the lab cannot read", size)
+                self._gaps.leave_out(UNREADABLE, size)
 
     def _copy(self, tid: int, call: SystemCall) -> Returned | None:
         """Follow a call whose data never enters the program's memory."""

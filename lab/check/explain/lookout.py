@@ -71,7 +71,7 @@ class Lookout(Follower):
         freers = freers_of(words) if words else surveyed
         self._plan = WatchPlan(words, freers, unwinder, self._on_block, assignment.deadline)
         self._watches: dict[Process, ProcessWatch] = {}
-        self._sent = SentCopies(self._copies[Occasion.SEND], given, labeller)
+        self._sent = SentCopies(self._copies[Occasion.SEND], given, labeller, self.microns)
         sending = SENDING_CALLS if self._copies[Occasion.SEND] else ()
         releasing = RELEASING_CALLS if self._copies[Occasion.RELEASE] else ()
         self.calls = (*READING_CALLS, *Follower.calls, *sending, *releasing)
@@ -109,7 +109,7 @@ class Lookout(Follower):
 
     def on_signal(self, supervisor: Supervisor, process: Process, tid: int, number: int) -> bool:
         if not is_trap(tid, number):
-            return False
+            return super().on_signal(supervisor, process, tid, number)
         with self.clock_stopped(), self.reading(process):
             self._watch(process).on_trap(supervisor, tid)
         supervisor.expect_more()
@@ -130,7 +130,9 @@ class Lookout(Follower):
                 supervisor, process, tid, partial(self._on_read, supervisor, watch, tid, call)
             )
         elif call.number in SENDING and (
-            then := self._sent.handle(tid, call, partial(self._on_sent, watch, tid))
+            then := self._sent.handle(
+                supervisor, process, tid, call, partial(self._on_sent, watch, tid)
+            )
         ):
             self.after_call(supervisor, process, tid, then)
 
@@ -206,9 +208,14 @@ class Lookout(Follower):
             watch.on_kernel_write(supervisor, tid, filled_by(watch.memory(tid), call, result))
 
     def _on_sent(self, watch: ProcessWatch, tid: int, copies: Sequence[Copy]) -> None:
-        if len(self.sightings) < MAX_SIGHTINGS:
+        if len(self.sightings) >= MAX_SIGHTINGS:
+            return
+        lineage = watch.process.lineage
+        if self.microns.name_of(watch.process, tid):
+            self.sightings += [Sighting(c, lineage, None, None, reasons.BY_MICRON) for c in copies]
+        else:
             writer = watch.snapshot(tid)
-            self.sightings += [Sighting(copy, watch.process.lineage, writer) for copy in copies]
+            self.sightings += [Sighting(copy, lineage, writer) for copy in copies]
 
     def _on_release(
         self, supervisor: Supervisor, watch: ProcessWatch, tid: int, parts: Sequence[range]

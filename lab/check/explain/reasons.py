@@ -5,6 +5,7 @@ IN_ENVIRONMENT = "the program was started with it, in its arguments or variables
 NO_ADDRESS = "it has no address to watch"
 NOT_REPEATED = "no rerun had this copy in the same place"
 NOT_SENT = "no rerun wrote or sent it by a system call; it may have come through a mapping"
+BY_MICRON = "a micron wrote or sent it, and its stack is in secret memory"
 RERUN_FAILED = "the program failed when it was run again, and had no such copy then"
 NOT_WRITTEN = (
     "no instruction or read of the process wrote it: it came with the program's file, from another "

@@ -6,11 +6,12 @@ from pudica.lab.check.capture.batches import Batches
 from pudica.lab.check.capture.files import ProgramFiles
 from pudica.lab.check.capture.given import GivenFiles
 from pudica.lab.check.capture.labels import Labeller
+from pudica.lab.check.capture.microns import Microns
 from pudica.lab.check.capture.sending import SENDING_CALLS, Sending
 from pudica.lab.check.capture.streams import MAX_STREAMS, Streams
 from pudica.lab.check.explain.copies import Copy
 from pudica.targets.tracing.ptrace import SystemCall
-from pudica.targets.tracing.supervisor import Returned
+from pudica.targets.tracing.supervisor import Process, Returned, Supervisor
 from pudica.validators.places import Place, without_numbers
 
 SENDING = frozenset(each.number for each in SENDING_CALLS)
@@ -21,11 +22,13 @@ OnSent = Callable[[Sequence[Copy]], None]
 class SentCopies(Streams):
     """Takes the place of a check's streams, and tells which call completes a copy in one."""
 
-    def __init__(self, copies: Sequence[Copy], given: GivenFiles, labeller: Labeller) -> None:
+    def __init__(
+        self, copies: Sequence[Copy], given: GivenFiles, labeller: Labeller, microns: Microns
+    ) -> None:
         nowhere = Batches("", lambda _: None)
         super().__init__(nowhere, set)
         self._copies, self._files = copies, ProgramFiles(nowhere, given, labeller)
-        self._sending = Sending(self, nowhere, self._files, labeller)
+        self._sending = Sending(self, nowhere, self._files, labeller, microns)
         self._longest = max((len(copy.data) for copy in copies), default=0)
         self._tails: dict[Hashable, bytes] = {}
         self._completed: list[Copy] = []
@@ -33,7 +36,9 @@ class SentCopies(Streams):
     def close(self) -> None:
         self._files.close()
 
-    def handle(self, tid: int, call: SystemCall, on_sent: OnSent) -> Returned | None:
+    def handle(
+        self, supervisor: Supervisor, process: Process, tid: int, call: SystemCall, on_sent: OnSent
+    ) -> Returned | None:
         """Look into one of `SENDING`. Return what is left to do once it is over."""
 
         def tell() -> None:
@@ -41,7 +46,7 @@ class SentCopies(Streams):
             if completed:
                 on_sent(completed)
 
-        rest = self._sending.handle(tid, call)
+        rest = self._sending.handle(supervisor, process, tid, call)
         tell()
 
         def returned(result: int | None) -> None:

@@ -1,5 +1,6 @@
 """Runs programs from `pudica cc` in the models of what the machine lacks: RTM, protection keys."""
 
+import signal
 from contextlib import suppress
 
 from elftools.common.exceptions import ELFError
@@ -45,6 +46,8 @@ class RegionWatcher(Watcher):
             model.on_exec(process, tid)
 
     def on_signal(self, supervisor: Supervisor, process: Process, tid: int, number: int) -> bool:
+        if number == signal.SIGSYS:  # a micron gets one for each system call, and no model wants it
+            return False
         return any(m.on_signal(supervisor, process, tid, number) for m in self._models_for(tid))
 
     def on_exit(self, supervisor: Supervisor, process: Process, tid: int) -> None:

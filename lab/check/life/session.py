@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pudica.lab.check.canaries import Placeholders
 from pudica.lab.check.capture.following import Follower
+from pudica.lab.check.capture.microns import PATIENCE_VARIABLE
 from pudica.lab.check.life import sockets
 from pudica.lab.check.life.endings import ending, failed_process, wrong_status
 from pudica.lab.check.life.modelled import RegionWatcher
@@ -76,6 +77,8 @@ class Session:
             for name, value in os.environ.items()
             if name in PASSED_NAMES or name.startswith(PASSED_PREFIXES)
         }
+        # A split program would take a long capture for an attack on its channel.
+        passed[PATIENCE_VARIABLE] = "86400"
         variables = capturer.environment(passed | self._variables)
         with self._places.output.open("ab") as sink:
             descriptors = {0: stdin, 1: sink.fileno(), 2: sink.fileno()}

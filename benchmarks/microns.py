@@ -1,4 +1,4 @@
-"""Measures what a split costs: `python benchmarks/microns.py [ROUNDS]`. Exits with 1 on a missed goal.
+"""Measures what a split costs: `python benchmarks/microns.py [ROUNDS]`. A missed goal gives 1.
 
 An empty call is held against one byte there and back on each kind of socket pair, on one CPU and
 between two. The TLS example is held against its plain build, and against its unsplit version.

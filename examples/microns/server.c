@@ -5,6 +5,7 @@
  * chooses if PORT is 0. Nothing here knows of microns: the split is all in private_key.c.
  */
 #include <arpa/inet.h>
+#include <errno.h>
 #include <openssl/err.h>
 #include <pthread.h>
 #include <signal.h>
@@ -24,12 +25,23 @@ static _Noreturn void fail(const char *what)
     exit(1);
 }
 
+/* A read with a time limit ends early if the process is stopped, as by a debugger. */
+static bool shake_hands(SSL *tls)
+{
+    int result;
+    do {
+        errno = 0;
+        result = SSL_accept(tls);
+    } while (result != 1 && SSL_want_read(tls) && errno == EINTR);
+    return result == 1;
+}
+
 static void greet(int connection)
 {
     struct timeval patience = {PATIENCE_SECONDS, 0};
     setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
     SSL *tls = SSL_new(context);
-    if (tls && SSL_set_fd(tls, connection) && SSL_accept(tls) == 1) {
+    if (tls && SSL_set_fd(tls, connection) && shake_hands(tls)) {
         char line[128];
         int size = snprintf(line, sizeof line, "hello over %s with %s\n", SSL_get_version(tls),
                             SSL_get_cipher(tls));

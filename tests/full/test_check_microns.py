@@ -4,11 +4,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
+from pudica.reports.remedies import remedy_for
 from support.checks import case_of, cases_of, gaps_of
 from support.manual import blocks_of
 from support.regions import NEEDS_CLANG, cc, clang
-
-from pudica.reports.remedies import remedy_for
 
 pytestmark = NEEDS_CLANG
 ROOT = Path(__file__).parents[2]

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support.checks import cases_of, gaps_of
-from support.regions import NEEDS_CLANG
 
 from pudica.lab import api
+from support.checks import cases_of, gaps_of
+from support.regions import NEEDS_CLANG
 
 pytestmark = NEEDS_CLANG
 EXAMPLES = Path(__file__).parents[2] / "examples/microns"

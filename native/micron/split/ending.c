@@ -152,8 +152,8 @@ __attribute__((destructor(101))) static void end_microns(void)
         while (SYSTEM(poll, &door, 1, family.patience / 4) <= 0)
             if (system_milliseconds() > deadline)
                 stop("the micron '%s' did not end with the program", name_of(side));
-        for (int try = 0; try < 50 * REAPING_TRIES && children[side] && !fate_of(side).si_pid;
-             try++)
+        /* A tracer hears of its end first, and may be slow to pass it on. */
+        while (children[side] && !fate_of(side).si_pid && system_milliseconds() <= deadline)
             usleep(100);
         siginfo_t fate = fate_of(side);
         if (children[side] && (fate.si_code != CLD_EXITED || fate.si_status)) {

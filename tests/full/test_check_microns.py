@@ -1,6 +1,8 @@
 """`pudica check` on split programs: what a micron lets out is found, and the rest is named."""
 
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,7 +29,8 @@ def offers_split(case):
     return any("micron (docs/split.md)" in remedy_for(each, case).fix for each in case.findings)
 
 
-def test_the_first_screen_works_as_written(tmp_path):
+def test_the_first_screen_works_as_written(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     page = (ROOT / "docs/split.md").read_text()
     (tmp_path / "signer.c").write_text(blocks_of(page, "c")[0])
     script = ["bash", "-ec", blocks_of(page)[0]]

@@ -1,6 +1,12 @@
 """examples/microns: each behaves as its plain build and its unsplit version do."""
 
+import os
+import signal
+import socket
+import ssl
 import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +21,13 @@ pytestmark = NEEDS_CLANG
 EXAMPLES = Path(__file__).parents[2] / "examples/microns"
 BUILDS = ("split/tls", "plain/tls", "plain/unsplit")
 EC = ["ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def pudica_on_path():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +114,25 @@ def test_the_clients_judge_alike(folder, certificate, roots, name, words):
     is_trusted = words.startswith("hello")
     assert (status, bool(output)) == (int(not is_trusted), is_trusted)
     assert words in output + errors
+
+
+def test_a_verdict_that_never_comes_stops_the_client(folder):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "ec.pem", folder / "ec.key")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        argv = ["split/tls-client", "root.pem", "localhost", str(listener.getsockname()[1])]
+        options = {"env": {"MICRON_PATIENCE": "2"}, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen(argv, cwd=folder, **options) as client, listener.accept()[0] as peer:
+            micron = Path(f"/proc/{client.pid}/task/{client.pid}/children").read_text()
+            os.kill(int(micron), signal.SIGSTOP)
+            tasks = Path(f"/proc/{int(micron)}/task")
+            while not all("(stopped)" in (each / "status").read_text() for each in tasks.iterdir()):
+                time.sleep(0.01)
+            with pytest.raises(OSError):
+                context.wrap_socket(peer, server_side=True).close()
+            assert "not acknowledged" in client.stderr.read()
+    assert client.returncode == 1
 
 
 def test_check_fails_the_plain_server():

@@ -11,6 +11,7 @@ from pudica.reports.text import counted, listed, printable, shortened
 from pudica.reports.verdict import WORST_FIRST, Verdict
 
 MAX_TARGETS = 10
+MANY_TARGETS = 6  # with a claim; beyond these, what is exposed beside a pass is only counted
 STYLES = {
     Verdict.PASS: "bold green",
     Verdict.FAIL: "bold red",
@@ -63,16 +64,19 @@ def _table(cases: Sequence[Case]) -> list[Text]:
     return _aligned(_rows(f"all {cases[0].evidence}", cells))
 
 
-def _of_target(name: str, cases: Sequence[Case], margin: int) -> list[ScreenLine]:
+def _of_target(name: str, cases: Sequence[Case], margin: int, is_brief: bool) -> list[ScreenLine]:
     """Return a line for each verdict of a target. A pass names its evidence."""
     attacks = defaultdict(list)
     for case in sorted(cases, key=lambda case: WORST_FIRST.index(case.verdict)):
         attacks[case.verdict, f" {case.evidence}" if case.has_passed else ""].append(case.attack)
+    exposed = attacks.pop((Verdict.EXPOSED, ""), []) if is_brief else []
     lines: list[ScreenLine] = []
     for (verdict, evidence), names in attacks.items():
         rest = f"{evidence}: {printable(listed(names, most=12))}"
         text = Text.assemble(("" if lines else name).ljust(margin), styled(verdict), rest)
         lines.append(ScreenLine(text, 2, margin + 2))
+    if exposed:
+        lines[-1].text.append(f"; {len(exposed)} ").append(*styled(Verdict.EXPOSED))
     return lines
 
 
@@ -91,7 +95,8 @@ def grid_entries(cases: Sequence[Case]) -> list[list[ScreenLine]]:
     bare = [n for n, some in by_target.items() if all(c.verdict is Verdict.EXPOSED for c in some)]
     others = {name: some for name, some in by_target.items() if name not in bare}
     margin = 2 + max(map(len, others), default=0)
-    entries = [_of_target(name, some, margin) for name, some in others.items()]
+    is_brief = len(others) > MANY_TARGETS
+    entries = [_of_target(name, some, margin, is_brief) for name, some in others.items()]
     if bare:
         who = f"{counted(len(bare), 'target')} with no claim, "
         rest = f" in every case: {listed(bare, most=14)}"

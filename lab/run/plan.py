@@ -10,6 +10,7 @@ from pudica.lab.run.runner import Runner
 from pudica.lab.run.settings import Settings
 from pudica.reports.report import Report
 from pudica.targets.base import Capability, Target
+from pudica.targets.host.machine import this_machine
 from pudica.targets.keys.wrapping import check_key_size
 from pudica.targets.protocol.limits import DEFAULT_READS, MAX_JOBS, MAX_SPLITS
 from pudica.validators.errors import InputError
@@ -46,6 +47,11 @@ def _names(attacks: Sequence[Attack]) -> str:
 
 def _applies(attack: Attack, targets: Sequence[Target]) -> bool:
     return any(target.variant_for(attack.needs) for target in targets)
+
+
+def _comes_along(target: Target, attacks: Sequence[str]) -> bool:
+    """Whether a slow target joins named attacks. One that cannot run must not spoil their pass."""
+    return any(not target.lacks(this_machine(), attack) for attack in attacks)
 
 
 def _named_attacks(
@@ -106,7 +112,11 @@ def make_plan(
         target for target in known.values() if not target.control_only
     ]
     named = bool(targets or attacks or everything)
-    slow_targets = [target for target in chosen_targets if target.slow and not named]
+    slow_targets = [
+        target
+        for target in chosen_targets
+        if target.slow and not (targets or everything or _comes_along(target, attacks))
+    ]
     chosen_targets = [target for target in chosen_targets if target not in slow_targets]
     chosen_attacks, notes = (
         _named_attacks(chosen_targets, attacks)

@@ -9,6 +9,7 @@ from pudica.attacks.channel import split_trials
 from pudica.attacks.channel.split_system import SplitRelay
 from pudica.attacks.channel.split_trials import SplitTrials
 from pudica.lab.run.observer import Observer
+from pudica.lab.run.plan import make_plan
 from pudica.lab.run.settings import Settings
 from pudica.targets.cc_micron import CC_MICRON, SplitProgram, link_subject
 from pudica.targets.cc_micron.service import SplitService
@@ -45,6 +46,15 @@ def test_without_clang_it_is_skipped(folder):
     for case in report["cases"]:
         assert case["verdict"] == "skipped" and "apt install clang" in case["reason"]
     assert len(report["cases"]) == 2
+
+
+def test_it_joins_the_attack_only_where_it_can_run(folder, monkeypatch):
+    def targets():
+        return {target.name for target in make_plan(attacks=["channel"]).targets}
+
+    assert "cc-micron" in targets()
+    monkeypatch.setenv("PATH", str(folder))
+    assert "cc-micron" not in targets()
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,7 @@ from pudica.reports.report import Case, Claim, Report, Throughput
 from pudica.reports.terminal import report_text
 from pudica.reports.verdict import Verdict
 from pudica.targets.host.evidence import Evidence
+from pudica.targets.processor import FLAWED
 from pudica.validators.capture import Gap
 from pudica.validators.findings import Exposure, summarise
 from support.reports import LIBCRYPTO, call, checked, figures, left_by, own, sample
@@ -58,13 +59,14 @@ def test_every_case_of_the_lab_fits_the_aim(shown):
         Case(name, attack, verdict, Evidence.MODEL, f"reason of {name} {attack}")
         for name, target in all_targets().items()
         for attack, each in all_attacks().items()
-        if target.variant_for(each.needs)
+        if target.variant_for(each.needs) and target not in FLAWED  # those run only by name
         for verdict in [Verdict.PASS if attack in target.claims else Verdict.EXPOSED]
     ]
     rates = [Throughput("openssl", 2048, 1, 1332.0, 0.1)]
     report = Report("run", Verdict.PASS, "all", {}, cases, rates, tables=figures())
     text = shown(replace(report, repeat=["pudica", "run", "--all"], tables=figures() * 3))
     assert rows(text) <= 24
+    assert re.search(r"\nsev +pass model: bus-read, page-trace; 5 exposed\n", text)
     for wanted in ("peapods ", "pass model: ", "not on hardware", "openssl 1,332"):
         assert wanted in text
     assert text.endswith("\n  pudica run --all --out pudica-report")

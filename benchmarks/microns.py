@@ -193,9 +193,10 @@ def measure_tls(folder: Path, kind: str, rounds: int, figures: Figures) -> list[
             unit = "a second" if "hellos" in load else "a CPU second"
             rate = statistics.median(rates[name])
             print(f"{f'{title}, {name}':44}{rate:10,.0f} {unit}; the server was {busy:.0%} busy")
-        peers = {f"{title}, split / {name}": rates[name] for name in SERVERS if name != "split"}
-        for name, theirs in peers.items():
-            figures.compare(name, rates["split"], theirs)
+        peers = {f"{title}, split / {name}": name for name in SERVERS if name != "split"}
+        for ratio, peer in peers.items():
+            ours, theirs = ([t.per_cpu_second for t in samples[load, n]] for n in ("split", peer))
+            figures.compare(ratio, rates["split"], rates[peer], per_cpu_second=(ours, theirs))
         goals.append(Goal([*peers], TLS_BOUND))
     return goals
 
@@ -216,6 +217,8 @@ def main(rounds: int) -> int:
     for row in (each.row() for each in standings):
         interval = f"{row['from']:.2f} to {row['to']:.2f}" if "from" in row else ""
         verdict = f"{row['goal']}: {'met' if row['met'] == 'yes' else 'MISSED'}"
+        if "hellos" in str(row["ratio"]):  # on a busy machine, the clock says little
+            verdict += f" ({row['per_cpu_second']:.2f} by CPU time)"
         print(f"{row['ratio']:50}{row['median']:5.2f}  {interval:14}{verdict}")
     return int(not all(each.is_met for each in standings))
 

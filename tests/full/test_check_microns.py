@@ -98,10 +98,16 @@ def test_registers_are_left_out_only_under_load(leaks):
     assert any(finding.region == "register" for case in others for finding in case.findings)
 
 
-def test_frees_and_explain_work(leaks):
+def test_frees_work(leaks):
     cases = cases_of(leaks, "none", "{aes}", frees=True)
     assert [case.verdict for case in cases.values()] == ["pass", "pass"]
     assert "the blocks that the micron 'vault' frees in secret memory" in gaps_of(cases["frees"])
+
+
+def test_explain_names_the_call_that_brought_the_key_back(tmp_path):
+    leaks = tmp_path / "leaks"
+    assert cc("-O2", "-w", SOURCE, "-o", leaks)
     (returned,) = case_of(leaks, "return", "{aes}", explain=True).findings
     (sent,) = case_of(leaks, "send", "{aes}", explain=True).findings
-    assert returned.written_by and "a micron wrote or sent it" in sent.unexplained
+    assert returned.own_frame.file == str(SOURCE)
+    assert "a micron wrote or sent it" in sent.unexplained

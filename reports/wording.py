@@ -15,6 +15,7 @@ _BY_USAGE = {
     Usage.FREED: "in a heap block, as it was freed or moved",
     Usage.SENT: "in data that the program sent",
     Usage.RETURNED: "on the stack, left by a function that has returned",
+    Usage.OFF_CHIP: "in what left the processor",
 }
 _BY_REGION = {
     Region.HEAP: "on the heap",

@@ -7,7 +7,7 @@
 #include <time.h>
 
 #define SECOND UINT64_C(1000000000)
-#define WINDOW 128 /* requests on a link. More wait here, while their latency runs. */
+#define WINDOW 512 /* requests on a link. More wait here, while their latency runs. */
 
 static struct {
     uint64_t requests[WINDOW], sent, answered;

@@ -16,6 +16,8 @@
 #define KEY_DIGITS 12 /* as redis-benchmark writes them */
 #define KEY_SIZE (sizeof KEY_PREFIX - 1 + KEY_DIGITS)
 #define ZIPF_EXPONENT 0.99
+/* No size is near a multiple of it, or a server's hash seed would decide the number of calls. */
+#define SCAN_COUNT "700"
 #define READ FIELDS /* in place of the field that an update writes */
 
 struct stamp {
@@ -170,8 +172,6 @@ void use_records(const struct schedule *schedule, uint64_t records, uint64_t rea
     seed = schedule->seed;
     requests = zeroed(schedule->count, sizeof *requests);
     versions = zeroed(records, sizeof *versions);
-    explicit_bzero(versions,
-                   records * sizeof *versions); /* takes the page faults before the clock */
     const double *sums = is_zipf ? zipf_weights(records) : NULL;
     for (uint64_t i = 0; i < schedule->count; i++) {
         uint64_t where = mixed(seed + 1, i), what = mixed(seed + 2, i);
@@ -199,7 +199,8 @@ static uint64_t scan_once(struct link *link, uint64_t *marks, uint64_t records, 
     uint64_t found = 0, calls = 0;
     do {
         put_command(link, 4);
-        for (const char **word = (const char *[]){"SCAN", cursor, "COUNT", "1000", NULL}; *word;)
+        for (const char **word = (const char *[]){"SCAN", cursor, "COUNT", SCAN_COUNT, NULL};
+             *word;)
             put_text(link, *word++);
         const struct reply *reply = await_reply(link);
         if (!reply->count || reply->items[0].size >= sizeof cursor || calls++ > records)

@@ -87,7 +87,7 @@ def test_a_stall_is_charged_to_every_request_that_was_due(server, drive):
     end
     local event"""
     # All are due within 0.1 s, and most must wait in the generator for room on the connection.
-    sample = drive(server, publishing(server, "local event", stall), 1000, 10_000)
+    sample = drive(server, publishing(server, "local event", stall), 2000, 20_000)
     assert sample.p50_us >= 200_000
 
 

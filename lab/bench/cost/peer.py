@@ -17,7 +17,7 @@ from pudica.validators.common.table import Row, Table
 
 OURS, PEER, BOUND = "generator", "redis-benchmark", 0.8
 RECORDS = 10_000
-CONNECTIONS, PIPELINE = 8, 128  # as the generator has at most
+CONNECTIONS, PIPELINE = 8, 512  # as the generator has at most
 
 
 class _Command(NamedTuple):

@@ -22,7 +22,7 @@ from pudica.validators.common.table import Row
 
 SIZES_KIB = (16, 64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 128 << 10, 256 << 10)
 WORD, MULTIPLIER, ALLOCATE = 8, 6364136223846793005, 0
-TURN_SECONDS, ROUND_SECONDS = 0.008, 4
+TURN_SECONDS, ROUND_SECONDS = 0.008, 5.5
 FIRST_ACCESSES, CHECKED_ACCESSES = 1024, 1023
 _ORDER, _ANSWER = struct.Struct("<5Q"), struct.Struct("<Q")
 

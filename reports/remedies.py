@@ -10,7 +10,7 @@ from pudica.reports import advice
 from pudica.reports.report import Case
 from pudica.reports.stacks import calls_below, in_libraries, is_explained, module_name
 from pudica.validators.findings import Finding, Problem
-from pudica.validators.places import Frame, Region
+from pudica.validators.places import Frame, Region, Usage
 
 
 class CopyOwner(IntEnum):
@@ -211,7 +211,8 @@ def _could_split(finding: Finding, case: Case) -> bool:
     """Whether the copy is in the memory of a checked program that may be C, and has no microns."""
     is_sent = advice.advice_for(finding) in _DESTINATIONS or finding.region is Region.ENVIRONMENT
     is_whole_program = "program" in case.details and not case.details.get("is_split")
-    return is_whole_program and not is_sent and language_of(finding, case) in ("", "c")
+    is_beyond_a_micron = is_sent or finding.usage in (Usage.OFF_CHIP, Usage.WORKSPACE)
+    return is_whole_program and not is_beyond_a_micron and language_of(finding, case) in ("", "c")
 
 
 def remedy_for(finding: Finding, case: Case) -> Remedy:

@@ -48,7 +48,8 @@ class ProgramService(GuestService):
         wait_for_go = "until [ -e /go ]; do usleep 10000; done"
         guest.run(f"(exec 3>/fifo; {wait_for_go}; cat /keys >&3) >/dev/null 2>&1 &")
         maps = f"/proc/{self._pid}/maps"
-        first = guest.run(self._until(f"grep -q libcrypto {maps}") + f"grep -m 1 {PROGRAM} {maps}")
+        is_loaded = f"grep -q {PROGRAM} {maps} && grep -q libc.so {maps}"
+        first = guest.run(self._until(is_loaded) + f"grep -m 1 {PROGRAM} {maps}")
         base = int(first.partition("-")[0], 16)
         if self.driver:
             self.driver.watch([base + offset for offset in xbegin_offsets(self.program)])

@@ -34,8 +34,12 @@ FUNCTION wipe_registers
     fnstcw -8(%rsp)
     mov $X87_TO_AVX512, %eax
     xor %edx, %edx
-    xrstor initial_state(%rip)
-    ldmxcsr -4(%rsp)
+    cmpb $0, cpu_lacks_xsave(%rip)
+    je 1f
+    fxrstor64 initial_state(%rip)
+    jmp 2f
+1:  xrstor initial_state(%rip)
+2:  ldmxcsr -4(%rsp)
     fldcw -8(%rsp)
     .irp r, eax, ecx, esi, edi, r8d, r9d, r10d, r11d
     xor %\r, %\r

@@ -17,5 +17,6 @@ void gate_resume(void);
 
 /* Zeroes every register that a function may leave changed: general, x87, vector and mask. */
 void wipe_registers(void);
+extern _Bool cpu_lacks_xsave __attribute__((visibility("hidden"))); /* and so AVX */
 
 #endif

@@ -19,6 +19,7 @@
 #define RDRAND_TRIES 100
 #define TOO_LATE "a message was not acknowledged in time"
 
+bool cpu_lacks_xsave;
 static int stop_status = 2;
 static const char *speaker;
 static void (*last_act)(void);
@@ -149,10 +150,11 @@ void system_limit_waits(int fd, unsigned milliseconds)
 
 __attribute__((constructor(101))) static void require_instructions(void)
 {
-    unsigned eax, ebx, ecx = 0, edx, needed = bit_AES | bit_SSSE3 | bit_RDRND | bit_OSXSAVE;
+    unsigned eax, ebx, ecx = 0, edx, needed = bit_AES | bit_SSSE3 | bit_RDRND;
     __get_cpuid(1, &eax, &ebx, &ecx, &edx);
     if ((ecx & needed) != needed)
-        stop("a micron needs a CPU with AES-NI, RDRAND and XSAVE");
+        stop("a micron needs a CPU with AES-NI and RDRAND");
+    cpu_lacks_xsave = !(ecx & bit_OSXSAVE);
 }
 
 static uint64_t cpu_random(void)

@@ -110,6 +110,8 @@ def compile_and_link(arguments: Sequence[str], options: Options, progress: Progr
     An error or a refusal is on stderr. A program that is refused is deleted.
     """
     command = [*(word for word in arguments if word not in _STRIPS), *_compile_flags(progress)]
+    if "-w" in command:  # it would also silence the errors that keep a mark from doing nothing
+        command = [*(word for word in command if word != "-w"), "-Wno-everything"]
     jobs = jobs_of(toolchain.clang(), command)
     link = _link_command(command, jobs)
     if "-shared" not in link and "-lc" in link:

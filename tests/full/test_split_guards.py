@@ -121,6 +121,8 @@ def test_a_larger_stack(build_folder):
         ("smuggled 39", 0, ""),
         ("wrapping", 1, "a call of sum() has a negative size, or more than 256 MiB"),
         ("negative", 1, "a call of first() has a negative size"),
+        ("overlapping", 1, "fill() has two MICRON_OUT buffers that overlap"),
+        ("adjoining", 0, ""),
         ("reentering", 1, "nap() was called by a signal's handler"),
         ("direct 6", 0, "a forked child returned from misbehave()"),
         ("forked_unseen", 0, "nap() was called in a child that has no microns"),
@@ -170,6 +172,18 @@ def test_not_even_a_stopped_micron_outlives_the_program(guarded):
     with running(guarded, "idle") as (_, vault, _):
         os.kill(vault, signal.SIGSTOP)
         wait_until(lambda: "\nState:\tT" in Path(f"/proc/{vault}/status").read_text())
+
+
+def test_nor_does_one_that_hangs_in_an_exit_handler(guarded):
+    with running(guarded, "hanging_at_the_end") as (_, vault, _):
+        assert is_running(vault)
+
+
+def test_lost_output_is_named(build_folder):
+    with open("/dev/full", "w") as full:
+        argv = built(build_folder, "crossing", "-O2"), "errors_and_output"
+        errors = subprocess.run(argv, stdout=full, stderr=subprocess.PIPE, text=True).stderr
+    assert "output to stdout was lost: No space left" in errors
 
 
 def test_the_microns_have_ended_when_the_program_has(guarded):

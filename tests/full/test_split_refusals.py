@@ -38,6 +38,11 @@ SIGNATURES = {
     'MICRON("main") int f(void) { return 0; } //!': "a micron's name",
     'MICRON("two words") int f(void) { return 0; } //!': "a micron's name",
     "int f(void) { return 0; }\nM int f(void); //!": "must precede definition",
+    'int g(void) { return 0; }\nM int f(void) __attribute__((alias("g"))); //!': "alias will not",
+    "int f(MICRON_STRING const char *p) { return *p; } //!": "is in no micron",
+    "M void f(MICRON_OUT(sizeof p) char p[32]) {} //!": "sizeof on array function parameter",
+    "struct s { long a, b; };\nM void f(MICRON_OUT(sizeof p) struct s *p) {} //!": "counts bytes",
+    "M void f(MICRON_IN(2) const int *p) {} //!": "counts bytes",
 }
 
 PROGRAMS = {
@@ -77,16 +82,27 @@ SHARED = {
     'int g;\nM int f(void) { return g; }\nMICRON("n") void h(void) { g = 1; } //!\n'
     "int main(void) { h(); return f(); }",
     "int g;\nM void f(MICRON_IN(g) char *p) {}\nint main(void) { g = 1; f(0); } //!",
+    "char g[8];" + USE + "int main(void) { char *e; strtol(g, &e, 8); *e = 1; return f(); } //!",
+    "char g[8];" + USE + "__attribute__((const)) char *same(char *p) { return p; }\n"
+    "int main(void) { *same(g) = 1; return f(); } //!",
+    "int g[1];" + USE + "void h(void) { g[0] = 1; } //!\nextern void (*__start_hooks[])(void);\n"
+    'static void (*hook)(void) __attribute__((used, section("hooks"))) = h;\n'
+    "int main(void) { __start_hooks[0](); return f(); }",
+    "int g[1];" + USE + "void h(void) { g[0] = 1; } //!\n"
+    'static void (*hook)(void) __attribute__((used, section(".fini_array"))) = h;\n'
+    "int main(void) { return f(); }",
 }
 PROGRAMS |= dict.fromkeys(sorted(SHARED), "two sides share the global 'g'")
+PROGRAMS[
+    "#include <unistd.h>\nM int f(void) { return optind; }\n"
+    'int main(int n, char **words) { getopt(n, words, "a"); return f(); } //!'
+] = "two sides share the global 'optind'"
 
 
 def assert_refused_at_its_line(source, cause, folder, capfd, *flags):
     text = f"{HEAD}{source}\n"
     (folder / "a.c").write_text(text)
-    assert not split(
-        "-w" if "precede" not in cause else "-O0", *flags, folder / "a.c", "-o", folder / "out"
-    )
+    assert not split("-w", *flags, folder / "a.c", "-o", folder / "out")
     line = text[: text.index("//!")].count("\n") + 1
     errors = capfd.readouterr().err.splitlines()
     assert any(f"a.c:{line}:" in each and cause in each for each in errors), errors
@@ -115,13 +131,20 @@ def test_globals_that_nobody_writes_may_be_shared(folder):
             char copy[8]; struct pair own = pair;
             memcpy(copy, name, 4); snprintf(copy, 8, "%s", name); fwrite(name, 1, 1, stdout);
             return printf("%s %s %ld %d %s;", name, greeting, count(name), own.b, words[verbose])
-                + strcmp(name, copy) + *strchr(name, 'b');
+                + strcmp(name, copy) + strtol(name, NULL, 10) + *strchr(name, 'b');
         }
         M int f(MICRON_STRING const char *p) { return show() + *p; }
         int main(void) { return f(name) - show() - 'a'; }"""
     )
     assert split("-O2", "-D_FORTIFY_SOURCE=2", folder / "a.c", "-o", folder / "out")
     assert outcome(folder / "out") == (0, "aabc hi 3 2 y;" * 2, "")
+
+
+@pytest.mark.parametrize(("body", "warns"), [("kept = p + 1;", True), ("kept = strdup(p);", False)])
+def test_a_pointer_that_outlives_its_copy_gets_a_warning(body, warns, folder, capfd):
+    (folder / "a.c").write_text(f"{HEAD}char *kept;\nM void f(MICRON_STRING char *p) {{ {body} }}")
+    assert split("-c", folder / "a.c", "-o", folder / "a.o")
+    assert ("a.c:7: warning: 'f' keeps a pointer" in capfd.readouterr().err) == warns
 
 
 def test_files_and_links(folder):
@@ -144,6 +167,9 @@ def test_files_and_links(folder):
     refuses("writer.c:2: error: two sides share the global 'g'", "f.c", "writer.c")
     refuses("unmarked.c:2: error: 'u' is marked for the micron 'm'", "marked.c", "unmarked.c")
     refuses("f.c:1: error: it includes micron.h", "f.o", "main.c")
+    refuses(
+        "f.c:1: error: it includes micron.h", "-Xclang", "-disable-llvm-passes", "f.c", "main.c"
+    )
     refuses("must compile main too", "f.c", "main.o")
     refuses("not in a shared library", "-shared", "-fPIC", "f.c")
     refuses("both micron.h and peapods.h", "f.c", "main.c", "region.c")

@@ -39,7 +39,10 @@
 #define MICRON_IN(...)
 #define MICRON_OUT(...)
 
-/* `pudica cc` refuses to link a file whose marks did nothing. `retain` outlasts --gc-sections. */
+#endif
+
+/* `pudica cc` refuses to link a file that its pass has not seen. `retain` outlasts --gc-sections.
+ */
 #ifdef __has_attribute
 #if __has_attribute(retain)
 __attribute__((retain))
@@ -47,5 +50,4 @@ __attribute__((retain))
 #endif
 static const char micron_file[] __attribute__((used, section("micron_unsplit"))) = __BASE_FILE__;
 
-#endif
 #endif

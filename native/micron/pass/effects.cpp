@@ -12,6 +12,15 @@ static bool returns_into_argument(const Function &callee)
     return names.count(callee.getName());
 }
 
+/* strtol and its like store a pointer into their text, if they are given a place for it. */
+static bool stores_end_of_number(CallBase &call, const Function &callee)
+{
+    StringRef name = callee.getName();
+    name.consume_front("__isoc23_");
+    return name.take_front(5) == "strto" && call.arg_size() > 1 &&
+           !isa<ConstantPointerNull>(call.getArgOperand(1));
+}
+
 /* A local that is only ever assigned and read, by its name. */
 static bool is_plain_variable(Value *place)
 {
@@ -85,9 +94,10 @@ class Follower
         if (isa<MemIntrinsic>(call) || call.paramHasAttr(number, Attribute::StructRet)) {
             if (number == 0)
                 effects.push_back({&call, Effect::Writes});
-        } else if (callee && callee->isIntrinsic() && call.getType()->isPointerTy()) {
-            follow(&call); /* the address of a thread-local variable */
-        } else if (!callee) {
+        } else if (callee && (callee->isIntrinsic() || callee->doesNotAccessMemory()) &&
+                   call.getType()->isPointerTy()) {
+            follow(&call); /* such as the address of a thread-local variable */
+        } else if (!callee || (number == 0 && stores_end_of_number(call, *callee))) {
             effects.push_back({&call, Effect::Escapes});
         } else if (!call.isByValArgument(number) && !callee->doesNotAccessMemory()) {
             effects.push_back({&call, Effect::Passes, callee, number});

@@ -100,6 +100,20 @@ static json::Object describe(GlobalVariable &global)
     return facts;
 }
 
+/* Of the sections that are named as in C, and those of constructors and destructors. */
+static std::map<StringRef, json::Array> variables_by_section(Module &module)
+{
+    std::map<StringRef, json::Array> found;
+    for (GlobalVariable &global : module.globals()) {
+        StringRef section = global.getSection();
+        bool is_loaders = section.contains("init_array") || section.contains("fini_array");
+        if (!section.empty() && (is_loaders || !section.contains('.')) && is_of_interest(global) &&
+            !global.isDeclaration())
+            found[section].push_back(text(global.getName()));
+    }
+    return found;
+}
+
 static json::Object describe(Module &module, const Marks &marks)
 {
     std::map<Function *, json::Array> effects;
@@ -131,6 +145,17 @@ static json::Object describe(Module &module, const Marks &marks)
         if (GlobalVariable *list = module.getNamedGlobal(name))
             for (json::Value &each : names_in(list->getInitializer()))
                 run_by_loader.push_back(std::move(each));
+    /* A table that the linker gathers is known only by its ends, or is the loader's. */
+    for (auto &[section, members] : variables_by_section(module))
+        if (section.front() == '.')
+            for (const json::Value &each : members)
+                run_by_loader.push_back(each);
+        else
+            for (const char *end : {"__start_", "__stop_"})
+                symbols[end + text(section)] = json::Object{{"kind", "alias"},
+                                                            {"holds", json::Array(members)},
+                                                            {"is_local", false},
+                                                            {"is_defined", true}};
     return json::Object{{"version", FACTS_VERSION},
                         {"file", text(module.getSourceFileName())},
                         {"symbols", std::move(symbols)},

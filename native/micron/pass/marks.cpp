@@ -98,6 +98,11 @@ Marks find_marks(Module &module, Refusals &refusals)
         for (CallInst *annotation : parameter_marks(function)) {
             if (marks.defined.count(&function))
                 add_buffer(marks.defined[&function], annotation, refusals);
+            else if (refusals.seen.empty())
+                refusals.add(place_of_mark(annotation),
+                             "'" + function.getName() +
+                                 "' has a marked parameter, but is in no micron: put "
+                                 "MICRON(\"name\") before it");
             Value *address = annotation->getArgOperand(0);
             annotation->eraseFromParent();
             if (auto *cast = dyn_cast<CastInst>(address); cast && cast->use_empty())

@@ -1,3 +1,5 @@
+#include <llvm/Analysis/ValueTracking.h>
+
 #include "split.h"
 
 namespace micron
@@ -30,6 +32,15 @@ static bool holds_pointer(DIType *type)
                   [](DINode *member) { return holds_pointer(dyn_cast<DIType>(member)); });
 }
 
+/* As is `sizeof pointer`, or a count of elements. */
+static bool is_less_than_one(DIType *element, Function *size)
+{
+    auto *end = size ? dyn_cast<ReturnInst>(size->back().getTerminator()) : nullptr;
+    auto *bytes = end ? dyn_cast<ConstantInt>(end->getReturnValue()) : nullptr;
+    return element && bytes && !bytes->isZero() &&
+           bytes->getZExtValue() < element->getSizeInBits() / 8;
+}
+
 static std::string why_not_a_buffer(DIType *pointer, const Buffer *buffer)
 {
     bool is_const = false;
@@ -50,6 +61,9 @@ static std::string why_not_a_buffer(DIType *pointer, const Buffer *buffer)
         return "is marked MICRON_STRING, but does not point to characters";
     if (buffer->flow & MICRON_FLOWS_OUT && is_const)
         return "is marked MICRON_OUT, but points to const";
+    if (!buffer->is_string &&
+        all_of(buffer->sizes, [&](auto size) { return is_less_than_one(target, size.second); }))
+        return "has a size that is less than what it points to: a size counts bytes";
     return "";
 }
 
@@ -80,6 +94,17 @@ static void check_parameter(DbgDeclareInst *declaration, const Marked &marked, R
         refusals.add(declaration, "the parameter '" + declaration->getVariable()->getName() +
                                       "' of '" + declaration->getFunction()->getName() + "' " +
                                       why);
+}
+
+/* Only a warning, as the global may be used during the call alone. */
+static void warn_if_kept(Argument &argument)
+{
+    for (Effect effect : effects_on(&argument))
+        if (auto *store = dyn_cast<StoreInst>(effect.at); store && effect.kind == Effect::Escapes)
+            if (isa<GlobalVariable>(getUnderlyingObject(store->getPointerOperand())))
+                errs() << ::place_of(store) << ": warning: '" << argument.getParent()->getName()
+                       << "' keeps a pointer to a copy that is wiped when it returns: keep the "
+                          "content instead\n";
 }
 
 /* A size takes the same arguments, less the place for a large result. */
@@ -120,6 +145,8 @@ void check_signature(Function &function, const Marked &marked, Refusals &refusal
         for (auto [flow, size] : buffer.sizes)
             if (size && !takes_the_same(function, *size))
                 refuse("has too many structures by value beside its sizes: pass one by pointer");
+    for (auto &[number, buffer] : marked.buffers)
+        warn_if_kept(*function.getArg(number));
 }
 
 } /* namespace micron */

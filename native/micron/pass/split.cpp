@@ -2,6 +2,8 @@
 
 void split_into_microns(Module &module, Refusals &refusals)
 {
+    if (GlobalVariable *unseen = module.getNamedGlobal("micron_file"))
+        unseen->setSection("");
     micron::Marks marks = micron::find_marks(module, refusals);
     for (auto &[function, marked] : marks.defined)
         micron::check_signature(*function, marked, refusals);

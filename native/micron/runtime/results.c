@@ -154,6 +154,12 @@ RULE(of_fcntl)
     }
 }
 
+RULE(of_signalfd)
+{
+    int given = (int)call->argument[0];
+    return given == -1 ? new_descriptor(call) : call->result == given;
+}
+
 RULE(pair_in_first)
 {
     return zero(call) && is_new(POINTER(int, 0)[0]) && is_new(POINTER(int, 0)[1]);

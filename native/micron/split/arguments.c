@@ -65,6 +65,21 @@ static bool lay_out(const struct micron_entry *entry, struct layout *layout)
     return end <= MAX_CALL;
 }
 
+/* The copy that came back last would undo what was written to the other. */
+static bool outputs_overlap(const struct micron_entry *entry, const void *frame,
+                            const struct layout *layout)
+{
+    EACH_BUFFER(i) for (size_t j = 0; j < i; j++)
+    {
+        const struct micron_buffer *one = &entry->buffers[i], *other = &entry->buffers[j];
+        uintptr_t a = (uintptr_t)pointer_in(frame, one), b = (uintptr_t)pointer_in(frame, other);
+        if (one->flow & other->flow & MICRON_FLOWS_OUT && a && b && layout->sizes[i] &&
+            layout->sizes[j] && (a - b < layout->sizes[j] || b - a < layout->sizes[i]))
+            return true;
+    }
+    return false;
+}
+
 void pack_call(const struct micron_entry *entry, const void *frame, struct layout *layout,
                struct message *call)
 {
@@ -72,6 +87,8 @@ void pack_call(const struct micron_entry *entry, const void *frame, struct layou
     if (!lay_out(entry, layout))
         stop("a call of %s() has a negative size, or more than %u MiB", entry->name,
              MAX_CALL >> 20);
+    if (outputs_overlap(entry, frame, layout))
+        stop("a call of %s() has two MICRON_OUT buffers that overlap", entry->name);
     message_begin(call, CALL, layout->call_size);
     uint8_t *data = (uint8_t *)call->header;
     void *sent_frame = memcpy(call->header + 1, frame, entry->frame_size);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdio_ext.h>
+#include <string.h>
 
 #include "arguments.h"
 #include "ending.h"
@@ -37,8 +38,11 @@ static const struct micron_gate *gate_of(const struct micron_entry *entry)
 /* Each process has its own buffer for stdout, so whoever has the turn empties it first. */
 static void keep_output_in_order(void)
 {
-    if (__fpending(stdout))
-        fflush(stdout);
+    static bool has_warned;
+    /* The program's own check of its output may be on another side, or find nothing to flush. */
+    if (__fpending(stdout) && fflush(stdout) &&
+        !__atomic_test_and_set(&has_warned, __ATOMIC_RELAXED))
+        warn("output to stdout was lost: %s", strerrordesc_np(errno));
 }
 
 static bool answer(struct lane *lane, struct message *call)

@@ -50,10 +50,19 @@ static void let_in(unsigned side, struct pollfd *door)
     struct lane *lane = lane_accept(side);
     if (lane)
         system_thread(serve, lane, NULL, plan.stack_size);
-    else if (side == family.root)
-        end_with_family();
     else
-        door->fd = -1; /* that micron has ended, which its callers will find */
+        door->fd = -1; /* that side has ended, which its callers will find */
+}
+
+/* Whether a micron that is to end before this one, as its handlers may call it, is still there. */
+static bool has_callers(const struct pollfd *doors)
+{
+    EACH_SIDE(side, ~plan.sides[family.side].reaches & ~SET_OF(family.root))
+    {
+        if (doors[side].fd >= 0)
+            return true;
+    }
+    return false;
 }
 
 static void reap_copies(void)
@@ -85,15 +94,23 @@ void be_doorman(void)
     }
     *lifeline = (struct pollfd){family.ties.lifeline, POLLIN, 0};
     long tick = family.patience / 4 < LONGEST_TICK ? family.patience / 4 : LONGEST_TICK;
+    enum { SERVING, WAITING_FOR_CALLERS, EXITING } stage = SERVING;
     for (long last = system_milliseconds();;) {
         if (SYSTEM(poll, waits, plan.side_count + 1, tick) > 0) {
-            if (lifeline->revents)
-                end_with_family();
             EACH_SIDE(side, EVERY_SIDE)
             {
                 if (waits[side].revents)
                     let_in(side, &waits[side]);
             }
+            if (lifeline->revents || (waits[family.root].revents && waits[family.root].fd < 0)) {
+                end_unless_in_good_order();
+                lifeline->events = 0; /* which leaves its closing */
+                stage = stage == SERVING ? WAITING_FOR_CALLERS : stage;
+            }
+        }
+        if (stage == WAITING_FOR_CALLERS && !has_callers(waits)) {
+            stage = EXITING;
+            start_exit();
         }
         if (system_milliseconds() - last >= tick) {
             do_rounds();

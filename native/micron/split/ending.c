@@ -23,6 +23,9 @@
 static pid_t parent, children[MICRON_SIDES];
 static bool is_ending, first_thread_has_left;
 
+/* It is this thread that ends the process, so it must not wait for that. */
+static _Thread_local bool is_last_thread;
+
 static bool is_set(const bool *flag)
 {
     return __atomic_load_n(flag, __ATOMIC_ACQUIRE);
@@ -137,13 +140,15 @@ void start_watching(void)
     system_thread(watch, NULL, NULL, WATCHER_STACK_SIZE);
 }
 
-/* The last of the program's destructors. The microns flush their files before it goes on. */
-__attribute__((destructor(101))) static void end_microns(void)
+/* The microns flush their files before it goes on. */
+static void end_microns(int status, void *unused)
 {
+    (void)status, (void)unused;
     if (family.side != MAIN || !has_family())
         return;
+    fcloseall(); /* a stream of the program's own making may write through a micron */
+    is_last_thread = true;
     __atomic_store_n(&is_ending, true, __ATOMIC_RELEASE);
-    fflush(stdout);
     SYSTEM(sendto, family.ties.lifeline, "", 1, MSG_NOSIGNAL);
     long deadline = system_milliseconds() + family.patience;
     EACH_SIDE(side, plan.sides[MAIN].reaches)
@@ -162,6 +167,13 @@ __attribute__((destructor(101))) static void end_microns(void)
         }
     }
     kill_children();
+}
+
+/* A handler that is added so late runs after the libraries' destructors, which may call back. */
+__attribute__((destructor(101))) static void end_microns_last(void)
+{
+    if (on_exit(end_microns, NULL))
+        end_microns(0, NULL);
 }
 
 /* A micron */
@@ -200,19 +212,33 @@ void take_over_exit(void)
         stop("cannot follow exit()");
 }
 
-void end_with_family(void)
+void end_unless_in_good_order(void)
 {
     bool is_forked_child = family.root == family.side;
-    long state = lifeline_state();
-    if (is_forked_child || is_set(&is_ending) || state == 0 || (state < 0 && family.root == MAIN))
+    struct pollfd hang_up = {family.ties.lifeline, 0, 0};
+    if (is_forked_child || is_set(&is_ending) || SYSTEM(poll, &hang_up, 1, 0) > 0 ||
+        (lifeline_state() <= 0 && family.root == MAIN))
         _exit(is_forked_child);
+}
+
+static void *run_exit_handlers(void *unused)
+{
+    (void)unused;
+    is_last_thread = true;
     exit(0);
+}
+
+void start_exit(void)
+{
+    system_thread(run_exit_handlers, NULL, NULL, plan.stack_size);
 }
 
 /* Either */
 
 void lose(unsigned side)
 {
+    if (is_last_thread)
+        stop("the micron '%s' was called at the program's end, when it had ended", name_of(side));
     /* If that micron has died, only the main process can say of what. It gets the first word. */
     struct pollfd lifeline = {family.ties.lifeline, POLLIN, 0};
     unsigned wanted = family.patience / 10;

@@ -19,6 +19,11 @@ _Noreturn void follow_exit(int status);
 
 /* In a micron. From here on, exit() runs only the handlers that are registered in it. */
 void take_over_exit(void);
-_Noreturn void end_with_family(void);
+
+/* The family is ending. This returns only if the micron is to run its handlers first. */
+void end_unless_in_good_order(void);
+
+/* Runs them on a new thread, as they may hang while the program is killed. */
+void start_exit(void);
 
 #endif

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <time.h>
 
@@ -126,6 +127,10 @@ static long perform(long number, long call[6], ucontext_t *context)
     switch (number) {
     case SYS_mmap: return map_memory(call);
     case SYS_munmap: return unmap_memory(call);
+    /* Its caller counts on zeros, but a secret page would keep its content. */
+    case SYS_madvise:
+        return has_secret_memory() && (int)call[2] == MADV_DONTNEED ? -EINVAL
+                                                                    : checked_call(number, call);
     case SYS_clone: return start_thread_or_child(call, &context->uc_mcontext);
     case SYS_exit: return end_thread(call);
     case SYS_futex: return use_futex(call);
@@ -133,6 +138,7 @@ static long perform(long number, long call[6], ucontext_t *context)
     case SYS_rt_sigaction: return set_handler(call);
     case SYS_rt_sigsuspend:
     case SYS_rt_sigtimedwait: return without_reserved(number, call, 0);
+    case SYS_signalfd4: return without_reserved(number, call, 1);
     case SYS_ppoll: return without_reserved(number, call, 3);
     case SYS_epoll_pwait: return without_reserved(number, call, 4);
     case SYS_pselect6: return select_without_reserved(call);

@@ -22,10 +22,15 @@ _WRITES_ONLY = {
     _family(r"fwrite getaddrinfo"): {3},
     _family(r"sscanf"): set(range(2, 128)),
 }
+# These write the library's own variables, which a program may name.
+_SETS_VARIABLES = {
+    _family(r"(posix_)?getopt(_long(_only)?)?"): ("optarg", "optind", "optopt"),
+    _family(r"tzset localtime mktime ctime"): ("tzname", "timezone", "daylight"),
+}
 
 # They need only the system calls that every micron has.
 _SELF_CONTAINED = _family(r"""
-    (mem|str(?!ftime|ptime)|stp|wmem|wcs)\w* b(cmp|zero|search) explicit_bzero r?index
+    (mem(?!fd)|str(?![fp]time)|stp|wmem|wcs(?!ftime))\w* b(cmp|zero|search) explicit_bzero r?index
     qsort(_r)? (m|c|re|aligned_|v)alloc reallocarray posix_memalign free malloc_usable_size
     v?(f|d|s|sn|as)?printf v?[fs]?scanf f?(put|get)[cs] (put|get)char ungetc get(line|delim) perror
     f(read|write|flush|eof|error|ileno|close|dopen|seeko?|tello?) clearerr set(v?buf|linebuf)
@@ -59,6 +64,11 @@ def may_write(function: str, argument: int) -> bool:
     """Whether a function may write through, or keep, the pointer that is this argument."""
     written = next((v for family, v in _WRITES_ONLY.items() if _is(family, function)), None)
     return not _is(_ONLY_READS, function) if written is None else argument in written
+
+
+def variables_set_by(function: str) -> tuple[str, ...]:
+    """Return the names of the C library's variables that a function writes."""
+    return next((v for family, v in _SETS_VARIABLES.items() if _is(family, function)), ())
 
 
 def forks(function: str) -> bool:

@@ -43,6 +43,9 @@ def writes_of(program: WholeProgram, side: Side) -> dict[Identifier, Write]:
     """Return the globals that the side may write, each with the surest place."""
     found: list[tuple[Identifier, Write]] = []
     for symbol, place in side.reached.items():
+        if not program.definitions(symbol):
+            names = c_library.variables_set_by(symbol.name)
+            found += [(Identifier(name), Write(place, "")) for name in names]
         for unit, facts in program.definitions(symbol):
             for effect in facts.effects:
                 if isinstance(effect.subject, str) and (write := _as_write(program, unit, effect)):

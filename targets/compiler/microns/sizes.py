@@ -24,6 +24,12 @@ _TOKEN = re.compile(
     rb"|%s|'(?:\\.|[^'\\\n])*'|[()]" % (_STRING, _STRING, _STRING),
     re.MULTILINE,
 )
+# For `char text[32]` as a parameter, `sizeof text` is that of a pointer.
+_DIAGNOSTICS = b"""
+
+#pragma clang diagnostic ignored "-Weverything"
+#pragma clang diagnostic error "-Wsizeof-array-argument"
+"""
 _NOT_OF_PARAMETERS = re.compile(rb"^#.*|__attribute__\(\(annotate\(\"micron.string\"\)\)\)", re.M)
 
 
@@ -75,8 +81,7 @@ def sizes_compiled(jobs: Sequence[Job]) -> Iterator[list[str]]:
                 continue
             source = _preprocessed(job)
             if b'"micron." ' in source and (functions := b"".join(size_functions(source))):
-                quiet = b'\n\n#pragma clang diagnostic ignored "-Weverything"\n'
                 longer = Path(folder, f"{number}.c")
-                longer.write_bytes(Path(name).read_bytes() + quiet + functions)
+                longer.write_bytes(Path(name).read_bytes() + _DIAGNOSTICS + functions)
                 flags += ["-Xclang", "-remap-file", "-Xclang", f"{name};{longer}"]
         yield ["--start-no-unused-arguments", *flags, "--end-no-unused-arguments"]

@@ -247,6 +247,29 @@ static void flushing(void)
     leave_open();
 }
 
+static void report_to_b(void)
+{
+    usleep(50000);
+    speak(2);
+}
+
+MICRON("late") static void report_at_the_end(void)
+{
+    atexit(report_to_b);
+}
+
+static ssize_t write_through_b(void *unused, const char *text, size_t size)
+{
+    (void)unused, (void)text;
+    speak(1);
+    return (ssize_t)size;
+}
+
+static void calling_at_the_end(void)
+{
+    fputs("unflushed", fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_through_b}));
+}
+
 int main(int argc, char **argv)
 {
     REQUIRE(argc == 2);
@@ -258,5 +281,7 @@ int main(int argc, char **argv)
     MODE(exiting);
     MODE(constructed);
     MODE(flushing);
+    MODE(report_at_the_end);
+    MODE(calling_at_the_end);
     return 98;
 }

@@ -199,6 +199,34 @@ static void passing(void)
     idle();
 }
 
+VAULT static void fill(MICRON_OUT(4) char *one, MICRON_OUT(4) char *other)
+{
+    one[3] = other[1] = 1;
+}
+
+static void overlapping(void)
+{
+    char both[8];
+    fill(both, both + 3);
+}
+static void adjoining(void)
+{
+    char both[8];
+    fill(both + 4, both);
+}
+
+static void hang(void)
+{
+    tell_addresses();
+    fflush(stdout);
+    sleep(100);
+}
+
+VAULT static void hanging_at_the_end(void)
+{
+    atexit(hang);
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 3) {
@@ -219,5 +247,8 @@ int main(int argc, char **argv)
     MODE(lending);
     MODE(forked_unseen);
     MODE(passing);
+    MODE(overlapping);
+    MODE(adjoining);
+    MODE(hanging_at_the_end);
     return 98;
 }

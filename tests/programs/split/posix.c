@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <micron.h>
+#include <net/if.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -14,6 +15,7 @@
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/select.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/time.h>
@@ -298,6 +300,27 @@ static void running_programs(void)
     printf(" %ld\n", count(1));
 }
 
+INSIDE static void queued_signals(void)
+{
+    sigset_t set;
+    struct signalfd_siginfo seen;
+    timer_t timer;
+    REQUIRE(!sigemptyset(&set) && !sigaddset(&set, SIGUSR2) && !sigprocmask(SIG_BLOCK, &set, NULL));
+    int fd = signalfd(-1, &set, 0);
+    REQUIRE(signalfd(fd, &set, 0) == fd && !sigqueue(getpid(), SIGUSR2, (union sigval){7}));
+    REQUIRE(read(fd, &seen, sizeof seen) == sizeof seen);
+    REQUIRE(!timer_create(CLOCK_MONOTONIC, NULL, &timer));
+    printf("%d %d %u\n", seen.ssi_int, timer_getoverrun(timer), if_nametoindex("lo"));
+}
+
+/* Nothing else here needs the class of files. */
+MICRON("bare") static void pages(void)
+{
+    char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *page = 1;
+    printf("%d %d\n", madvise(page, 4096, MADV_DONTNEED) || !*page, memfd_create("", 0) >= 0);
+}
+
 int main(int argc, char **argv)
 {
     REQUIRE(argc == 2);
@@ -312,5 +335,7 @@ int main(int argc, char **argv)
     MODE(daemonising);
     MODE(first_thread_leaves);
     MODE(running_programs);
+    MODE(queued_signals);
+    MODE(pages);
     return 98;
 }

@@ -179,6 +179,11 @@ def test_nor_does_one_that_hangs_in_an_exit_handler(guarded):
         assert is_running(vault)
 
 
+def test_the_channel_does_not_take_the_place_of_closed_streams(guarded):
+    script = 'ulimit -n 100; exec "$0" lending <&- >&- 2>&-'
+    assert outcome("/bin/bash", "-c", script, guarded)[0] == 0
+
+
 def test_lost_output_is_named(build_folder):
     with open("/dev/full", "w") as full:
         argv = built(build_folder, "crossing", "-O2"), "errors_and_output"

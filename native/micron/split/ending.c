@@ -31,6 +31,13 @@ static bool is_set(const bool *flag)
     return __atomic_load_n(flag, __ATOMIC_ACQUIRE);
 }
 
+/* Unlike fflush, fcloseall does not wait for a thread that is reading, nor for one that flushes. */
+static void flush_streams(void)
+{
+    fflush(stdout); /* or another thread's crossing could write its content a second time */
+    fcloseall();
+}
+
 static _Noreturn void wait_for_the_end(void)
 {
     for (;;)
@@ -146,7 +153,7 @@ static void end_microns(int status, void *unused)
     (void)status, (void)unused;
     if (family.side != MAIN || !has_family())
         return;
-    fcloseall(); /* a stream of the program's own making may write through a micron */
+    flush_streams(); /* a stream of the program's own making may write through a micron */
     is_last_thread = true;
     __atomic_store_n(&is_ending, true, __ATOMIC_RELEASE);
     SYSTEM(sendto, family.ties.lifeline, "", 1, MSG_NOSIGNAL);
@@ -188,7 +195,7 @@ static long lifeline_state(void)
 static _Noreturn void pass_exit_on(int status)
 {
     struct lane *lane = lane_served();
-    fcloseall(); /* unlike fflush, it does not wait for a thread that is reading */
+    flush_streams();
     if (!lane)
         _exit(status);
     struct message message;

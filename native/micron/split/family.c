@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "results.h"
 #include "system.h"
@@ -18,6 +19,10 @@ struct family family;
 static int raised(int fd)
 {
     long high = SYSTEM(fcntl, fd, F_DUPFD_CLOEXEC, HIGH_NUMBERS);
+    /* Under a low limit, it must at least not stand in for a closed stdout. */
+    if (high < 0 && fd <= STDERR_FILENO &&
+        (high = SYSTEM(fcntl, fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)) < 0)
+        stop(NO_DESCRIPTOR);
     if (high < 0)
         return fd;
     SYSTEM(close, fd);

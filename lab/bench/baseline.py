@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from pudica.lab.bench.cost.launcher import Launcher
 from pudica.lab.bench.cost.rows import COST_PARTS, KEPT, TO_BASELINE, ratio_name, row_name
+from pudica.lab.bench.cost.setup import require_alike, setup_of
 from pudica.lab.bench.figures import Ratio
 from pudica.lab.output.saved import load_report
 from pudica.lab.verdicts.measurements import Trend
@@ -36,10 +38,16 @@ class Baseline:
     cpu: str
     tolerance: float  # a fraction
     cost_rows: Mapping[str, Row] = field(default_factory=dict)
+    under: str = ""  # its launcher, which may be another than ours
 
     @classmethod
     def load(
-        cls, path: Path, parts: Collection[str], tolerance: float, has_launcher: bool = False
+        cls,
+        path: Path,
+        parts: Collection[str],
+        tolerance: float,
+        launcher: Launcher | None = None,
+        loopback: bool = False,
     ) -> Self:
         """Read a finished report of `pudica bench`, and keep the ratios of these parts.
 
@@ -59,19 +67,21 @@ class Baseline:
                 raise InputError(f"{path} has a damaged row in its table of ratios: {name}")
             if part in parts and not name.endswith((f", {KEPT}", f", {TO_BASELINE}")):
                 ratios[name] = value
+        under = ""
+        for case in report.cases:
+            if case.attack in COST_PARTS and case.attack in parts and case.has_passed:
+                require_alike(path, case.details, setup_of(case.attack, launcher, loopback))
+                under = str(case.details.get("under") or "")
         cost_rows = _cost_rows(path, report.tables, parts)
-        for row in cost_rows.values():
-            kept = row.get("kept") if "under_per_second" in row else None
-            if not has_launcher:
-                ratios[ratio_name(row, has_launcher)] = 1.0
-            elif isinstance(kept, int | float) and kept > 0:
-                ratios[ratio_name(row, has_launcher)] = kept
-            else:
-                raise InputError(f"{path} was made without --under: leave it out here too")
+        for name, row in cost_rows.items():
+            kept = row.get("kept") if launcher else 1.0
+            if not (isinstance(kept, int | float) and kept > 0):
+                raise InputError(f"{path} has a damaged row: {name}")
+            ratios[ratio_name(row, bool(launcher))] = kept
         if not ratios:
             had = ", ".join(case.attack for case in report.cases if case.attack != "baseline")
             raise InputError(f"{path} has no ratio of the parts to be run; its parts: {had}")
-        return cls(ratios, str(report.machine.get("cpu", "unknown")), tolerance, cost_rows)
+        return cls(ratios, str(report.machine.get("cpu", "unknown")), tolerance, cost_rows, under)
 
     def _trend(self, ratio: Ratio | None, before: float) -> Trend:
         if ratio is None:
@@ -100,4 +110,6 @@ class Baseline:
             for name, trend in self.trends(ratios).items()
         ]
         note = f"The tolerance is {self.tolerance:.0%}. The baseline's CPU: {self.cpu}."
+        if self.under:
+            note += f" It ran under `{self.under}`."
         return Table("baseline", "Against the baseline", rows, note)

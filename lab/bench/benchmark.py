@@ -54,7 +54,7 @@ class Benchmark:
         self._baseline = None
         if baseline:
             self._baseline = Baseline.load(
-                baseline, self._parts, tolerance / 100, under is not None
+                baseline, self._parts, tolerance / 100, self._launcher, loopback
             )
 
     def run(

@@ -11,6 +11,7 @@ from pudica.lab.bench.baseline import Baseline
 from pudica.lab.bench.cost import memory, peer, pubsub, redis
 from pudica.lab.bench.cost.launcher import UnusableLauncherError
 from pudica.lab.bench.cost.rows import COST_PARTS
+from pudica.lab.bench.cost.setup import setup_of
 from pudica.lab.bench.figures import Figures
 from pudica.lab.bench.goals import Goal, goals_met
 from pudica.lab.bench.plan import BenchPlan
@@ -125,6 +126,8 @@ def run_bench(
         if target := PARTS[part].modelled:
             details: dict[str, object] = {"processor": "model"}
             case = replace(case, target=target, evidence=Evidence.MODEL, details=details)
+        if part in COST_PARTS:
+            case = replace(case, details=setup_of(part, plan.launcher, plan.loopback))
         cases.append(replace(case, limits=LIMITS, seconds=seconds))
         results.figures[part] = figures
     if baseline:

@@ -13,7 +13,7 @@ static struct {
     uint64_t requests[WINDOW], sent, answered;
 } windows[MOST_LINKS];
 static struct link links[MOST_LINKS];
-static uint64_t rate, started, now, *latencies, completed;
+static uint64_t rate, started, now, *latencies, completed, last_completed;
 
 uint64_t nanoseconds(void)
 {
@@ -48,6 +48,7 @@ void complete(uint64_t request)
     if (now < due(request))
         quit(WRONG_ANSWER, "request %" PRIu64 " was answered before it was sent", request);
     latencies[completed++] = now - due(request);
+    last_completed = now;
 }
 
 /* Queues what is due, and returns whether it had to stop at a full window. */
@@ -155,7 +156,7 @@ void run_open_loop(const struct schedule *schedule, const struct load *load)
     drain_listeners(load);
     if (load->audit)
         load->audit();
-    print_figures(schedule->count, ended);
+    print_figures(schedule->count, last_completed > ended ? last_completed : ended);
 }
 
 void run_idle(const struct schedule *schedule)

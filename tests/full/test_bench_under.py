@@ -41,6 +41,7 @@ def small(monkeypatch):
         for name, value in values.items():
             monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(redis, "SCANNED_KEYS", 1)
+    monkeypatch.setattr(launcher, "WATCH_SECONDS", 0.01)
     monkeypatch.setattr(redis, "SPIKE_US", float("inf"))
 
 
@@ -110,6 +111,14 @@ def test_launchers_that_work(kind):
     assert all(row["kept"] > 0 for row in tables["memory"] + tables["pubsub"])
 
 
+@pytest.mark.parametrize("beside", ["while :; do :; done", "sleep 1000"])
+def test_a_launcher_that_burdens_the_plain_side_is_named(monkeypatch, beside):
+    monkeypatch.setattr(launcher, "WATCH_SECONDS", 0.5)
+    monkeypatch.setattr(settling, "BUSY_CPUS", 0.02)  # which it gets also on a busy machine
+    report = api.bench("pubsub", under=shell(f'{beside} & exec "$@"'), rounds=1)
+    assert ("Kept may be too high" in report.tables[0].note) == ("while" in beside)
+
+
 def test_loopback(folder):
     log = folder / "addresses"
     under = shell(f'echo "$PUDICA_ADDRESS" >>{log}; exec "$@"')
@@ -153,6 +162,7 @@ def for_stress_ng(script):
     return shell(f'case $1 in *stress-ng) {script};; *) exec "$@";; esac')
 
 
+LOGS_ERRORS = "for a; do case $a in --log-file=*) echo detected 2 bit errors >${a#*=};; esac; done"
 FAKE_SWEEP = """
 import socket, sys
 link, _ = socket.create_server(sys.argv[2], family=socket.AF_UNIX).accept()
@@ -171,9 +181,10 @@ while order := link.recv(40):
         ("memory", for_stress_ng('"$@" --vm-ops=1'), "inconclusive", "did 1 of 4 operations"),
         ("memory", for_stress_ng("echo '] vm 4 999 0 0 0.004 0'"), "inconclusive", "a clock"),
         ("memory", for_stress_ng("echo detected 2 memory errors; false"), "fail", "read other"),
+        ("memory", for_stress_ng(LOGS_ERRORS), "fail", "read other"),
         ("memory", [sys.executable, "-c", FAKE_SWEEP], "fail", "sequential read gave other"),
     ],
-    ids=["server", "sweep", "skips", "fails", "idles", "clock", "errors", "no work"],
+    ids=["server", "sweep", "skips", "fails", "idles", "clock", "errors", "logged", "no work"],
 )
 def test_trouble_later_on_gives_no_figure(part, under, verdict, cause):
     report = api.bench(part, under=under, rounds=1)
@@ -234,6 +245,8 @@ def test_a_baseline_from_another_machine(folder):
         against(0)
     with pytest.raises(InputError, match="made without --under"):
         against(1, under="env")
+    with pytest.raises(InputError, match="made without --loopback"):
+        against(1, loopback=True)
     with pytest.raises(InputError, match="its parts: memory, pubsub"):
         api.bench(baseline=folder)
 
@@ -244,7 +257,10 @@ def test_a_baseline_under_a_launcher(folder):
         for row in earlier.tables[0].rows:
             row["kept"] = kept
         api.write_report(earlier, folder)
-        assert api.bench("pubsub", under="env", rounds=1, baseline=folder).verdict == verdict
+        report = api.bench("pubsub", under="nice", rounds=1, baseline=folder)
+        assert report.verdict == verdict and "It ran under `env`" in to_html(report)
+    with pytest.raises(InputError, match="made with --under"):
+        api.bench("pubsub", baseline=folder)
 
 
 def test_missing_packages_are_named(folder, monkeypatch):

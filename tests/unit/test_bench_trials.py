@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from pudica.lab.bench.cost import simulated, study, trials
+from pudica.lab.bench.cost import simulated, study, sweep, trials
+from pudica.lab.bench.cost.energy import Meter
 from pudica.lab.bench.cost.launcher import Launcher
+from pudica.lab.bench.cost.setup import require_alike
 from pudica.lab.bench.cost.stage import BenchSide
 from pudica.lab.bench.cost.sweep import Pattern
 from pudica.lab.bench.cost.trials import CostTrial, Sample, settle
@@ -16,7 +18,7 @@ from pudica.reports.curves import curves_of
 from pudica.targets.processor.designs import MIB, SEV, SGX, XOM
 from pudica.targets.processor.regions import ciphering_of
 from pudica.validators.common.table import Table
-from pudica.validators.errors import InputError
+from pudica.validators.errors import InputError, PudicaError
 
 UNDER = SimpleNamespace(launcher=Launcher(["x"]), earlier_rows={})
 
@@ -44,6 +46,50 @@ def test_kept_is_the_median_of_the_rounds_and_energy_their_sum():
 def test_energy_that_is_unknown_or_below_idle_is_no_figure(joules):
     row = row_of(trial_of([Sample(1, 1, joules)], [Sample(1, 1, 5), Sample(1, 1, None)]))
     assert row["joules_each"] is None and row["under_joules_each"] is None
+
+
+def test_a_long_launch_does_not_pass_for_the_energy_of_the_work():
+    row = row_of(trial_of([Sample(1, 1, 5, untimed=0.1)], [Sample(1, 1, 50, untimed=9)]))
+    assert (row["kept"], row["joules_each"], row["under_joules_each"]) == (1, 5, None)
+
+
+def sweep_turn(monkeypatch, round_trip, seconds_each):
+    clock = [0]
+
+    def run(pattern, offset, words, accesses, salt):
+        clock[0] += round_trip + accesses * seconds_each
+
+    monkeypatch.setattr(sweep, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    workload = SimpleNamespace(failure=PudicaError)
+    sweeper = SimpleNamespace(run=run, capacity=8, round_trip=round_trip, workload=workload)
+    return sweep._Turn(sweeper, Meter(), Pattern.RANDOM_READ, 8, sweep.ROUND_TRIPS * round_trip)
+
+
+def test_a_slow_socket_does_not_pass_for_slow_memory(monkeypatch):
+    sample = sweep_turn(monkeypatch, 0.01, 1e-9)()
+    assert sample.per_second == pytest.approx(1e9) and sample.seconds > 0.05
+
+
+def test_a_loop_that_takes_no_time_gives_no_figure(monkeypatch):
+    with pytest.raises(PudicaError, match="faster than any memory"):
+        sweep_turn(monkeypatch, 0.01, 0)()
+
+
+@pytest.mark.parametrize(
+    ("earlier", "now", "cause"),
+    [
+        ({"loopback": True}, {}, "made with --loopback"),
+        ({}, {"loopback": True}, "made without --loopback"),
+        ({"under": "env"}, {}, "made with --under"),
+        ({"timed": "stress-ng 0.9"}, {}, "timed stress-ng 0.9"),
+    ],
+)
+def test_a_baseline_of_another_setup_is_refused(earlier, now, cause):
+    plain = {"under": None, "loopback": False, "timed": "stress-ng 0.15"}
+    require_alike("old", plain, plain)
+    require_alike("old", plain | {"under": "a"}, plain | {"under": "b", "timed": "stress-ng 1.0"})
+    with pytest.raises(InputError, match=cause):
+        require_alike("old", plain | earlier, plain | now)
 
 
 @pytest.mark.parametrize(("by_latency", "kept"), [(True, 0.25), (False, 0.5)])
@@ -106,6 +152,8 @@ def test_our_rows_stand_beside_the_papers_findings():
     assert ours == {"scan": "0.5 to 0.75", "load, past 93.5 MiB": "0.3"}
     energy = study.beside("pubsub", [{"joules_each": 2.0, "under_joules_each": 3.0}]).rows[-1]
     assert energy["ours"] == "1.5 times plain"
+    rows = [{"by": "latency", "kept": 0.2}, {"by": "rate", "kept": 1.0}]
+    assert study.beside("pubsub", rows).rows[0]["ours"] == "0.2"
 
 
 def test_the_simulation_has_the_studys_shape(monkeypatch):

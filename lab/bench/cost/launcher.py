@@ -14,12 +14,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
 
+from pudica.lab.bench.programs import cpu_seconds
 from pudica.reports.text import printable, shortened
 from pudica.validators.common.native import native_file
 from pudica.validators.errors import InputError, PudicaError
 
 START_SECONDS = 60  # an enclave takes a while to build
 END_SECONDS = 10
+WATCH_SECONDS = 0.1
 
 Answer = TypeVar("Answer")
 
@@ -34,12 +36,15 @@ class Launcher:
 
     words: Sequence[str]
     has_worked: bool = False
+    idle_cpus: float = 0.0  # the most that it kept busy while a workload had nothing to do
 
     @classmethod
     def parse(cls, command: str | Sequence[str]) -> Self:
         """Split a command as a shell would, or take its words, and see that its program exists."""
         try:
-            words = shlex.split(command) if isinstance(command, str) else [*map(os.fspath, command)]
+            words = (
+                shlex.split(command) if isinstance(command, str) else [*map(os.fsdecode, command)]
+            )
         except (ValueError, TypeError) as error:
             raise InputError(f"--under is no command: {error}") from None
         if not words or any("\0" in word for word in words):
@@ -63,6 +68,7 @@ class Workload:
     name: str
     launcher: Launcher | None
     keeper: socket.socket
+    keeper_pid: int
     log: Path
     status: int | None = None  # the launcher's, as in `Popen.returncode`
     is_gone: bool = False  # with all its descendants
@@ -111,6 +117,14 @@ class Workload:
             self.listen(0.05)
         raise self.failure("failed")
 
+    def watch_idle(self) -> None:
+        """Note how busy the launcher is between turns, when it burdens the plain side too."""
+        if self.launcher:
+            started, before = time.monotonic(), cpu_seconds(self.keeper_pid)
+            time.sleep(WATCH_SECONDS)
+            cpus = (cpu_seconds(self.keeper_pid) - before) / (time.monotonic() - started)
+            self.launcher.idle_cpus = max(self.launcher.idle_cpus, cpus)
+
     def finish(self) -> None:
         """Wait a little for a workload that was asked to end, and raise if its launcher fails."""
         if self.status is None:
@@ -149,7 +163,7 @@ def launched(
         )
         try:
             theirs.close()
-            yield Workload(Path(argv[0]).name, launcher, ours, log)
+            yield Workload(Path(argv[0]).name, launcher, ours, keeper.pid, log)
         finally:
             ours.shutdown(socket.SHUT_RDWR)  # which tells the keeper to end them all
             keeper.wait()

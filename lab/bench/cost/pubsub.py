@@ -1,5 +1,7 @@
 """The part `pubsub`: the study's publish/subscribe system (section III, figures 9 and 10)."""
 
+from contextlib import ExitStack
+
 from pudica.lab.bench.cost import study
 from pudica.lab.bench.cost.generator import Generator
 from pudica.lab.bench.cost.server import find_redis, redis_servers
@@ -33,8 +35,9 @@ def pubsub_costs(plan: BenchPlan) -> Figures:
     """Measure the time from publishing to the last subscriber, at each size and rate."""
     find_redis()
     figures, trials = Figures(), []
-    with staged(plan) as stage, redis_servers(stage) as servers:
-        generator = Generator(stage)
+    with staged(plan) as stage, ExitStack() as stack:
+        generator = Generator(stage)  # first, or a launcher's power would count as idle
+        servers = stack.enter_context(redis_servers(stage))
         for side, server in servers.items():
             figures.arithmetic.add((f"redis-server, {side}", server.version))
             script = server.ask("SCRIPT", "LOAD", UPDATE_AND_MATCH)

@@ -75,6 +75,7 @@ def redis_server(stage: Stage, side: BenchSide, loopback: bool) -> Iterator[Serv
         workload.wait_for(lambda: server.exchange(GREETING_SECONDS, "PING") == "PONG" or None)
         try:
             yield server
+            workload.watch_idle()
         finally:
             # A signal would not reach a server that the launcher has put into another machine.
             with suppress(OSError):

@@ -55,18 +55,18 @@ def _turn(stage: Stage, side: BenchSide, program: str, method: str, kib: int, wo
     mark, started = stage.meter.mark(), time.monotonic()
     with stage.start(side, argv) as workload:
 
-        def metrics() -> re.Match[str] | None:
-            if workload.status is None:
-                return None
-            text = workload.output()
+        def told() -> str:
             with suppress(FileNotFoundError):
-                text += log.read_text(errors="replace")
-            return _METRICS.search(text)
+                return workload.output() + log.read_text(errors="replace")
+            return workload.output()
+
+        def metrics() -> re.Match[str] | None:
+            return None if workload.status is None else _METRICS.search(told())
 
         try:
             found = workload.wait_for(metrics, PATIENCE_SECONDS)
         finally:
-            if _MEMORY_ERRORS.search(workload.output()):
+            if _MEMORY_ERRORS.search(told()):
                 raise WrongResultError(f"stress-ng's {method} read other than it had written")
         joules, elapsed = stage.meter.joules_since(mark), time.monotonic() - started
         done, rate = int(found[1]), float(found[2])
@@ -74,7 +74,7 @@ def _turn(stage: Stage, side: BenchSide, program: str, method: str, kib: int, wo
             raise workload.failure(f"did {done} of {work} operations of {method}")
         if done / rate > 1.1 * elapsed:
             raise workload.failure("has a clock that disagrees with ours")
-    return Sample(done, done / rate, joules)
+    return Sample(done, done / rate, joules, untimed=elapsed - done / rate)
 
 
 def stress_trials(stage: Stage, program: str) -> list[CostTrial]:

@@ -68,10 +68,10 @@ _FINDINGS = {
         _Finding(7, "load, middle size", "0.57", _EQUAL, _load(10_000)),
         _Finding(7, "load, past 93.5 MiB", "0.44", _EQUAL, _load(100_000)),
         _Finding(7, "scan", "about 0.91", _EQUAL, _having(workload="scan")),
-        _Finding(8, "workload A", "worse", "worse", _having(workload="ycsb-a")),
+        _Finding(8, "latency of workload A", "worse", "worse", _having(by="latency")),
     ],
     "pubsub": [
-        _Finding(9, "latency", "clearly worse", "worse", _having()),
+        _Finding(9, "latency", "clearly worse", "worse", _having(by="latency")),
         _Finding(10, "energy", "much as plain", "much as plain", _having(), of_energy=True),
     ],
 }
@@ -107,7 +107,8 @@ def beside(part: str, rows: Sequence[Row]) -> Table:
     ]
     note = (
         "The share of speed that was kept, unless it is of energy. The paper's columns are theirs, "
-        "from the text of the SGX/SEV study: Graphene-SGX on a Xeon E3-1275 v6, and SEV on an EPYC "
-        "7281, with energy measured at the plug. Ours is this run, and needs --under or --baseline."
+        "from the text of the SGX/SEV study: SGX on a Xeon E3-1275 v6 (through Graphene, but for a "
+        "port of stress-ng), and SEV on an EPYC 7281, with energy measured at the plug. Ours is "
+        "this run, and needs --under or --baseline."
     )
     return Table(f"{part}_paper", f"The paper's findings for {part}, beside ours", compared, note)

@@ -7,10 +7,12 @@ import random
 import socket
 import struct
 import time
+import timeit
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property, partial
 
 from pudica.lab.bench.answers import WrongResultError
 from pudica.lab.bench.cost.energy import Meter
@@ -23,7 +25,8 @@ from pudica.validators.common.table import Row
 SIZES_KIB = (16, 64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 128 << 10, 256 << 10)
 WORD, MULTIPLIER, ALLOCATE = 8, 6364136223846793005, 0
 TURN_SECONDS, ROUND_SECONDS = 0.008, 5.5
-FIRST_ACCESSES, CHECKED_ACCESSES = 1024, 1023
+ROUND_TRIPS = 20  # a turn lasts at least so many, or a slow socket would pass for slow memory
+FIRST_ACCESSES, CHECKED_ACCESSES, MOST_ACCESSES = 1024, 1023, 1 << 40
 _ORDER, _ANSWER = struct.Struct("<5Q"), struct.Struct("<Q")
 
 
@@ -88,6 +91,12 @@ class Sweeper:
         if answer != right_answer(pattern, words, accesses, salt):
             raise WrongResultError(f"a {pattern.title} gave other than what had been written")
 
+    @cached_property
+    def round_trip(self) -> float:
+        """The least seconds that an order without any work takes."""
+        order = partial(self.run, Pattern.RANDOM_READ, 0, self.capacity, 0, 1)
+        return min(timeit.repeat(order, number=1, repeat=ROUND_TRIPS))
+
 
 @dataclass
 class _Turn:
@@ -97,9 +106,19 @@ class _Turn:
     meter: Meter
     pattern: Pattern
     words: int
+    seconds: float  # that it aims at
     accesses: int = FIRST_ACCESSES
 
     def __call__(self) -> Sample:
+        while self.accesses < MOST_ACCESSES:
+            sample = self._attempt()
+            # Never fewer: after a hiccup, the round trip would weigh more on one side.
+            self.accesses = max(self.accesses, round(sample.per_second * self.seconds))
+            if sample.seconds >= self.seconds / 2:
+                return sample._replace(seconds=sample.seconds - self.sweeper.round_trip)
+        raise self.sweeper.workload.failure("answers faster than any memory could")
+
+    def _attempt(self) -> Sample:
         pattern, words, run = self.pattern, self.words, self.sweeper.run
         accesses = self.accesses if pattern.is_random else -(-self.accesses // words) * words
         # Another region each time, or the luck of one placement in the caches would stay.
@@ -112,8 +131,6 @@ class _Turn:
         sample = Sample(accesses, time.perf_counter() - started, self.meter.joules_since(mark))
         if pattern.writes:
             run(Pattern.RANDOM_READ, offset, words, CHECKED_ACCESSES, salt)
-        # Never fewer: after a hiccup, the round trip would weigh more on one side.
-        self.accesses = max(self.accesses, round(sample.per_second * TURN_SECONDS))
         return sample
 
 
@@ -135,6 +152,7 @@ def _sweeper(stage: Stage, side: BenchSide, capacity: int) -> Iterator[Sweeper]:
             sweeper = Sweeper(workload, link, capacity)
             sweeper.run(Pattern.SEQUENTIAL_WRITE, 0, capacity, capacity, _new_salt())
             yield sweeper
+            workload.watch_idle()
         workload.finish()
 
 
@@ -143,13 +161,14 @@ def sweep_trials(stage: Stage) -> list[CostTrial]:
     trials, capacity = [], max(SIZES_KIB) * 1024 // WORD
     with ExitStack() as stack:
         sweepers = {s: stack.enter_context(_sweeper(stage, s, capacity)) for s in stage.sides}
+        seconds = max(TURN_SECONDS, *(ROUND_TRIPS * s.round_trip for s in sweepers.values()))
         for pattern in Pattern:
             for kib in SIZES_KIB:
                 turns = {
-                    side: _Turn(sweeper, stage.meter, pattern, kib * 1024 // WORD)
+                    side: _Turn(sweeper, stage.meter, pattern, kib * 1024 // WORD, seconds)
                     for side, sweeper in sweepers.items()
                 }
-                for turn in 2 * [*turns.values()]:  # to find their length
+                for turn in turns.values():  # to find their length
                     turn()
                 key: Row = {"workload": pattern.title, "kib": kib}
                 trials.append(CostTrial(key, turns, bytes_each=WORD))

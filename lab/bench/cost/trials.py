@@ -1,7 +1,6 @@
 """One row's rounds, how many it gets, and the cells that come of them."""
 
 import math
-import shlex
 import statistics
 import time
 from collections import defaultdict
@@ -13,11 +12,13 @@ from pudica.lab.bench.cost.rows import ratio_name, row_name
 from pudica.lab.bench.cost.stage import BenchSide
 from pudica.lab.bench.figures import Figures, Ratio, interleave, median, spread
 from pudica.lab.bench.plan import BenchPlan
+from pudica.reports.text import shell_line
 from pudica.validators.common.table import Row
 
 PRECISE = 0.025  # the margin at which a row needs no more rounds
 ROUGH = 0.1  # and that at which the reader is warned
 MOST_ROUNDS = 20  # for each of --rounds
+BUSY_CPUS = 0.1  # of a launcher between turns, at which the reader is warned
 
 
 class Sample(NamedTuple):
@@ -28,6 +29,7 @@ class Sample(NamedTuple):
     joules: float | None = None  # above idle
     p50_us: float = 0.0  # these two only at a fixed rate
     p95_us: float = 0.0
+    untimed: float = 0.0  # seconds besides the work, such as a launch, that the joules include
 
     @property
     def per_second(self) -> float:
@@ -103,7 +105,8 @@ class CostTrial:
     def _energy_cell(self, side: BenchSide) -> Row:
         # Summed first, as the counters step only once a millisecond. Below idle, it is all noise.
         total = _joined(self.samples[side])
-        joules = total.joules or 0
+        is_of_work = sum(s.untimed for s in self.samples[side]) <= total.seconds
+        joules = total.joules if total.joules and is_of_work else 0
         return {"joules_each": _rounded(joules / total.operations) if joules > 0 else None}
 
     def _of_all_sides(self, cells: Callable[[BenchSide], Row]) -> Row:
@@ -156,7 +159,7 @@ def settle(trials: Sequence[CostTrial], rounds: int, seconds_a_round: float) -> 
 def kept_note(plan: BenchPlan, trials: Sequence[CostTrial]) -> str:
     """Return the sentences on what `kept` is, and on how far these trials can be trusted."""
     if plan.launcher:
-        words = shlex.join(plan.launcher.words)
+        words = shell_line(plan.launcher.words)
         subject = f"Kept is the ratio of the speed under `{words}` to the plain one"
     elif plan.earlier_rows:
         subject = "Kept is the ratio of this machine's speed to the baseline's"
@@ -170,5 +173,10 @@ def kept_note(plan: BenchPlan, trials: Sequence[CostTrial]) -> str:
         note += (
             f" In {rough} of {len(trials)} rows that is over {ROUGH:.0%} or unknown: they need a "
             "quieter machine, or more --rounds."
+        )
+    if plan.launcher and plan.launcher.idle_cpus > BUSY_CPUS:
+        note += (
+            f" Kept may be too high: the launcher used {plan.launcher.idle_cpus:.0%} of a CPU "
+            "between turns, which costs the plain side time and energy too."
         )
     return note

@@ -58,10 +58,10 @@ MICRON("vault") void act(MICRON_STRING const char *way, MICRON_OUT(32) unsigned 
         abort();
 }
 
-/* It keeps the key in registers for as long as the call takes. */
+/* It keeps the key in registers, in a call that outlasts every capture. */
 MICRON("vault") void work(void)
 {
-    __asm__ volatile("movups (%0), %%xmm14; movups 16(%0), %%xmm15; mov $2000000, %%ecx\n"
+    __asm__ volatile("movups (%0), %%xmm14; movups 16(%0), %%xmm15; mov $2000000000, %%ecx\n"
                      "1: pause; loop 1b"
                      :
                      : "r"(key)

@@ -121,6 +121,8 @@ def client_of(version: str) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.minimum_version = context.maximum_version = VERSIONS[version]
+    # A system may prefer a group that costs ten times as much, which would hide what a split costs.
+    context.set_ecdh_curve("prime256v1")
     return context
 
 

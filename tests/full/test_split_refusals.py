@@ -174,6 +174,7 @@ def test_files_and_links(folder):
     refuses("not in a shared library", "-shared", "-fPIC", "f.c")
     refuses("both micron.h and peapods.h", "f.c", "main.c", "region.c")
     refuses("use -s instead", "f.c", "main.c", "-Wl,--strip-debug")
+    refuses("use -s instead", "f.c", "main.c", "-Wl,-x")
     refuses("splits C only", "-xc++", "-c", "f.c")
     refuses("not from a pipe", "-xc", "-c", "-", input=f"{HEAD}{sized}".encode())
     refuses("--micron-stack takes", "--micron-stack=1", "f.c", "main.c")

@@ -26,7 +26,7 @@ from pudica.targets.compiler.microns.sides import (
     reachable_microns,
 )
 
-PLAN, CALL, FACTS = "micron_plan_v1", "micron_call_v1", ".debug_micron"
+PLAN, CALL, ENTRY, FACTS = "micron_plan_v1", "micron_call_v1", "micron.entry.", ".debug_micron"
 LARGE_GLOBAL = 64 * 1024  # from here on, it takes no secret memory where it is not used
 _SANITIZERS = {"__asan_init", "__msan_init", "__tsan_init"}
 
@@ -75,7 +75,9 @@ def _unsuitable(executable: Executable, path: Path) -> Iterator[str]:
     unsplit = executable.section("micron_unsplit").decode(errors="replace").split("\0")
     for name in filter(None, unsplit):
         yield f"{name}:1: error: it includes micron.h, but `pudica cc` did not compile it"
-    if not any(unsplit) and not (executable.section(FACTS) and executable.defined):
+    names = executable.defined
+    lacks_entries = PLAN in names and not any(name.startswith(ENTRY) for name in names)
+    if not any(unsplit) and (lacks_entries or not (executable.section(FACTS) and names)):
         yield f"{path}: error: the linker has stripped what the split needs: use -s instead"
 
 

@@ -8,8 +8,9 @@ from itertools import cycle
 
 import pytest
 
-from pudica.attacks import channel, over_read
-from pudica.attacks.channel.hostile_system import Forger, Lie, Relay
+from pudica.attacks import over_read
+from pudica.attacks.channel.hostile_system import Relay
+from pudica.attacks.channel.lies import SENDTO, Forger, Lie
 from pudica.targets.base import Capability, Setup
 from pudica.targets.host.machine import this_machine
 from pudica.targets.keys.labkeys import LabKeys
@@ -48,11 +49,11 @@ def lied_to(lie, folder, machine=None):
 
 @pytest.mark.parametrize(
     "change",
-    [{"orig_rax": OPENAT}, {"rdi": 2}, {"orig_rax": 0x40000000 | channel.SENDTO}],
+    [{"orig_rax": OPENAT}, {"rdi": 2}, {"orig_rax": 0x40000000 | SENDTO}],
     ids=["another call", "another descriptor", "the x32 call"],
 )
 def test_the_sandbox_kills(folder, change):
-    lie = Lie("", channel.SENDTO, lambda _: 0, lambda a: a["rdi"] == FIRST_LANE_FD, spoil=change)
+    lie = Lie("", SENDTO, lambda _: 0, lambda a: a["rdi"] == FIRST_LANE_FD, spoil=change)
     with lied_to(lie, folder) as key_process:
         assert key_process.supervisor.exit_code == -signal.SIGSYS
 

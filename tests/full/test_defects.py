@@ -128,10 +128,12 @@ def test_a_search_for_key_bytes_misses_what_only_the_comparison_finds():
 
 def test_the_sound_source_passes_every_attack_that_it_claims(folder):
     assert pudica("defects", "checkout", "none", folder / "tree").returncode == 0
-    report = report_of("defects try", folder / "tree", timeout=1200)
-    cases = {case["attack"]: case for case in report["cases"] if case["target"] == "edited"}
-    assert report["verdict"] == "pass", [case["reason"] for case in cases.values()]
-    assert set(cases) == set(USUAL_ATTACKS) and report["not_run"] == []
+    runner = runner_for(1024, print, KeySource(seed=1), seed=1)
+    report = runner.run([edited_target(folder / "tree", print)], attacks_named(()))
+    cases = {case.attack: case for case in report.cases if case.target == "edited"}
+    failures = (f"{name}: {case.reason}" for name, case in cases.items() if not case.has_passed)
+    assert report.verdict == "pass", "\n".join(failures)
+    assert set(cases) == set(USUAL_ATTACKS) and report.not_run == []
 
 
 def test_the_optimiser_is_what_breaks_the_wipe(folder):
